@@ -1,0 +1,89 @@
+version: "2"
+
+run:
+  allow-parallel-runners: true
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - gocritic
+    - misspell
+    - nilnesserr
+    - nolintlint
+    - unconvert
+  settings:
+    gocritic:
+      disable-all: true
+      enabled-checks:
+        - appendAssign
+        - argOrder
+        - badCall
+        - badCond
+        - badLock
+        - caseOrder
+        - dupArg
+        - dupBranchBody
+        - dupCase
+        - dupSubExpr
+        - exitAfterDefer
+        - mapKey
+        - nilValReturn
+        - offBy1
+        - truncateCmp
+        - weakCond
+    depguard:
+      # Each library stays behind the one package whose job it is.
+      rules:
+        kong:
+          files: ["$all", "!**/cmd/postern/**", "!**/bench/**"]
+          deny:
+            - { pkg: github.com/alecthomas/kong, desc: flags belong in cmd/postern }
+        huma:
+          files: ["$all", "!**/httpapi/**"]
+          deny:
+            - { pkg: github.com/danielgtaylor/huma, desc: routes belong in httpapi }
+        oidc:
+          files: ["$all", "!$test", "!**/internal/auth/**"]
+          deny:
+            - { pkg: github.com/coreos/go-oidc, desc: tokens are checked in internal/auth }
+        pgx:
+          files:
+            - $all
+            - "!$test"
+            - "!**/pgstore/**"
+            - "!**/internal/migrate/**"
+            - "!**/internal/*test/**"
+            - "!**/e2e/**"
+            - "!**/bench/**"
+            - "!**/examples/**"
+          deny:
+            - { pkg: github.com/jackc/pgx, desc: SQL belongs in pgstore }
+        migrate:
+          files: ["$all", "!**/internal/migrate/**"]
+          deny:
+            - { pkg: github.com/golang-migrate/migrate, desc: call internal/migrate }
+        wazero:
+          files: ["$all", "!$test", "!**/plugins/**"]
+          deny:
+            - { pkg: github.com/tetratelabs/wazero, desc: guests run in plugins }
+        core:
+          files: ["**/internal/core/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd]
+        broker:
+          files: ["**/internal/broker/**", "!$test"]
+          deny:
+            - { pkg: net/http, desc: HTTP belongs in httpapi }
+            - { pkg: database/sql, desc: SQL belongs in pgstore }
+  exclusions:
+    presets: [std-error-handling]
+    paths: [node_modules]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

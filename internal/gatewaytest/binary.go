@@ -1,0 +1,57 @@
+package gatewaytest
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/postern/postern/internal/pgtest"
+)
+
+const module = "github.com/postern/postern"
+
+var built struct {
+	once sync.Once
+	path string
+	err  error
+}
+
+// Binary returns the path of the postern program: POSTERN_TEST_BINARY if that
+// is set, or else a build that all tests in this binary share.
+func Binary(t testing.TB) string {
+	t.Helper()
+	if path := os.Getenv("POSTERN_TEST_BINARY"); path != "" {
+		return path
+	}
+	dir, root := pgtest.ScratchDir(t), RepositoryRoot(t)
+	built.once.Do(func() {
+		built.path = filepath.Join(dir, "bin", "postern")
+		build := exec.Command("go", "build", "-o", built.path, "./cmd/postern")
+		build.Dir = root
+		if output, err := build.CombinedOutput(); err != nil {
+			built.err = fmt.Errorf("build postern: %w\n%s", err, output)
+		}
+	})
+	if built.err != nil {
+		t.Fatal(built.err)
+	}
+	return built.path
+}
+
+var repositoryRoot = sync.OnceValues(func() ([]byte, error) {
+	return exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module).Output()
+})
+
+// RepositoryRoot returns the directory of Postern's root module.
+func RepositoryRoot(t testing.TB) string {
+	t.Helper()
+	dir, err := repositoryRoot()
+	if err != nil {
+		t.Fatalf("find module %s: %v", module, err)
+	}
+	return strings.TrimSpace(string(dir))
+}

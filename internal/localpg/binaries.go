@@ -1,0 +1,139 @@
+package localpg
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
+
+	embedded "github.com/fergusstrange/embedded-postgres/v2"
+)
+
+const (
+	oldestMajor   = 15
+	downloadMajor = 18
+)
+
+// installPatterns are where packages put PostgreSQL without adding it to PATH.
+var installPatterns = []string{
+	"/usr/lib/postgresql/*/bin",                          // Debian, Ubuntu
+	"/usr/pgsql-*/bin",                                   // Red Hat
+	"/usr/libexec/postgresql*",                           // Alpine
+	"/opt/homebrew/opt/postgresql*/bin",                  // Homebrew
+	"/usr/local/opt/postgresql*/bin",                     // Homebrew on Intel
+	"/home/linuxbrew/.linuxbrew/opt/postgresql*/bin",     // Homebrew on Linux
+	"/Applications/Postgres.app/Contents/Versions/*/bin", // Postgres.app
+}
+
+// downloads are the builds whose checksums embedded-postgres pins.
+var downloads = map[int]embedded.PostgresVersion{15: embedded.V15, 16: embedded.V16, 17: embedded.V17, 18: embedded.V18}
+
+// finder locates PostgreSQL's programs.
+type finder struct {
+	owner      owner
+	candidates []string
+	downloader *embedded.DownloadProvider // nil when only the candidates will do
+}
+
+func newFinder(binDir string, o owner) finder {
+	if binDir != "" {
+		return finder{owner: o, candidates: []string{binDir}}
+	}
+	f := finder{owner: o, downloader: &embedded.DownloadProvider{}}
+	if !o.isCaller() {
+		// Root's own cache is out of the owner's reach.
+		f.downloader.CacheDir = "/var/cache/postern"
+	}
+	if path, err := exec.LookPath("postgres"); err == nil {
+		if path, err := filepath.EvalSymlinks(path); err == nil {
+			f.candidates = append(f.candidates, filepath.Dir(path))
+		}
+	}
+	for _, pattern := range installPatterns {
+		dirs, _ := filepath.Glob(pattern)
+		f.candidates = append(f.candidates, dirs...)
+	}
+	return f
+}
+
+// find returns the directory of the given major version's programs or, given 0,
+// of the newest version installed.
+func (f finder) find(ctx context.Context, major int) (string, error) {
+	best, bestMajor := "", oldestMajor-1
+	for _, dir := range f.candidates {
+		if found := f.majorIn(dir); found > bestMajor && (major == 0 || found == major) {
+			best, bestMajor = dir, found
+		}
+	}
+	if best != "" {
+		return best, nil
+	}
+
+	missing := fmt.Sprintf("found no PostgreSQL %d or later", oldestMajor)
+	apt, wanted := "postgresql", downloadMajor
+	if major != 0 {
+		missing = fmt.Sprintf("the data directory, which is unchanged, needs PostgreSQL %d, and that version was not found", major)
+		apt, wanted = fmt.Sprintf("postgresql-%d", major), major
+	}
+	if f.downloader == nil {
+		return "", fmt.Errorf("%s in %s (user %d must be able to run it)", missing, f.candidates[0], f.owner.uid)
+	}
+	dir, err := f.download(ctx, wanted)
+	if err != nil {
+		return "", fmt.Errorf("%s: install it with `sudo apt install %s` or `brew install postgresql@%d`, or pass --database-url (could not download it: %w)",
+			missing, apt, wanted, err)
+	}
+	return dir, nil
+}
+
+var versionOutput = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
+
+// majorIn returns the version of the server in dir, or 0 if the owner cannot run one there.
+func (f finder) majorIn(dir string) int {
+	output, _ := f.owner.command(filepath.Join(dir, "postgres"), "--version").Output()
+	match := versionOutput.FindSubmatch(output)
+	if match == nil {
+		return 0
+	}
+	major, _ := strconv.Atoi(string(match[1]))
+	return major
+}
+
+func (f finder) download(ctx context.Context, major int) (string, error) {
+	version, ok := downloads[major]
+	if !ok {
+		return "", fmt.Errorf("no build of version %d is known", major)
+	}
+	slog.Info("PostgreSQL is not installed; using a cached build or downloading one", "version", version)
+	installation, err := f.downloader.Acquire(ctx, embedded.BinaryRequest{Version: version, GOOS: runtime.GOOS, GOARCH: runtime.GOARCH})
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = installation.Release() }()
+	if !f.owner.isCaller() {
+		if err := shareTree(f.downloader.CacheDir); err != nil {
+			return "", err
+		}
+	}
+	dir := filepath.Join(installation.Dir, "bin")
+	if f.majorIn(dir) != major {
+		return "", fmt.Errorf("the build in %s does not run on this machine", dir)
+	}
+	return dir, nil
+}
+
+// shareTree lets everyone read and run what is under root.
+func shareTree(root string) error {
+	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.Type() == fs.ModeSymlink {
+			return err
+		}
+		return os.Chmod(path, 0o755)
+	})
+}

@@ -1,0 +1,1 @@
+UPDATE postern_store.schema_migrations SET dirty = false;
