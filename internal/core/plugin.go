@@ -1,0 +1,63 @@
+package core
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// PluginRef is how a source or a consumer names a plugin.
+type PluginRef struct {
+	Name   string          `json:"name" doc:"The plugin's name."`
+	Config json.RawMessage `json:"config,omitempty" doc:"Any JSON, handed to the plugin before its first message."`
+}
+
+// CheckPluginRefs refuses a list of plugins that is over a limit.
+func CheckPluginRefs(refs []PluginRef) error {
+	if len(refs) > MaxPlugins {
+		return Errorf(Invalid, "%d plugins are named; the limit is %d", len(refs), MaxPlugins)
+	}
+	for _, ref := range refs {
+		if err := CheckName(ref.Name); err != nil {
+			return At("plugins", err)
+		}
+		if len(ref.Config) > MaxConfigBytes {
+			return Errorf(TooLarge, "the config of plugin %s is over %d bytes", ref.Name, MaxConfigBytes)
+		}
+		if len(ref.Config) > 0 && !json.Valid(ref.Config) {
+			return Errorf(Malformed, `the config of plugin %s is not JSON; write it as %[1]s:{"field":"value"}`, ref.Name)
+		}
+	}
+	return nil
+}
+
+// Plugin describes a stored module.
+type Plugin struct {
+	Name      string    `json:"name"`
+	SHA256    string    `json:"sha256" doc:"The module's digest, in hexadecimal."`
+	Size      int64     `json:"size" doc:"The module's length in bytes."`
+	Filter    bool      `json:"filter" doc:"Whether it exports postern_filter."`
+	Transform bool      `json:"transform" doc:"Whether it exports postern_transform."`
+	UpdatedAt time.Time `json:"updated_at"`
+}
+
+// PluginCall says which instance of a module a message may run in.
+type PluginCall struct {
+	Name   string
+	SHA256 string
+	Config string // JSON, or empty
+	Scope  string // the source and caller; instances are never shared between scopes
+	Log    func(PluginLog)
+}
+
+// PluginLog is a line that a guest logged.
+type PluginLog struct {
+	Level string `json:"level" enum:"debug,info,warn,error"`
+	Text  string `json:"text"`
+}
+
+// PluginLimits bounds what guests may use. Zero takes the default.
+type PluginLimits struct {
+	Time        time.Duration // for one message
+	Memory      int64         // bytes, for one instance
+	TotalMemory int64         // bytes, for all instances
+}

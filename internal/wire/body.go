@@ -1,0 +1,111 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/base64"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/postern/postern/internal/core"
+)
+
+// setBody fills in m's body, and its type if that is empty, from the JSON value
+// of a "body" field. A nil value is a missing field.
+func setBody(m *core.Message, value jsontext.Value) error {
+	absent := value == nil || value.Kind() == 'n'
+	if m.BodyType == "" {
+		switch {
+		case absent:
+			m.BodyType = core.BodyNone
+		case value.Kind() == '"':
+			m.BodyType = core.BodyText
+		default:
+			m.BodyType = core.BodyObject
+		}
+	}
+	switch m.BodyType {
+	case core.BodyNone:
+		if !absent {
+			return errBodyOfNone
+		}
+		return nil
+	case core.BodyText, core.BodyBytes:
+		if value.Kind() != '"' {
+			return core.Errorf(core.Invalid, "body must be a string when body_type is %s", m.BodyType)
+		}
+		text, err := jsontext.AppendUnquote(make([]byte, 0, len(value)), value)
+		if m.Body = text; err != nil || m.BodyType == core.BodyText {
+			return err
+		}
+		if m.Body, err = base64.RawStdEncoding.AppendDecode(nil, bytes.TrimRight(text, "=\r\n")); err != nil {
+			return core.Errorf(core.Invalid, "body must be standard base64 when body_type is bytes: %v", err)
+		}
+		return nil
+	}
+	if value == nil {
+		value = jsontext.Value("null")
+	}
+	return SetRawBody(m, m.BodyType, value)
+}
+
+var errBodyOfNone = core.Errorf(core.Invalid, "body_type is none, and there is a body; leave one of them out")
+
+// SetRawBody gives m a copy of raw, which is UTF-8 for text, the bytes for
+// bytes and JSON for the other types. Only the white space in JSON is changed.
+func SetRawBody(m *core.Message, bodyType core.BodyType, raw []byte) error {
+	switch bodyType {
+	case core.BodyNone:
+		if len(raw) > 0 {
+			return errBodyOfNone
+		}
+	case core.BodyBytes:
+	case core.BodyText:
+		if !utf8.Valid(raw) {
+			return core.Errorf(core.Malformed, "the text is not valid UTF-8; convert it, or send it as bytes (Content-Type: application/octet-stream)")
+		}
+	case core.BodyObject, core.BodyMap, core.BodyStream:
+		raw = TrimBOM(raw)
+		body, err := jsontext.AppendFormat(make([]byte, 0, len(raw)), raw, lenient, jsontext.PreserveRawStrings(true))
+		if err != nil {
+			return CheckSyntax(raw)
+		}
+		m.BodyType, m.Body = bodyType, body
+		return checkFlat(bodyType, body)
+	default:
+		return core.Errorf(core.Invalid, "body_type is %.40q; it must be none, text, bytes, map, stream or object", bodyType)
+	}
+	m.BodyType, m.Body = bodyType, bytes.Clone(raw)
+	return nil
+}
+
+// checkFlat refuses a map or stream body that has the wrong shape.
+func checkFlat(bodyType core.BodyType, body jsontext.Value) error {
+	if bodyType == core.BodyObject {
+		return nil
+	}
+	kind, shape := jsontext.Kind('{'), "object"
+	if bodyType == core.BodyStream {
+		kind, shape = '[', "array"
+	}
+	flat := body.Kind() == kind
+	for decoder := jsontext.NewDecoder(bytes.NewBuffer(body), lenient); flat; {
+		if _, err := decoder.ReadToken(); err != nil {
+			return nil //nolint:nilerr // body is valid JSON, so this is its end
+		}
+		flat = decoder.StackDepth() <= 1
+	}
+	return core.Errorf(core.Invalid, "a %s body must be a flat %s of strings, numbers, booleans and nulls; use body_type object for anything else", bodyType, shape)
+}
+
+func appendBody(b []byte, m *core.Message) []byte {
+	switch m.BodyType {
+	case core.BodyNone:
+		return b
+	case core.BodyText:
+		return appendString(append(b, `,"body":`...), m.Body)
+	case core.BodyBytes:
+		return append(base64.StdEncoding.AppendEncode(append(b, `,"body":"`...), m.Body), '"')
+	}
+	return append(append(b, `,"body":`...), m.Body...)
+}

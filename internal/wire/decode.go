@@ -1,0 +1,142 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/postern/postern/internal/core"
+)
+
+// The Parse functions return checked messages that share no memory with data.
+
+// ParseMessage reads one message as a sender writes it.
+func ParseMessage(data []byte) (m *core.Message, err error) {
+	err = scan(TrimBOM(data), func(s *scanner) (err error) {
+		m, err = s.message()
+		return err
+	})
+	return m, err
+}
+
+// ParseMessages reads an array of 1 to core.MaxBatch messages.
+func ParseMessages(data []byte) (messages []*core.Message, err error) {
+	err = scan(data, func(s *scanner) (err error) {
+		messages, err = s.messages()
+		return err
+	})
+	return messages, err
+}
+
+// ParseSend reads the request {"messages": [...]}.
+func ParseSend(data []byte) (messages []*core.Message, err error) {
+	err = scan(TrimBOM(data), func(s *scanner) error {
+		return s.object("the request", func(name string) (err error) {
+			if name != "messages" {
+				return core.Errorf(core.Invalid, `unknown field %.100q; a send is {"messages": [{"body": ...}, ...]}`, name)
+			}
+			messages, err = s.messages()
+			return err
+		})
+	})
+	if err == nil && len(messages) == 0 {
+		err = errNoMessages
+	}
+	return messages, err
+}
+
+var errNoMessages = core.Errorf(core.Invalid, "messages must hold at least one message")
+
+func (s *scanner) messages() (messages []*core.Message, err error) {
+	err = s.array("messages", func() error {
+		m, err := s.message()
+		messages = append(messages, m)
+		return err
+	})
+	if err == nil && len(messages) == 0 {
+		err = errNoMessages
+	}
+	return messages, err
+}
+
+func (s *scanner) message() (*core.Message, error) {
+	m := &core.Message{Priority: core.DefaultPriority}
+	var body jsontext.Value
+	err := s.object("a message", func(name string) (err error) {
+		if name == "body" {
+			body, err = s.value()
+			return err
+		}
+		read, ok := fields[name]
+		if !ok {
+			return unknownField(name, "body, body_type, content_type, properties, priority, delivery_mode, ttl_ms, "+
+				"delay_ms, deliver_at, correlation_id, reply_to, type, group_id and dedup_id")
+		}
+		if s.null() {
+			return nil
+		}
+		return read(s, name, m)
+	})
+	if err == nil {
+		err = setBody(m, body)
+	}
+	if err == nil {
+		err = m.Check()
+	}
+	return m, err
+}
+
+type fieldReader func(s *scanner, name string, m *core.Message) error
+
+var fields = map[string]fieldReader{
+	"body_type":      textField(func(m *core.Message, v string) error { m.BodyType = core.BodyType(v); return nil }),
+	"content_type":   textField(func(m *core.Message, v string) error { m.ContentType = v; return nil }),
+	"correlation_id": textField(func(m *core.Message, v string) error { m.CorrelationID = v; return nil }),
+	"reply_to":       textField(func(m *core.Message, v string) error { m.ReplyTo = core.Path(v); return nil }),
+	"type":           textField(func(m *core.Message, v string) error { m.Type = v; return nil }),
+	"group_id":       textField(func(m *core.Message, v string) error { m.GroupID = v; return nil }),
+	"dedup_id":       textField(func(m *core.Message, v string) error { m.DedupID = v; return nil }),
+	"delivery_mode":  textField(SetDeliveryMode),
+	"deliver_at":     textField(SetDeliverAt),
+	"priority":       integerField(func(m *core.Message, v int64) { m.Priority = int(v) }),
+	"ttl_ms":         integerField(func(m *core.Message, v int64) { m.TTLMillis = &v }),
+	"delay_ms":       integerField(func(m *core.Message, v int64) { m.DelayMillis = v }),
+	"properties": func(s *scanner, _ string, m *core.Message) (err error) {
+		m.Properties, err = s.properties()
+		return err
+	},
+}
+
+func textField(set func(*core.Message, string) error) fieldReader {
+	return func(s *scanner, name string, m *core.Message) error {
+		text, err := s.text(name)
+		if err != nil {
+			return err
+		}
+		return set(m, text)
+	}
+}
+
+func integerField(set func(*core.Message, int64)) fieldReader {
+	return func(s *scanner, name string, m *core.Message) error {
+		n, err := s.integer(name)
+		set(m, n)
+		return err
+	}
+}
+
+// SetDeliveryMode sets m's mode from its name.
+func SetDeliveryMode(m *core.Message, mode string) error {
+	if m.NonPersistent = mode == "non_persistent"; !m.NonPersistent && mode != "persistent" {
+		return core.Errorf(core.Invalid, `delivery_mode is %.40q; it must be "persistent" or "non_persistent"`, mode)
+	}
+	return nil
+}
+
+// SetDeliverAt sets m's delivery time from RFC 3339 text.
+func SetDeliverAt(m *core.Message, text string) (err error) {
+	if m.DeliverAt, err = time.Parse(time.RFC3339, text); err != nil {
+		return core.Errorf(core.Invalid, "deliver_at is %.60q; write an RFC 3339 time with its zone, such as 2030-01-31T09:00:00Z", text)
+	}
+	return nil
+}
