@@ -2,6 +2,7 @@ package gatewaytest
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -29,6 +30,7 @@ func Binary(t testing.TB) string {
 	}
 	dir, root := pgtest.ScratchDir(t), RepositoryRoot(t)
 	built.once.Do(func() {
+		watchSources(root)
 		built.path = filepath.Join(dir, "bin", "postern")
 		build := exec.Command("go", "build", "-o", built.path, "./cmd/postern")
 		build.Dir = root
@@ -40,6 +42,18 @@ func Binary(t testing.TB) string {
 		t.Fatal(built.err)
 	}
 	return built.path
+}
+
+// watchSources lists every source directory. `go test` notes what a test reads,
+// but not what its child processes do, and would otherwise reuse a result from
+// before the program changed.
+func watchSources(root string) {
+	_ = filepath.WalkDir(root, func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && (entry.Name() == ".git" || entry.Name() == "node_modules") {
+			return fs.SkipDir
+		}
+		return nil
+	})
 }
 
 var repositoryRoot = sync.OnceValues(func() ([]byte, error) {
