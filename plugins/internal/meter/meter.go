@@ -43,6 +43,8 @@ type Module struct {
 	MemoryPages uint32
 	// TableBytes is the most that an instance's tables and function references can take.
 	TableBytes int64
+	// Go says that Go's linker made the module.
+	Go bool
 }
 
 // An Import is an imported function. Modules that import anything else are refused.
@@ -110,8 +112,11 @@ func Rewrite(module []byte) (*Module, error) {
 		switch at := bytes.IndexByte(next, id); {
 		case id == sectionCustom:
 			// Other custom sections describe code offsets that no longer hold.
-			if string(section.bytes()) == "name" {
+			switch string(section.bytes()) {
+			case "name":
 				names = section.rest
+			case "go:buildid":
+				w.Go = true
 			}
 		case id == sectionTag:
 			r.unsupported("exception handling")
