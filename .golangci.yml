@@ -83,6 +83,9 @@ linters:
   exclusions:
     presets: [std-error-handling]
     paths: [node_modules]
+    rules:
+      # unused does not know that the host calls //go:wasmexport functions.
+      - { path: sdk/guest/go/, linters: [unused] }
 
 issues:
   max-issues-per-linter: 0
