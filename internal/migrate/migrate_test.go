@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"os/exec"
 	"strings"
 	"sync"
 	"testing"
@@ -17,7 +19,17 @@ import (
 	"github.com/postern/postern/migrations"
 )
 
-func TestMain(m *testing.M) { pgtest.Main(m) }
+const victimVariable = "MIGRATE_TEST_URL"
+
+// TestMain lets the test binary play a migrating gateway, so that there is one
+// to kill. Its arguments are then the migrations.
+func TestMain(m *testing.M) {
+	if url := os.Getenv(victimVariable); url == "" {
+		pgtest.Main(m)
+	} else if err := migrate.UpFrom(context.Background(), url, files(os.Args[1:]...)); err != nil {
+		panic(err)
+	}
+}
 
 // database is an empty database with a superuser's connection to it.
 type database struct {
@@ -122,9 +134,25 @@ func TestApplicationsOwnVersionTableIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestInterruptedMigration(t *testing.T) {
+// blocked selects the migration that waits for the test's lock.
+const blocked = `FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'`
+
+func TestCancelDuringMigration(t *testing.T) {
 	t.Parallel()
-	const blocked = `FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'`
+	d := newDatabase(t)
+	d.exec(`SELECT pg_advisory_lock(1)`)
+	ctx, cancel := context.WithCancel(t.Context())
+	result := make(chan error)
+	go func() { result <- migrate.UpFrom(ctx, d.url, files("SELECT pg_advisory_xact_lock(1)")) }()
+	pgtest.Await(t, d.conn, `SELECT count(*) = 1 `+blocked)
+	cancel()
+	if err := <-result; !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v, want it cancelled", err)
+	}
+}
+
+func TestKillDuringMigration(t *testing.T) {
+	t.Parallel()
 	for _, tc := range []struct {
 		name        string
 		step        int
@@ -137,25 +165,20 @@ func TestInterruptedMigration(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			d := newDatabase(t)
 			steps := []string{"CREATE TABLE a ()", "CREATE TABLE b ()", "CREATE TABLE c ()"}
-			// It ignores the cancel request that pgx sends and a killed gateway would not.
-			steps[tc.step] += `; DO $$ BEGIN PERFORM pg_advisory_xact_lock(1);
-				EXCEPTION WHEN query_canceled THEN PERFORM pg_advisory_xact_lock(2); END $$`
-			d.exec(`SELECT pg_advisory_lock(1), pg_advisory_lock(2)`)
+			steps[tc.step] += "; SELECT pg_advisory_xact_lock(1)"
+			d.exec(`SELECT pg_advisory_lock(1)`)
 
-			ctx, hangUp := context.WithCancel(t.Context())
-			result := make(chan error)
-			go func() { result <- migrate.UpFrom(ctx, d.url, files(steps...)) }()
+			victim := exec.CommandContext(t.Context(), os.Args[0], steps...)
+			victim.Env = append(os.Environ(), victimVariable+"="+d.url)
+			must(t, victim.Start())
 			pgtest.Await(t, d.conn, `SELECT count(*) = 1 `+blocked)
-			hangUp()
-			if err := <-result; !errors.Is(err, context.Canceled) {
-				t.Fatalf("got %v, want it cancelled", err)
-			}
-			pgtest.Await(t, d.conn, `SELECT count(*) = 1 FROM pg_locks WHERE locktype = 'advisory' AND objid = 2 AND NOT granted
-				AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`)
+			must(t, victim.Process.Kill())
+			wantError(t, victim.Wait(), "signal: killed")
 			if tc.rollingBack {
 				d.exec(`SELECT pg_terminate_backend(pid, 30000) ` + blocked)
 			}
 
+			result := make(chan error)
 			go func() { result <- migrate.UpFrom(t.Context(), d.url, files(steps...)) }()
 			if !tc.rollingBack {
 				pgtest.Await(t, d.conn, `SELECT count(*) = 1 FROM pg_stat_activity
