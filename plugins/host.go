@@ -45,6 +45,7 @@ type Host struct {
 	closed    bool
 	modules   map[string]*module
 	pools     map[poolKey]*pool
+	lastPool  *pool
 	waiters   []*waiter
 	running   int
 	idleBytes int64
@@ -58,7 +59,7 @@ func NewHost(limits core.PluginLimits, load func(ctx context.Context, sha256 str
 	limits.TotalMemory = cmp.Or(limits.TotalMemory, defaultTotalMemory)
 
 	perSlot := limits.Memory + 2*maxStack // wazero grows a stack by doubling it
-	slots := max(1, min(int64(max(4, 2*runtime.GOMAXPROCS(0))), limits.TotalMemory*3/4/perSlot))
+	slots := max(1, min(int64(max(8, 2*runtime.GOMAXPROCS(0))), limits.TotalMemory*3/4/perSlot))
 	h := &Host{
 		limits:    limits,
 		load:      load,
@@ -116,13 +117,13 @@ func (h *Host) Transform(ctx context.Context, call core.PluginCall, m *core.Mess
 	}
 	defer h.release(in)
 	if !in.module.transforms {
-		same := *m
-		return &same, nil
+		return new(*m), nil
 	}
 	return in.transform(m)
 }
 
-// Close stops running guests and frees everything. Calls under way and later ones fail with core.Unavailable.
+// Close stops running guests and frees everything. Calls under way and later ones fail with core.Unavailable;
+// their instances are freed as they return.
 func (h *Host) Close() {
 	h.mu.Lock()
 	h.closed = true

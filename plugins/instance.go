@@ -1,6 +1,7 @@
 package plugins
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -156,6 +157,9 @@ func (in *instance) transform(m *core.Message) (*core.Message, error) {
 	frame, ok := in.memory.view(pointer, length)
 	if !ok {
 		return nil, in.violated("%s returned %d bytes at %d, outside its memory", exportTransform, length, pointer)
+	}
+	if body, ok := bytes.CutPrefix(frame, in.head); ok && bytes.Equal(body, m.Body) {
+		return new(*m), nil // returning the input is how a guest says "no change", and it was checked when it was sent
 	}
 	changed, err := applyFrame(m, frame)
 	if err != nil {

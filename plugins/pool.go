@@ -32,7 +32,7 @@ func (h *Host) acquire(ctx context.Context, call *core.PluginCall) (*instance, e
 	}
 	key := poolKey{call.SHA256, call.Config, call.Scope}
 	h.mu.Lock()
-	if p := h.pools[key]; p != nil && len(p.idle) > 0 && h.hasSlot(p.idle[0].module) {
+	if p := h.findPool(&key); p != nil && len(p.idle) > 0 && h.hasSlot(p.idle[0].module) {
 		in := h.takeIdle(p)
 		in.module.users++
 		h.takeSlot(in.module)
@@ -59,6 +59,14 @@ func (h *Host) acquire(ctx context.Context, call *core.PluginCall) (*instance, e
 		}
 	}
 	return in, nil
+}
+
+// findPool tries the last pool first: messages come in batches, and hashing the key costs as much as calling the guest.
+func (h *Host) findPool(key *poolKey) *pool {
+	if p := h.lastPool; p == nil || p.live == 0 || p.key != *key {
+		h.lastPool = h.pools[*key]
+	}
+	return h.lastPool
 }
 
 // takeOrAdd returns an idle instance, or else one that has yet to start.
