@@ -28,23 +28,6 @@ func ParseMessages(data []byte) (messages []*core.Message, err error) {
 	return messages, err
 }
 
-// ParseSend reads the request {"messages": [...]}.
-func ParseSend(data []byte) (messages []*core.Message, err error) {
-	err = scan(TrimBOM(data), func(s *scanner) error {
-		return s.object("the request", func(name string) (err error) {
-			if name != "messages" {
-				return core.Errorf(core.Invalid, `unknown field %.100q; a send is {"messages": [{"body": ...}, ...]}`, name)
-			}
-			messages, err = s.messages()
-			return err
-		})
-	})
-	if err == nil && len(messages) == 0 {
-		err = errNoMessages
-	}
-	return messages, err
-}
-
 var errNoMessages = core.Errorf(core.Invalid, "messages must hold at least one message")
 
 func (s *scanner) messages() (messages []*core.Message, err error) {

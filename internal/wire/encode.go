@@ -52,6 +52,30 @@ func appendHeaders(b []byte, m *core.Message, typed bool) []byte {
 	return appendText(b, `,"body_type":`, string(m.BodyType))
 }
 
+// AppendMessages appends an array of received messages.
+func AppendMessages(b []byte, messages []*core.Message, typed bool) []byte {
+	b = append(b, '[')
+	for i, m := range messages {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = AppendMessage(b, m, typed)
+	}
+	return append(b, ']')
+}
+
+// AppendSents appends the array that answers a send.
+func AppendSents(b []byte, sents []core.Sent) []byte {
+	b = append(b, '[')
+	for i, sent := range sents {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = AppendSent(b, sent)
+	}
+	return append(b, ']')
+}
+
 // AppendSent appends the answer to one message of a send.
 func AppendSent(b []byte, sent core.Sent) []byte {
 	b = append(sent.ID.Append(append(b, `{"id":"`...)), '"')

@@ -9,6 +9,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -29,7 +30,9 @@ type scanner struct {
 var scanners = sync.Pool{New: func() any { return new(scanner) }}
 
 // scan has read consume data, which must be exactly one JSON value.
-func scan(data []byte, read func(*scanner) error) error {
+func scan(data []byte, read func(*scanner) error) error { return scanWith(lenient, data, read) }
+
+func scanWith(options jsontext.Options, data []byte, read func(*scanner) error) error {
 	s := scanners.Get().(*scanner)
 	defer func() {
 		s.input = bytes.Buffer{}
@@ -37,7 +40,7 @@ func scan(data []byte, read func(*scanner) error) error {
 		scanners.Put(s)
 	}()
 	s.input = *bytes.NewBuffer(data) // the decoder reads a Buffer in place
-	s.decoder.Reset(&s.input, lenient)
+	s.decoder.Reset(&s.input, lenient, options)
 	if err := read(s); err != nil {
 		// A fault of syntax, even further on, is the one to name.
 		if syntax := CheckSyntax(data); syntax != nil {
@@ -127,6 +130,23 @@ func (s *scanner) object(what string, member func(name string) error) error {
 	return err
 }
 
+// record is object for a shape whose fields may all be null, which is the same
+// as leaving them out. field returns errUnknown for a name that is not in known.
+func (s *scanner) record(what, known string, field func(name string) error) error {
+	return s.object(what, func(name string) error {
+		if s.decoder.PeekKind() == 'n' && slices.Contains(strings.Split(known, ", "), name) {
+			return s.decoder.SkipValue()
+		}
+		err := field(name)
+		if errors.Is(err, errUnknown) {
+			return unknownField(name, known)
+		}
+		return err
+	})
+}
+
+var errUnknown = errors.New("unknown field")
+
 // array calls element, which must consume a value, for each element.
 func (s *scanner) array(what string, element func() error) error {
 	if err := s.open('[', what, "an array"); err != nil {
@@ -165,6 +185,22 @@ func (s *scanner) integer(what string) (int64, error) {
 		return 0, core.Errorf(core.Invalid, "%s must be a whole number that fits 64 bits, not %.40s", what, string(value))
 	}
 	return n, nil
+}
+
+func (s *scanner) integerIn(what string, low, high int64) (int64, error) {
+	n, err := s.integer(what)
+	if err != nil {
+		return 0, err
+	}
+	return n, core.CheckRange(what, n, low, high)
+}
+
+func (s *scanner) boolean(what string) (bool, error) {
+	kind := s.decoder.PeekKind()
+	if kind != 't' && kind != 'f' {
+		return false, core.Errorf(core.Invalid, "%s must be true or false", what)
+	}
+	return kind == 't', s.decoder.SkipValue()
 }
 
 func unknownField(name, known string) error {
