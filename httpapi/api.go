@@ -1,0 +1,97 @@
+// Package httpapi is the gateway's HTTP face: its routes, event streams,
+// problem documents and OpenAPI document.
+//
+// It is part of the gateway and not a library: its functions take internal
+// types, and may change in any release.
+package httpapi
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"github.com/postern/postern/internal/broker"
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore"
+)
+
+// Config is what the routes work with.
+type Config struct {
+	Store  *pgstore.Store
+	Broker *broker.Broker
+	Log    *slog.Logger
+}
+
+type api struct {
+	Config
+	mux        *http.ServeMux
+	operations []*operation
+}
+
+// New returns the handler of every route.
+func New(config Config) http.Handler { return newAPI(config).mux }
+
+func newAPI(config Config) *api {
+	a := &api{Config: config, mux: http.NewServeMux()}
+	a.pathRoutes()
+	a.sendRoutes()
+	a.receiveRoutes()
+	a.streamRoutes()
+	a.settleRoutes()
+	a.browseRoutes()
+	a.mendRoutes()
+	a.pluginRoutes()
+	a.healthRoutes()
+	a.documentRoutes()
+	a.mux.Handle("/", a.handler(&operation{anyQuery: true}, a.noRoute))
+	return a
+}
+
+type callerKey struct{}
+
+// caller returns the name of whoever made the request, or "" if nobody is known.
+func caller(ctx context.Context) string {
+	name, _ := ctx.Value(callerKey{}).(string)
+	return name
+}
+
+// noRoute gives the mux's 404 and 405 as problem documents.
+func (a *api) noRoute(c *call) error {
+	var allowed []string
+	probe := *c.r
+	for _, probe.Method = range []string{http.MethodGet, http.MethodHead, http.MethodPut, http.MethodPost, http.MethodDelete} {
+		if _, pattern := a.mux.Handler(&probe); pattern != "/" {
+			allowed = append(allowed, probe.Method)
+		}
+	}
+	if allowed == nil {
+		return core.Errorf(core.NotFound, "there is no route %.300q; /docs lists them all", c.r.URL.Path)
+	}
+	allow := strings.Join(allowed, ", ")
+	c.w.Header().Set("Allow", allow)
+	return core.Errorf(core.MethodNotAllowed, "%.300q does not take %.20s; it takes %s", c.r.URL.Path, c.r.Method, allow)
+}
+
+type health struct {
+	Status string `json:"status" example:"ok"`
+}
+
+func (a *api) healthRoutes() {
+	a.register(operation{
+		id: "checkHealth", method: http.MethodGet, path: "/healthz", tag: tagHealth, anyQuery: true,
+		summary: "Check that the process is alive",
+		answers: answers{http.StatusOK: health{}},
+	}, func(c *call) error { return c.answer(http.StatusOK, health{"ok"}) })
+	a.register(operation{
+		id: "checkReadiness", method: http.MethodGet, path: "/readyz", tag: tagHealth, anyQuery: true,
+		summary:  "Check that the database answers",
+		answers:  answers{http.StatusOK: health{}},
+		problems: []core.Code{core.Unavailable},
+	}, func(c *call) error {
+		if err := a.Store.Ping(c.ctx()); err != nil {
+			return err
+		}
+		return c.answer(http.StatusOK, health{"ok"})
+	})
+}

@@ -1,0 +1,153 @@
+package httpapi
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+
+	"github.com/postern/postern/internal/core"
+)
+
+// call is one request and its answer.
+type call struct {
+	w      http.ResponseWriter
+	r      *http.Request
+	op     *operation
+	path   core.Path  // what the URL names, if op has a kind
+	query  url.Values // holds only op's parameters
+	status int        // 0 until the answer has begun
+}
+
+func (c *call) ctx() context.Context { return c.r.Context() }
+
+func (c *call) parseURL() (err error) {
+	// Names are checked one by one, since %2F can hide a slash in any of them.
+	switch c.op.kind {
+	case core.Queue:
+		c.path, err = c.appendName("queues/", "queue")
+	case core.Topic, core.Subscription:
+		c.path, err = c.appendName("topics/", "topic")
+		if err == nil && c.op.kind == core.Subscription {
+			c.path, err = c.appendName(c.path+"/subscriptions/", "subscription")
+		}
+	}
+	if err != nil || c.r.URL.RawQuery == "" || c.op.anyQuery {
+		return err
+	}
+	c.query, err = parseQuery(c.r.URL.RawQuery, c.op.query)
+	return err
+}
+
+func (c *call) appendName(prefix core.Path, wildcard string) (core.Path, error) {
+	name := c.r.PathValue(wildcard)
+	return prefix + core.Path(name), core.CheckName(name)
+}
+
+const maxPooledBytes = 1 << 20
+
+type buffer struct{ bytes []byte }
+
+var buffers = sync.Pool{New: func() any { return &buffer{make([]byte, 0, 4<<10)} }}
+
+func newBuffer() *buffer { return buffers.Get().(*buffer) }
+
+func (b *buffer) free() {
+	if cap(b.bytes) <= maxPooledBytes {
+		b.bytes = b.bytes[:0]
+		buffers.Put(b)
+	}
+}
+
+var jsonType = []string{"application/json"}
+
+var marshalOptions = json.JoinOptions(
+	jsonv1.OmitEmptyWithLegacySemantics(true), // a setting that is "" or [] is shown
+	jsontext.AllowInvalidUTF8(true),
+	jsontext.AllowDuplicateNames(true), // as a body may have them
+	json.WithMarshalers(json.MarshalToFunc(func(e *jsontext.Encoder, t time.Time) error {
+		return e.WriteToken(jsontext.String(t.UTC().Format(time.RFC3339Nano)))
+	})),
+)
+
+// appendJSON is for this package's own types, which always have a JSON form.
+func appendJSON(b []byte, value any) []byte {
+	text, err := json.Marshal(value, marshalOptions)
+	if err != nil {
+		panic(err)
+	}
+	return append(b, text...)
+}
+
+// answer writes value as JSON.
+func (c *call) answer(status int, value any) error {
+	return c.answerWith(status, func(b []byte) []byte { return appendJSON(b, value) })
+}
+
+// answerWith writes the JSON that build appends.
+func (c *call) answerWith(status int, build func([]byte) []byte) error {
+	b := newBuffer()
+	defer b.free()
+	b.bytes = append(build(b.bytes), '\n')
+	return c.answerBytes(status, jsonType, b.bytes)
+}
+
+func (c *call) answerBytes(status int, contentType []string, body []byte) error {
+	header := c.w.Header()
+	header["Content-Type"] = contentType
+	header["Content-Length"] = []string{strconv.Itoa(len(body))}
+	c.begin(status)
+	return c.write(body)
+}
+
+// answerEmpty answers 204 unless err is set.
+func (c *call) answerEmpty(err error) error {
+	if err == nil {
+		c.begin(http.StatusNoContent)
+	}
+	return err
+}
+
+func (c *call) begin(status int) {
+	c.status = status
+	c.w.WriteHeader(status)
+}
+
+// A client must take each piece within the timeout. The deadline is per piece,
+// so that a slow link can still carry a large answer or an endless stream.
+const (
+	writePieceBytes = 256 << 10
+	writeTimeout    = 30 * time.Second
+)
+
+// write fails only with errHungUp.
+func (c *call) write(data []byte) error {
+	for len(data) > 0 {
+		c.setWriteDeadline(time.Now().Add(writeTimeout))
+		n, err := c.w.Write(data[:min(len(data), writePieceBytes)])
+		if err != nil {
+			return errHungUp
+		}
+		data = data[n:]
+	}
+	return nil
+}
+
+func (c *call) flush() error {
+	if http.NewResponseController(c.w).Flush() != nil {
+		return errHungUp
+	}
+	return nil
+}
+
+func (c *call) setWriteDeadline(t time.Time) {
+	_ = http.NewResponseController(c.w).SetWriteDeadline(t) // on a broken connection, the write fails too
+}
+
+func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }

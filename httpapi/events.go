@@ -1,0 +1,115 @@
+package httpapi
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/wire"
+)
+
+const (
+	retryMillis      = 1000 // before reconnecting after a failure
+	nextWindowMillis = 50   // before the reconnect that acks a dups_ok window
+	spillBytes       = 64 << 10
+)
+
+// eventWriter is the broker.Sink that frames Server-Sent Events. Every data
+// line is JSON on one line, so nothing in a message can forge an event.
+type eventWriter struct {
+	call    *call
+	typed   bool
+	pending *buffer // nil between flushes, so that an idle stream holds no memory
+	err     error
+}
+
+// notice is the data of the events that carry no message or problem.
+type notice struct {
+	Detail string `json:"detail,omitempty" doc:"What happened, for people."`
+}
+
+func (e *eventWriter) Ready(id string) {
+	e.retry(retryMillis) // EventSource remembers the last one, which may have been a window's
+	e.named("ready", id, notice{})
+}
+
+func (e *eventWriter) Gap() {
+	e.named("gap", "", notice{"messages since the last event id may have been missed; reload whatever was built from them"})
+}
+
+func (e *eventWriter) Problem(err *core.Error) { e.named("problem", "", problemOf(err)) }
+
+func (e *eventWriter) Message(id string, m *core.Message) {
+	b := e.buffer()
+	b.bytes = append(appendEventID(b.bytes, id), "data: "...)
+	b.bytes = append(wire.AppendMessage(b.bytes, m, e.typed), "\n\n"...)
+	if len(b.bytes) >= spillBytes {
+		e.spill()
+	}
+}
+
+func (e *eventWriter) Heartbeat(id string) {
+	b := e.buffer()
+	b.bytes = append(appendEventID(append(b.bytes, ": heartbeat\n"...), id), '\n')
+}
+
+func (e *eventWriter) Flush() error {
+	e.spill()
+	if e.err == nil && e.call.status != 0 {
+		e.err = e.call.flush()
+	}
+	// HTTP/2 would end the stream at the deadline, with no write under way.
+	e.call.setWriteDeadline(time.Time{})
+	return e.err
+}
+
+// named always writes a data line, without which EventSource drops the event.
+func (e *eventWriter) named(name, id string, data any) {
+	b := e.buffer()
+	b.bytes = append(append(append(b.bytes, "event: "...), name...), '\n')
+	b.bytes = append(appendEventID(b.bytes, id), "data: "...)
+	b.bytes = append(appendJSON(b.bytes, data), "\n\n"...)
+}
+
+func (e *eventWriter) retry(millis int64) {
+	b := e.buffer()
+	b.bytes = append(strconv.AppendInt(append(b.bytes, "retry: "...), millis, 10), "\n\n"...)
+}
+
+func appendEventID(b []byte, id string) []byte {
+	if id == "" {
+		return b
+	}
+	return append(append(append(b, "id: "...), id...), '\n')
+}
+
+func (e *eventWriter) buffer() *buffer {
+	if e.pending == nil {
+		e.open()
+		e.pending = newBuffer()
+	}
+	return e.pending
+}
+
+func (e *eventWriter) open() {
+	if e.call.status != 0 {
+		return
+	}
+	header := e.call.w.Header()
+	header.Set("Content-Type", "text/event-stream")
+	header.Set("Cache-Control", "no-store, no-transform")
+	header.Set("X-Accel-Buffering", "no")
+	e.call.begin(http.StatusOK)
+}
+
+func (e *eventWriter) spill() {
+	if e.pending == nil {
+		return
+	}
+	if e.err == nil {
+		e.err = e.call.write(e.pending.bytes)
+	}
+	e.pending.free()
+	e.pending = nil
+}

@@ -1,0 +1,102 @@
+package httpapi
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/selectors"
+)
+
+// problem is an RFC 9457 problem document.
+type problem struct {
+	Type     string    `json:"type" format:"uri" doc:"The page that explains the code."`
+	Title    string    `json:"title" example:"Not found"`
+	Status   int       `json:"status" example:"404"`
+	Code     core.Code `json:"code" doc:"Stable: the thing for a program to test."`
+	Detail   string    `json:"detail" example:"there is no queue queues/ordres; check the name, or create it with PUT /v1/queues/ordres" doc:"The cause and the way out, for people."`
+	Position int       `json:"position,omitempty" doc:"With invalid_selector, the place of the fault in characters, from 1."`
+}
+
+const problemTypePrefix = "https://github.com/postern/postern/blob/main/docs/errors.md#"
+
+var problemType = []string{"application/problem+json"}
+
+var problemKinds = map[core.Code]struct {
+	status int
+	title  string
+}{
+	core.Malformed:        {http.StatusBadRequest, "Malformed request"},
+	core.Unauthenticated:  {http.StatusUnauthorized, "Not authenticated"},
+	core.Forbidden:        {http.StatusForbidden, "Forbidden"},
+	core.NotFound:         {http.StatusNotFound, "Not found"},
+	core.MethodNotAllowed: {http.StatusMethodNotAllowed, "Method not allowed"},
+	core.Conflict:         {http.StatusConflict, "Conflict"},
+	core.LeaseLost:        {http.StatusConflict, "Lease lost"},
+	core.TooLarge:         {http.StatusRequestEntityTooLarge, "Too large"},
+	core.UnsupportedType:  {http.StatusUnsupportedMediaType, "Unsupported type"},
+	core.Invalid:          {http.StatusUnprocessableEntity, "Invalid request"},
+	core.InvalidSelector:  {http.StatusUnprocessableEntity, "Invalid selector"},
+	core.InvalidPlugin:    {http.StatusUnprocessableEntity, "Invalid plugin"},
+	core.PluginFailed:     {http.StatusUnprocessableEntity, "Plugin failed"},
+	core.QuotaExceeded:    {http.StatusTooManyRequests, "Quota exceeded"},
+	core.Internal:         {http.StatusInternalServerError, "Internal error"},
+	core.Unavailable:      {http.StatusServiceUnavailable, "Unavailable"},
+	core.OutcomeUnknown:   {http.StatusServiceUnavailable, "Outcome unknown"},
+}
+
+var errHungUp = errors.New("the client hung up")
+
+// problemOf returns what a client may be told about err.
+func problemOf(err error) problem {
+	p := problem{Code: core.Internal, Detail: "the gateway failed; its log has the cause"}
+	if e, ok := errors.AsType[*selectors.Error](err); ok {
+		p = problem{Code: core.InvalidSelector, Detail: e.Error(), Position: e.Position}
+	} else if e, ok := errors.AsType[*core.Error](err); ok && problemKinds[e.Code].status != 0 {
+		p = problem{Code: e.Code, Detail: e.Detail}
+	} else if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		p = problem{Code: core.Unavailable, Detail: "the request was cut short; try again"}
+	}
+	kind := problemKinds[p.Code]
+	p.Type, p.Title, p.Status = problemTypePrefix+string(p.Code), kind.title, kind.status
+	return p
+}
+
+// fail answers with err's problem document, or, if an answer has begun, breaks
+// the connection so that the part cannot be taken for the whole.
+func (a *api) fail(c *call, err error) {
+	if errors.Is(err, errHungUp) {
+		return
+	}
+	p := a.report(c, err)
+	if c.status != 0 {
+		panic(http.ErrAbortHandler)
+	}
+	if p.Status == http.StatusTooManyRequests || p.Status == http.StatusServiceUnavailable {
+		wait := time.Second
+		if e, ok := errors.AsType[*core.Error](err); ok {
+			wait = max(wait, e.RetryAfter)
+		}
+		c.w.Header().Set("Retry-After", strconv.Itoa(int((wait+time.Second-1)/time.Second)))
+	}
+	_ = c.answerBytes(p.Status, problemType, append(appendJSON(nil, p), '\n'))
+}
+
+// report logs err and returns its problem document.
+func (a *api) report(c *call, err error) problem {
+	p := problemOf(err)
+	level := slog.LevelDebug
+	switch {
+	case p.Code == core.Internal:
+		level = slog.LevelError
+	case p.Code == core.OutcomeUnknown && c.ctx().Err() == nil:
+		level = slog.LevelWarn
+	}
+	// The query stays out of the log: it can hold users' data and credentials.
+	a.Log.Log(c.ctx(), level, "request failed", "method", c.r.Method, "path", c.r.URL.Path, "code", p.Code, "error", err)
+	return p
+}

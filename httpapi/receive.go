@@ -1,0 +1,109 @@
+package httpapi
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/postern/postern/internal/broker"
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/wire"
+)
+
+var ackModes = []core.AckMode{core.AckClient, core.AckAtMostOnce, core.AckDupsOK}
+
+func (a *api) receiveRoutes() {
+	a.registerEach(sources, operation{
+		id: "receiveFrom{Kind}", method: http.MethodPost, path: "/receive", tag: tagConsuming,
+		summary:     "Take messages from a {kind}",
+		description: "Answers as soon as there is at least one message, or with none at wait_ms.",
+		request:     wire.ReceiveRequest{},
+		answers:     answers{http.StatusOK: receiveResult{}},
+	}, a.receive)
+}
+
+func (a *api) receive(c *call) error {
+	request, err := readJSON(c, wire.ParseReceive)
+	if err != nil {
+		return err
+	}
+	if request.AckMode == core.AckDupsOK {
+		return core.Errorf(core.Invalid, "ack_mode dups_ok is for streams; here, pass the last batch's receipts as ack")
+	}
+	consumer, err := c.consumer(request.Selector, broker.Consumer{
+		Plugins: request.Plugins, AckMode: request.AckMode, Lease: millis(request.LeaseMillis), Label: request.Consumer,
+	})
+	if err != nil {
+		return err
+	}
+	ackFailed, err := a.ackBeforeReceive(c, consumer, request.Ack)
+	if err != nil {
+		return err
+	}
+	batch, err := a.Broker.Receive(c.ctx(), consumer, int(request.Max), millis(request.WaitMillis))
+	if err != nil {
+		return err
+	}
+	if err = c.ctx().Err(); err == nil {
+		err = c.answerWith(http.StatusOK, func(b []byte) []byte { return appendBatch(b, batch, ackFailed, request.Typed) })
+	}
+	if err == nil {
+		err = c.flush() // now, while a failure can still be made good
+	}
+	if err != nil && len(batch.Messages) > 0 {
+		a.Broker.Release(batch.Messages)
+	}
+	return err
+}
+
+// consumer completes and checks what a receive or a stream asks for.
+func (c *call) consumer(selector string, consumer broker.Consumer) (_ broker.Consumer, err error) {
+	consumer.Source, consumer.Caller = c.path, caller(c.ctx())
+	consumer.Selector, err = parseSelector(selector)
+	return consumer, cmp.Or(
+		err,
+		checkOneOf("ack_mode", consumer.AckMode, ackModes),
+		core.CheckField("consumer", consumer.Label),
+		core.CheckPluginRefs(consumer.Plugins),
+	)
+}
+
+// ackBeforeReceive acks nothing if the receive is bound to be refused.
+func (a *api) ackBeforeReceive(c *call, consumer broker.Consumer, receipts []string) ([]settleFailure, error) {
+	if len(receipts) == 0 {
+		return nil, nil
+	}
+	if err := a.checkConsumer(c, consumer); err != nil {
+		return nil, err
+	}
+	return a.settle(c, receipts, a.Broker.Ack)
+}
+
+// checkConsumer refuses a consumer that names something which does not exist.
+func (a *api) checkConsumer(c *call, consumer broker.Consumer) (err error) {
+	if consumer.Source.Kind() == core.Topic {
+		_, err = a.Store.Get(c.ctx(), consumer.Source)
+	} else {
+		_, err = a.Broker.Source(c.ctx(), consumer.Source)
+	}
+	for _, ref := range consumer.Plugins {
+		if err == nil {
+			_, err = a.Store.GetPlugin(c.ctx(), ref.Name)
+		}
+	}
+	return err
+}
+
+func appendBatch(b []byte, batch broker.Batch, ackFailed []settleFailure, typed bool) []byte {
+	b = wire.AppendMessages(append(b, `{"messages":`...), batch.Messages, typed)
+	if len(ackFailed) > 0 {
+		b = appendJSON(append(b, `,"ack_failed":`...), ackFailed)
+	}
+	if len(batch.Problems) > 0 {
+		problems := make([]problem, len(batch.Problems))
+		for i, err := range batch.Problems {
+			problems[i] = problemOf(err)
+		}
+		b = appendJSON(append(b, `,"problems":`...), problems)
+	}
+	return append(b, '}')
+}

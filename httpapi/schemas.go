@@ -1,0 +1,181 @@
+package httpapi
+
+import (
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/postern/postern/internal/core"
+)
+
+const schemaPrefix = "#/components/schemas/"
+
+// registry gives huma's schemas what code generators need: a name for every
+// struct and enumeration, and no nulls, which the gateway never writes.
+type registry struct{ huma.Registry }
+
+func newRegistry() registry {
+	return registry{huma.NewMapRegistry(schemaPrefix, huma.DefaultSchemaNamer)}
+}
+
+func (r registry) MarshalJSON() ([]byte, error) { return json.Marshal(r.Map()) }
+
+func (r registry) of(value any) *huma.Schema { return r.Schema(reflect.TypeOf(value), true, "") }
+
+func (r registry) Schema(t reflect.Type, _ bool, _ string) *huma.Schema {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	value := reflect.Zero(t).Interface()
+	switch value.(type) {
+	case core.Message:
+		return r.of(outgoingMessage{})
+	case json.RawMessage:
+		// Go's any would round large integers, and turn 2.0 into 2.
+		return &huma.Schema{Extensions: map[string]any{"x-go-type": "json.RawMessage", "x-go-type-skip-optional-pointer": true}}
+	}
+	name := schemaName(t)
+	if r.Map()[name] == nil {
+		s := r.special(name, value)
+		if s == nil {
+			s = r.reflected(t)
+			if t.Kind() != reflect.Struct || t == reflect.TypeFor[time.Time]() {
+				return s
+			}
+		}
+		r.Map()[name] = s
+	}
+	return &huma.Schema{Ref: schemaPrefix + name}
+}
+
+func schemaName(t reflect.Type) string {
+	switch t {
+	case reflect.TypeFor[core.Code]():
+		return "ProblemCode"
+	case reflect.TypeFor[core.State]():
+		return "DeliveryState"
+	case reflect.TypeFor[eventStream]():
+		return "StreamEvent"
+	}
+	name := huma.DefaultSchemaNamer(t, "")
+	if item, ok := strings.CutPrefix(name, "Page"); ok {
+		return item + "Page"
+	}
+	return name
+}
+
+func (r registry) reflected(t reflect.Type) *huma.Schema {
+	s := huma.SchemaFromType(r, t)
+	s.Nullable = false
+	for _, field := range s.Properties {
+		if field.Ref != "" {
+			field.Enum = nil // from a tag, and the named schema has it too
+		}
+	}
+	if s.Type == huma.TypeObject && t.Kind() == reflect.Struct {
+		s.AdditionalProperties = nil // answers may gain fields; refuseUnknown closes requests
+	}
+	return s
+}
+
+// special returns the schema of a type that its fields and tags do not
+// describe in full, or nil.
+func (r registry) special(name string, value any) *huma.Schema {
+	t := reflect.TypeOf(value)
+	switch value.(type) {
+	case core.Code:
+		return enum("Code", "The kind of a problem.", slices.Sorted(maps.Keys(problemKinds))...)
+	case settleCode:
+		return enum("Settle", "gone: this very receipt has already finished the message. lease_lost: anything else.", core.Gone, core.LeaseLost)
+	case core.State:
+		return enum("Delivery", "Where a message stands at one source.",
+			core.Ready, core.Scheduled, core.Leased, core.Dead, core.Acked, core.Expired, core.Filtered, core.Forwarded, core.Purged)
+	case unfinishedState:
+		return enum("State", "Where an unfinished message stands.", unfinishedStates...)
+	case core.AckMode:
+		return enum(name, "client: leased until acked. at_most_once: finished as it is handed out. dups_ok, on streams only: acked by the reconnect.", ackModes...)
+	case core.BodyType:
+		return enum(name, "The kind of a body, as in JMS.", core.BodyNone, core.BodyText, core.BodyBytes, core.BodyMap, core.BodyStream, core.BodyObject)
+	case deliveryMode:
+		return enum(name, "A non_persistent send is answered before the disk flush, so a database crash may lose it.", "persistent", "non_persistent")
+	case properties:
+		s := r.reflected(t)
+		s.Description, s.MaxProperties = "Named values that selectors can test.", new(core.MaxProperties)
+		s.Examples = []any{map[string]any{"region": "eu", "qty": 2, "rush": true}}
+		return s
+	case propertyValue:
+		return &huma.Schema{
+			Description: "A number with a fraction or an exponent is a double, and one without is a 64-bit integer.",
+			AnyOf:       []*huma.Schema{r.of(""), r.of(false), r.of(int64(0)), r.of(float64(0)), r.of(typedNumber{})},
+		}
+	case typedNumber:
+		s := r.reflected(t)
+		s.Description, s.MinProperties, s.MaxProperties = "A number under the name of its JMS type.", new(1), new(1)
+		return s
+	case queue, topic, subscription:
+		s := r.reflected(t)
+		s.Required = slices.Sorted(maps.Keys(s.Properties))
+		if name == "Topic" {
+			s.Required = slices.DeleteFunc(s.Required, func(field string) bool { return field == "idle_timeout_ms" })
+		}
+		return s
+	case messageTrail:
+		s, own := r.reflected(reflect.TypeFor[message]()), r.reflected(t)
+		maps.Copy(s.Properties, own.Properties)
+		s.Required = append(s.Required, own.Required...)
+		return s
+	case eventStream:
+		return &huma.Schema{
+			Description: "One event, whose data line is JSON. A message has no event line, so EventSource.onmessage gets it. " +
+				"ready comes first; gap says that a resumed stream may have missed messages; closing asks for a reconnect.",
+			OneOf: []*huma.Schema{r.of(messageEvent{}), r.of(readyEvent{}), r.of(problemEvent{}), r.of(gapEvent{}), r.of(closingEvent{})},
+		}
+	case messageEvent, readyEvent, problemEvent, gapEvent, closingEvent:
+		s := r.reflected(t)
+		s.Properties["event"] = enum("Event", "", strings.ToLower(strings.TrimSuffix(name, "Event")))
+		s.Required = append(s.Required, "event")
+		return s
+	}
+	return nil
+}
+
+// enum names each value's constant, since bare ones, such as Client, collide
+// with other names in generated code.
+func enum[T ~string](prefix, description string, values ...T) *huma.Schema {
+	s := &huma.Schema{Type: huma.TypeString, Description: description}
+	var names []string
+	for _, value := range values {
+		name := prefix
+		for word := range strings.SplitSeq(string(value), "_") {
+			name += capitalize(word)
+		}
+		s.Enum, names = append(s.Enum, string(value)), append(names, name)
+	}
+	s.Extensions = map[string]any{"x-enum-varnames": names}
+	return s
+}
+
+// resolve follows s's reference, if it is one.
+func (r registry) resolve(s *huma.Schema) *huma.Schema {
+	if s.Ref != "" {
+		return r.SchemaFromRef(s.Ref)
+	}
+	return s
+}
+
+// refuseUnknown marks the objects in a request's schema as closed.
+func (r registry) refuseUnknown(s *huma.Schema) {
+	s = r.resolve(s)
+	if s.Items != nil {
+		r.refuseUnknown(s.Items)
+	}
+	for _, field := range s.Properties {
+		s.AdditionalProperties = false
+		r.refuseUnknown(field)
+	}
+}

@@ -1,0 +1,135 @@
+package httpapi
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/postern/postern/internal/core"
+)
+
+// These types only describe, for the OpenAPI document, JSON that is read and
+// written without reflection. The tests hold every answer to the document.
+
+type deliveryMode string
+
+type properties map[string]propertyValue
+
+type propertyValue struct{}
+
+type typedNumber struct {
+	Byte   int32   `json:"byte,omitempty" minimum:"-128" maximum:"127"`
+	Short  int32   `json:"short,omitempty" minimum:"-32768" maximum:"32767"`
+	Int    int32   `json:"int,omitempty"`
+	Long   string  `json:"long,omitempty" pattern:"^-?[0-9]+$" example:"9007199254740993" doc:"Quoted, so that JavaScript does not round it."`
+	Float  float64 `json:"float,omitempty"`
+	Double float64 `json:"double,omitempty"`
+}
+
+type outgoingMessage struct {
+	Body          json.RawMessage `json:"body,omitempty" example:"{\"item\":\"pizza\"}" doc:"A string for text, base64 for bytes, a flat object for map, a flat array for stream, any JSON for object."`
+	BodyType      core.BodyType   `json:"body_type,omitempty" doc:"The default is none for no body, text for a string, else object."`
+	ContentType   string          `json:"content_type,omitempty" doc:"Carried along."`
+	Properties    properties      `json:"properties,omitempty"`
+	Priority      int             `json:"priority,omitempty" minimum:"0" maximum:"9" doc:"Higher goes first. The default is 4."`
+	DeliveryMode  deliveryMode    `json:"delivery_mode,omitempty" doc:"The default is persistent."`
+	TTLMillis     int64           `json:"ttl_ms,omitempty" minimum:"0" doc:"The time to live, counted from the send. 0 is for ever; the default is the destination's."`
+	DelayMillis   int64           `json:"delay_ms,omitempty" minimum:"0" doc:"Hand it out no sooner than this after the send."`
+	DeliverAt     time.Time       `json:"deliver_at,omitzero" doc:"Hand it out no sooner than this."`
+	CorrelationID string          `json:"correlation_id,omitempty" example:"c-17" doc:"Ties a reply to its request."`
+	ReplyTo       core.Path       `json:"reply_to,omitempty" example:"queues/answers" doc:"The destination for replies."`
+	Type          string          `json:"type,omitempty" example:"order" doc:"The application's name for this kind of message."`
+	GroupID       string          `json:"group_id,omitempty" doc:"One message of a group is out at a time, in send order."`
+	DedupID       string          `json:"dedup_id,omitempty" doc:"A repeat inside the destination's window stores nothing, and returns the first id."`
+}
+
+type message struct {
+	ID             string           `json:"id" example:"ID:000000000000002a"`
+	Destination    core.Path        `json:"destination,omitempty" example:"queues/orders" doc:"Where it was sent."`
+	Source         core.Path        `json:"source,omitempty" example:"queues/orders" doc:"Where it was taken from or browsed."`
+	Timestamp      time.Time        `json:"timestamp" doc:"When it was sent, by the database's clock."`
+	ExpiresAt      time.Time        `json:"expires_at,omitzero"`
+	DeliverAt      time.Time        `json:"deliver_at,omitzero" doc:"When a delayed message is or was due."`
+	Priority       int              `json:"priority" minimum:"0" maximum:"9"`
+	DeliveryMode   deliveryMode     `json:"delivery_mode"`
+	Type           string           `json:"type,omitempty"`
+	CorrelationID  string           `json:"correlation_id,omitempty"`
+	ReplyTo        core.Path        `json:"reply_to,omitempty"`
+	GroupID        string           `json:"group_id,omitempty"`
+	DedupID        string           `json:"dedup_id,omitempty"`
+	Sender         string           `json:"sender,omitempty" doc:"The name of the caller that sent it."`
+	Traceparent    string           `json:"traceparent,omitempty" doc:"The W3C trace context of its send."`
+	DeadLetter     *core.DeadLetter `json:"dead_letter,omitempty" doc:"Set on the forwarded copy of a dead message."`
+	DeliveryCount  int              `json:"delivery_count,omitempty" doc:"1 the first time that it is handed out."`
+	Redelivered    bool             `json:"redelivered,omitempty"`
+	Receipt        string           `json:"receipt,omitempty" doc:"Settles it. Present while the caller holds its lease."`
+	LeaseExpiresAt time.Time        `json:"lease_expires_at,omitzero"`
+	LastError      string           `json:"last_error,omitempty" doc:"Why its last delivery failed."`
+	Properties     properties       `json:"properties,omitempty"`
+	ContentType    string           `json:"content_type,omitempty"`
+	BodyType       core.BodyType    `json:"body_type"`
+	Body           json.RawMessage  `json:"body,omitempty" example:"{\"item\":\"pizza\"}" doc:"A string for text, base64 for bytes, and JSON for the other types."`
+}
+
+// messageTrail also has every field of message.
+type messageTrail struct {
+	Deliveries []core.Delivery `json:"deliveries"`
+}
+
+type sent struct {
+	ID        string    `json:"id" example:"ID:000000000000002a"`
+	Timestamp time.Time `json:"timestamp"`
+	Duplicate bool      `json:"duplicate" doc:"Its dedup_id was seen before; id and timestamp are the first message's."`
+	Dropped   bool      `json:"dropped,omitempty" doc:"Its temporary destination has gone."`
+}
+
+type sendResult struct {
+	Messages []sent `json:"messages" doc:"One for each message of the request, in order."`
+}
+
+type repliesResult struct {
+	Sent     []sent    `json:"sent"`
+	Messages []message `json:"messages" doc:"The replies."`
+	Complete bool      `json:"complete" doc:"Whether all the replies came."`
+}
+
+type receiveResult struct {
+	Messages  []message       `json:"messages"`
+	AckFailed []settleFailure `json:"ack_failed,omitempty" doc:"The receipts in ack that settled nothing."`
+	Problems  []problem       `json:"problems,omitempty" doc:"Failures of the plugins that the request named."`
+}
+
+type settleResult struct {
+	Settled int64           `json:"settled"`
+	Failed  []settleFailure `json:"failed"`
+}
+
+type pluginTestResult struct {
+	Keep    bool             `json:"keep" doc:"The filter's verdict."`
+	Message *message         `json:"message,omitempty" doc:"The message as a consumer would get it, if it is kept."`
+	Logs    []core.PluginLog `json:"logs"`
+}
+
+// eventStream stands for text/event-stream, whose schema is that of one event.
+type eventStream struct{}
+
+type messageEvent struct {
+	ID   string  `json:"id,omitempty" doc:"Where to resume from, on live and dups_ok streams."`
+	Data message `json:"data"`
+}
+
+type readyEvent struct {
+	ID   string `json:"id,omitempty" doc:"Where to resume from, on live and dups_ok streams."`
+	Data notice `json:"data"`
+}
+
+type problemEvent struct {
+	Data problem `json:"data"`
+}
+
+type gapEvent struct {
+	Data notice `json:"data"`
+}
+
+type closingEvent struct {
+	Data notice `json:"data"`
+}

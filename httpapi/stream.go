@@ -1,0 +1,108 @@
+package httpapi
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"strings"
+	"unicode"
+
+	"github.com/postern/postern/internal/broker"
+	"github.com/postern/postern/internal/core"
+)
+
+var (
+	pluginParameter      = parameter{name: "plugin", value: []string{}, doc: "NAME or NAME:JSON, a plugin and its config. Repeat it for more."}
+	lastEventIDParameter = parameter{name: "last_event_id", value: "", doc: "Stands in for the Last-Event-ID header, which wins."}
+	lastEventIDHeader    = parameter{name: "Last-Event-ID", value: "", doc: "The id of the last event that was dealt with. EventSource sends it when it reconnects."}
+)
+
+func (a *api) streamRoutes() {
+	a.registerEach(sources, operation{
+		id: "stream{Kind}", method: http.MethodGet, path: "/stream", tag: tagConsuming,
+		summary: "Take messages from a {kind} as Server-Sent Events",
+		description: "Leases outlive the stream that took them. A passing failure answers 200 with a problem event, " +
+			"since EventSource gives up for good on any other status.",
+		query: []parameter{
+			selectorParameter,
+			{name: "ack_mode", value: core.AckMode(""), doc: "The default is client."},
+			{name: "prefetch", value: int64(0), low: 1, high: core.MaxPrefetch, doc: "The most messages that may be unsettled. The default is 1 in client mode, else 32."},
+			{name: "lease_ms", value: int64(0), low: core.MinLease.Milliseconds(), high: core.MaxLease.Milliseconds(), doc: "The time to settle. The default is the source's."},
+			pluginParameter,
+			typedParameter,
+			{name: "consumer", value: "", doc: "A label for reports."},
+			lastEventIDParameter,
+		},
+		headers: []parameter{lastEventIDHeader},
+		answers: answers{http.StatusOK: eventStream{}},
+	}, a.stream)
+	a.register(operation{
+		id: "streamTopic", method: http.MethodGet, kind: core.Topic, path: "/stream", tag: tagConsuming,
+		summary: "Listen to a topic live, as Server-Sent Events",
+		description: "Starts at now, with no acks and nothing stored. With Last-Event-ID it resumes on any gateway with nothing missed or repeated, " +
+			"or sends gap where it cannot be sure of that.",
+		query:   []parameter{selectorParameter, pluginParameter, typedParameter, lastEventIDParameter},
+		headers: []parameter{lastEventIDHeader},
+		answers: answers{http.StatusOK: eventStream{}},
+	}, a.stream)
+}
+
+func (a *api) stream(c *call) error {
+	consumer, err := c.consumer(c.query.Get("selector"), broker.Consumer{
+		Plugins: pluginRefs(c.query["plugin"]),
+		AckMode: core.AckMode(c.query.Get("ack_mode")),
+		Lease:   millis(c.integer("lease_ms", 0)),
+		Label:   c.query.Get("consumer"),
+	})
+	if err != nil {
+		return err
+	}
+	lastEventID := cmp.Or(c.r.Header.Get(lastEventIDHeader.name), c.query.Get("last_event_id"))
+	if strings.ContainsFunc(lastEventID, func(r rune) bool { return r < ' ' || r >= unicode.MaxASCII }) {
+		return core.Errorf(core.Invalid, "the last event id is not one that a gateway gave out; leave it out to start afresh")
+	}
+	events := &eventWriter{call: c, typed: c.typed()}
+	switch {
+	case c.r.Method == http.MethodHead:
+		if err = a.checkConsumer(c, consumer); err == nil {
+			events.open()
+		}
+		return err
+	case c.op.kind == core.Topic:
+		err = a.Broker.Listen(c.ctx(), consumer, lastEventID, "", events)
+	default:
+		err = a.Broker.Stream(c.ctx(), consumer, int(c.integer("prefetch", 0)), lastEventID, events)
+	}
+	return a.endStream(events, err)
+}
+
+// endStream tells the client why its stream is over, and when to come back.
+func (a *api) endStream(events *eventWriter, err error) error {
+	c := events.call
+	switch {
+	case events.err != nil || c.ctx().Err() != nil:
+		return errHungUp
+	case err == nil:
+		events.retry(nextWindowMillis)
+	case errors.Is(err, broker.ErrDraining) && c.status != 0:
+		events.named("closing", "", notice{"the gateway is shutting down; reconnect"})
+	case c.status != 0 || problemOf(err).Status == http.StatusServiceUnavailable:
+		events.retry(retryMillis)
+		events.named("problem", "", a.report(c, err))
+	default:
+		return err
+	}
+	return events.Flush()
+}
+
+func pluginRefs(values []string) (refs []core.PluginRef) {
+	for _, value := range values {
+		name, config, _ := strings.Cut(value, ":")
+		ref := core.PluginRef{Name: name}
+		if config != "" {
+			ref.Config = []byte(config)
+		}
+		refs = append(refs, ref)
+	}
+	return refs
+}
