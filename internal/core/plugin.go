@@ -61,3 +61,8 @@ type PluginLimits struct {
 	Memory      int64         // bytes, for one instance
 	TotalMemory int64         // bytes, for all instances
 }
+
+// NoPlugin is the error for a name that no plugin has.
+func NoPlugin(code Code, name string) error {
+	return Errorf(code, "there is no plugin %s; check the name, or upload it with PUT /v1/plugins/%[1]s", name)
+}

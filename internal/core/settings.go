@@ -98,7 +98,7 @@ func (s *Settings) Check(p Path) error {
 		checkOptional("max_bytes", s.MaxBytes, 0, math.MaxInt64),
 		checkOptional("idle_timeout_ms", s.IdleTimeoutMillis, 0, MaxMillis),
 		s.FlowControl.check(),
-		s.SourceSettings.check(p),
+		s.check(p),
 	)
 }
 

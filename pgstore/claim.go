@@ -1,0 +1,204 @@
+package pgstore
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/postern/postern/internal/core"
+)
+
+// A place orders a source's ready deliveries: a band for each priority, highest
+// first, and message ids within the band.
+const (
+	bandBits  = 59
+	bands     = 10
+	lastPlace = bands<<bandBits - 1
+)
+
+// Cursor is where a source's next claim may start. The zero Cursor starts at the
+// very beginning, which is always right and may be slow.
+type Cursor struct {
+	seen   *string // a snapshot
+	floors []int64 // under seen, no ready row lay below its band's floor, or in a band without one
+}
+
+// Lower returns a cursor that starts no later than the given places.
+func (c Cursor) Lower(places ...int64) Cursor {
+	return Cursor{c.seen, slices.Concat(c.floors, places)}
+}
+
+// Taker is one consumer's share of a claim.
+type Taker struct {
+	Max   int
+	Lease time.Duration // 0 is the source's
+	Label string
+
+	// A dups_ok stream numbers its deliveries from Seq.
+	Stream, Seq int64
+}
+
+// Claim asks for deliveries for takers, who are served in order.
+type Claim struct {
+	Source *Source
+	Takers []Taker
+	Cursor Cursor
+	Places []int64 // if set, these rows alone, as the Search that gave Cursor found them
+
+	// Unflushed is for leases that will be acked, with a flush, before anyone sees them.
+	Unflushed bool
+}
+
+// Status is whether a source is handing messages out.
+type Status string
+
+// The statuses of a source.
+const (
+	Serving Status = "ok"
+	Stale   Status = "stale" // it has changed or gone since it was looked up
+	Paused  Status = "paused"
+	Full    Status = "full" // at its max_in_flight
+)
+
+// Claimed is the result of a Claim.
+type Claimed struct {
+	Status   Status
+	Leases   []Lease
+	Cursor   Cursor
+	LeftOver bool // ready rows may remain, and nobody will be woken for them
+}
+
+// Lease is one delivery that a claim took.
+type Lease struct {
+	Taker         int
+	Receipt       core.Receipt
+	DeliveryCount int
+	From, Until   time.Time
+}
+
+type claim struct {
+	Claim
+	starts []int32
+	nonces []int64
+	result Claimed
+}
+
+// Claim leases ready deliveries. Claims on all sources share one commit.
+func (s *Store) Claim(request Claim) (Claimed, error) {
+	c := &claim{Claim: request}
+	wanted := 0
+	for _, t := range c.Takers {
+		c.starts = append(c.starts, int32(wanted+1))
+		wanted += t.Max
+	}
+	if c.Places != nil {
+		wanted = min(wanted, len(c.Places))
+	}
+	random := make([]byte, 8*wanted)
+	_, _ = rand.Read(random) // never fails
+	c.nonces = make([]int64, wanted)
+	for i := range c.nonces {
+		c.nonces[i] = int64(binary.LittleEndian.Uint64(random[8*i:]))
+	}
+	// Most claims get far fewer than they want, so a batch is bounded by their number.
+	err := s.claims.do(c, batchRows/100, 0)
+	return c.result, err
+}
+
+func (s *Store) runClaims(calls []*claim) error {
+	// Every gateway takes the locks of max_in_flight in the same order.
+	calls = slices.SortedStableFunc(slices.Values(calls), func(a, b *claim) int { return cmp.Compare(a.Source.ID, b.Source.ID) })
+	m := reading
+	if slices.ContainsFunc(calls, func(c *claim) bool { return !c.Unflushed }) {
+		m = leasing
+	}
+	// A cursor that starts at the beginning may have a long walk over dead rows.
+	ctx, cancel := s.closing, context.CancelFunc(func() {})
+	if !slices.ContainsFunc(calls, func(c *claim) bool { return c.Cursor.seen == nil }) {
+		ctx, cancel = s.batchContext(0)
+	}
+	defer cancel()
+	err := s.write(ctx, m, func(b *pgx.Batch) {
+		for _, c := range calls {
+			c.queue(b)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	for _, c := range calls {
+		for _, lease := range c.result.Leases {
+			if lease.Until.Sub(lease.From) <= timerHorizon {
+				s.timer.set(lease.Until, lease.From)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *claim) queue(b *pgx.Batch) {
+	n := len(c.Takers)
+	leases, labels, streams, seqs := make([]int64, n), make([]string, n), make([]int64, n), make([]int64, n)
+	for i, t := range c.Takers {
+		leases[i], labels[i], streams[i], seqs[i] = t.Lease.Milliseconds(), t.Label, t.Stream, t.Seq
+	}
+	floors := c.Cursor.floors
+	if c.Cursor.seen == nil {
+		floors = make([]int64, bands)
+		for band := range floors {
+			floors[band] = int64(band) << bandBits
+		}
+	}
+	c.result = Claimed{}
+	var next Cursor
+	var claimedAt pgtype.Timestamptz
+	var ids []int64
+	var counts []int32
+	scanRows(b.Queue(`
+		SELECT status, seen::text, floors, left_over, claimed_at, ids, counts
+		FROM postern_store.claim($1, $2, $3::text::pg_snapshot, $4, $5, $6, $7, $8, $9, $10, $11)`,
+		c.Source.ID, c.Source.version, c.Cursor.seen, floors, c.Places, c.nonces, c.starts, leases, labels, streams, seqs),
+		[]any{&c.result.Status, &next.seen, &next.floors, &c.result.LeftOver, &claimedAt, &ids, &counts}, func() error {
+			if c.result.Cursor = next; next.seen == nil {
+				c.result.Cursor = c.Cursor
+			}
+			c.result.Leases = make([]Lease, len(ids))
+			taker := 0
+			for i, id := range ids {
+				for taker+1 < n && int(c.starts[taker+1]) <= i+1 {
+					taker++
+				}
+				c.result.Leases[i] = Lease{
+					Taker:         taker,
+					Receipt:       core.Receipt{SourceID: c.Source.ID, MessageID: core.MessageID(id), Nonce: c.nonces[i]},
+					DeliveryCount: int(counts[i]),
+					From:          claimedAt.Time,
+					Until:         claimedAt.Time.Add(cmp.Or(c.Takers[taker].Lease, c.Source.Lease)),
+				}
+			}
+			return nil
+		})
+}
+
+// FirstPlaces returns the first ready place of each source that has one, using
+// no cursor. It stands behind the cursors: a wrong one can only delay a message.
+func (s *Store) FirstPlaces(ctx context.Context, sources []int64) (map[int64]int64, error) {
+	places := map[int64]int64{}
+	var source, place int64
+	err := s.read(ctx, func(b *pgx.Batch) {
+		scanRows(b.Queue(`
+			SELECT s.id, d.place FROM unnest($1::bigint[]) s (id), LATERAL (
+				SELECT place FROM postern_store.deliveries WHERE source_id = s.id AND place IS NOT NULL ORDER BY place LIMIT 1) d`,
+			sources), []any{&source, &place}, func() error {
+			places[source] = place
+			return nil
+		})
+	})
+	return places, err
+}

@@ -1,0 +1,67 @@
+package pgstore
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/postern/postern/internal/core"
+)
+
+// Counts are exact up to exactCounts. Above that, counting is slow enough that a
+// result is reused for countsLife.
+const (
+	exactCounts    = 10_000
+	exactCountsSQL = "10001"
+	countsLife     = 10 * time.Second
+)
+
+type countCache struct {
+	counting singleflight.Group
+	recent   sync.Map // source id to core.Counts
+}
+
+// completeCounts replaces the counts that stopped at the limit.
+func (s *Store) completeCounts(ctx context.Context, source int64, c *core.Counts) error {
+	// Parked rows count as ready or scheduled under one limit, hence the sum.
+	if c == nil || max(c.Ready+c.Scheduled, c.Leased, c.Dead) <= exactCounts {
+		return nil
+	}
+	full, err := s.fullCounts(ctx, source)
+	if err != nil {
+		return err
+	}
+	if c.Ready+c.Scheduled > exactCounts {
+		c.Ready, c.Scheduled = max(c.Ready, full.Ready), max(c.Scheduled, full.Scheduled)
+	}
+	if c.Leased > exactCounts {
+		c.Leased = max(c.Leased, full.Leased)
+	}
+	if c.Dead > exactCounts {
+		c.Dead = max(c.Dead, full.Dead)
+	}
+	return nil
+}
+
+func (s *Store) fullCounts(ctx context.Context, source int64) (core.Counts, error) {
+	if recent, ok := s.counts.recent.Load(source); ok {
+		return recent.(core.Counts), nil
+	}
+	result, err, _ := s.counts.counting.Do(strconv.FormatInt(source, 10), func() (any, error) {
+		var c core.Counts
+		start := time.Now()
+		err := s.read(context.WithoutCancel(ctx), func(b *pgx.Batch) {
+			scanRow(b.Queue(`SELECT * FROM postern_store.count_deliveries($1, NULL)`, source), &c.Ready, &c.Scheduled, &c.Leased, &c.Dead)
+		})
+		if err == nil {
+			s.counts.recent.Store(source, c)
+			time.AfterFunc(countsLife-time.Since(start), func() { s.counts.recent.Delete(source) })
+		}
+		return c, err
+	})
+	return result.(core.Counts), err
+}

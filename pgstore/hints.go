@@ -1,0 +1,68 @@
+package pgstore
+
+import (
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// Hints say which sources are worth another look. They may be repeated, and one
+// that is lost costs time, never a message: the poll repeats them all.
+type Hints struct {
+	Readied []int64 // sources that may have more to hand out, or have changed
+	Settled []int64 // sources where a lease may have ended
+
+	// Reset says that the database may have restarted, failed over or gone away.
+	// Transaction ids can then go backwards, so every cursor must be forgotten.
+	Reset bool
+}
+
+// Watch has hints passed to f, which must not block.
+func (s *Store) Watch(f func(Hints)) { s.watcher.Store(&f) }
+
+func (s *Store) tell(h Hints) {
+	if f := s.watcher.Load(); f != nil && (h.Reset || len(h.Readied)+len(h.Settled) > 0) {
+		(*f)(h)
+	}
+}
+
+// changes is what the journal says that some transactions did.
+type changes struct {
+	Hints
+	grouped bool
+	dueAt   pgtype.Timestamptz
+	now     time.Time
+}
+
+func (c *changes) targets() []any { return []any{&c.Readied, &c.Settled, &c.grouped, &c.dueAt, &c.now} }
+
+// act follows up one of this gateway's own commits. Groups get their heads
+// before the caller answers, so that a confirmed send can be received at once.
+func (s *Store) act(c changes) {
+	s.tell(c.Hints)
+	s.notifier.add(c.Hints)
+	if c.dueAt.Valid {
+		s.timer.set(c.dueAt.Time, c.now)
+	}
+	if c.grouped {
+		s.promote()
+	}
+}
+
+func (s *Store) promote() {
+	// If this fails, the work stays in the table for the next poll to find.
+	s.report("promote groups", s.promotions.do(struct{}{}, 0, 0))
+}
+
+func (s *Store) runPromotions([]struct{}) error {
+	for more := true; more; {
+		ctx, cancel := s.batchContext(0)
+		err := s.write(ctx, unflushed, func(b *pgx.Batch) { scanRow(b.Queue(`SELECT postern_store.promote()`), &more) })
+		cancel()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

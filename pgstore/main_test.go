@@ -1,0 +1,9 @@
+package pgstore
+
+import (
+	"testing"
+
+	"github.com/postern/postern/internal/pgtest"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }

@@ -1,0 +1,63 @@
+package pgstore
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/core"
+)
+
+// Source is what a gateway needs to know to serve a source or a topic's live
+// streams. It is safe to cache, since a claim tells when it has become Stale.
+type Source struct {
+	ID      int64
+	Path    core.Path
+	Owner   string // who made it, if it is temporary
+	Lease   time.Duration
+	Plugins []core.PluginRef
+	Idles   bool // it needs Touch while in use
+
+	destinationID int64
+	version       [16]byte
+}
+
+// SameAs reports whether two look-ups found the same source with the same settings.
+func (s *Source) SameAs(other *Source) bool { return other != nil && s.version == other.version }
+
+// Source looks up a queue, a subscription or a topic.
+func (s *Store) Source(ctx context.Context, path core.Path) (*Source, error) {
+	source, err := s.findSource(ctx, `s.path = $1`, path)
+	if err == nil && source == nil {
+		err = path.NotFound()
+	}
+	return source, err
+}
+
+// SourceByID looks up the source of a receipt.
+func (s *Store) SourceByID(ctx context.Context, id int64) (*Source, error) {
+	source, err := s.findSource(ctx, `s.id = $1`, id)
+	if err == nil && source == nil {
+		err = core.Errorf(core.NotFound, "the receipt's source has been deleted")
+	}
+	return source, err
+}
+
+func (s *Store) findSource(ctx context.Context, condition string, arg any) (*Source, error) {
+	var source Source
+	var leaseMillis int64
+	err := s.read(ctx, func(b *pgx.Batch) {
+		scanRow(b.Queue(`
+			SELECT s.id, s.path, (SELECT coalesce(owner, '') FROM postern_store.destinations WHERE id = s.destination_id),
+				s.lease_ms, s.plugins, s.idle_timeout_ms > 0, s.destination_id, s.version
+			FROM postern_store.sources s WHERE `+condition, arg),
+			&source.ID, &source.Path, &source.Owner, &leaseMillis, &source.Plugins, &source.Idles, &source.destinationID, &source.version)
+	})
+	if err != nil || source.ID == 0 {
+		return nil, err
+	}
+	source.Lease = time.Duration(leaseMillis) * time.Millisecond
+	source.Idles = source.Idles || source.Path.Temporary()
+	return &source, nil
+}
