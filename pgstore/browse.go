@@ -1,0 +1,93 @@
+package pgstore
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"math"
+
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/selectors"
+)
+
+// pageBytes keeps a page within an answer, where base64 makes 4 bytes of 3.
+const pageBytes = core.MaxAnswerBytes / 4 * 3
+
+// Browse returns a page of a source's messages in one state, without consuming
+// them, and a cursor if more follow.
+func (s *Store) Browse(ctx context.Context, path core.Path, state core.State, selector *selectors.Selector, after string, limit int) (items []*core.Message, next string, err error) {
+	w := &walk{selector: selector, newest: math.MaxInt64}
+	if w.lanes, err = lanesOf(state); err != nil {
+		return nil, "", err
+	}
+	if w.at, err = parseStep(after, state); err != nil {
+		return nil, "", err
+	}
+	if err = core.CheckRange("limit", int64(limit), 1, core.MaxBatch); err != nil {
+		return nil, "", err
+	}
+	if w.source, err = s.Source(ctx, path); err != nil {
+		return nil, "", err
+	}
+	page, more, err := s.fillPage(ctx, w, limit)
+	if err != nil || page == nil {
+		return nil, "", err
+	}
+	if more {
+		next = page[len(page)-1].cursor(state)
+	}
+	messages, err := s.Load(ctx, w.source, walkedIDs(page))
+	if err != nil {
+		return nil, "", err
+	}
+	for i, m := range messages {
+		if d := page[i]; m != nil {
+			m.Source, m.DeliveryCount, m.LastError = path, d.deliveryCount, d.lastError
+			m.ExpiresAt, m.LeaseExpiresAt = d.expiresAt, d.leasedUntil
+			items = append(items, m)
+		}
+	}
+	return items, next, nil
+}
+
+// fillPage walks until it has found a delivery that the page has no room for.
+func (s *Store) fillPage(ctx context.Context, w *walk, limit int) (page []walked, more bool, err error) {
+	for bytes, batch := 0, limit+1; !w.done(); batch = min(2*batch, walkBatch) {
+		found, err := s.advance(ctx, w, batch)
+		if err != nil {
+			return nil, false, err
+		}
+		for _, d := range found {
+			if bytes += d.size; len(page) == limit || (page != nil && bytes > pageBytes) {
+				return page, true, nil
+			}
+			page = append(page, d)
+		}
+	}
+	return page, false, nil
+}
+
+func walkedIDs(rows []walked) []int64 {
+	ids := make([]int64, len(rows))
+	for i, d := range rows {
+		ids[i] = d.id
+	}
+	return ids
+}
+
+func (p step) cursor(state core.State) string {
+	return base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%s %d %d %d", state, p.lane, p.key, p.id))
+}
+
+func parseStep(cursor string, state core.State) (p step, err error) {
+	if cursor == "" {
+		return p, nil
+	}
+	text, _ := base64.RawURLEncoding.DecodeString(cursor) // the round trip below finds any fault
+	_, _ = fmt.Sscanf(string(text), string(state)+" %d %d %d", &p.lane, &p.key, &p.id)
+	inRange := p.lane >= 0 && p.lane < len(stateLanes[state]) && p.key >= 0 && (state != core.Leased || p.key < 1<<53)
+	if !inRange || p.cursor(state) != cursor {
+		return p, core.Errorf(core.Invalid, `after is not a cursor of the %s messages; pass the "next" of the previous page, with the same state`, state)
+	}
+	return p, nil
+}

@@ -1,0 +1,150 @@
+package pgstore
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
+
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/selectors"
+)
+
+// walkBatch is how many rows one statement of a browse or a mend reads or changes.
+const walkBatch = 1000
+
+// lane is the deliveries of a source that one index holds in one stored state.
+// They are read in the order of key and message id, from beyond $2 and $3.
+type lane struct{ state, key, where, order string }
+
+const unexpired = ` AND (expires_at IS NULL OR expires_at > now())`
+
+var (
+	readyLane  = lane{"ready", `place`, `place > $2` + unexpired, `place`}
+	leasedLane = lane{
+		"leased", `(extract(epoch FROM leased_until) * 1000000)::bigint`,
+		`leased_until >= timestamptz 'epoch' + $2::bigint * interval '1 microsecond'`, `leased_until, message_id`,
+	}
+
+	// stateLanes are the lanes behind each state that users see.
+	stateLanes = map[core.State][]lane{
+		core.Ready: {readyLane, asideLane("parked", ` AND available_at <= now()`+unexpired)},
+		core.Scheduled: {
+			asideLane("retrying", unexpired), asideLane("scheduled", unexpired),
+			asideLane("parked", ` AND available_at > now()`+unexpired),
+		},
+		core.Leased: {leasedLane},
+		core.Dead:   {asideLane("dead", ``)},
+	}
+)
+
+// asideLane gives the state as a range, since with an equality the primary key
+// would serve the order as well as deliveries_aside does.
+func asideLane(state, condition string) lane {
+	return lane{state, `0`, `state IN ('scheduled', 'retrying', 'dead', 'parked')
+		AND (state, message_id) > ('` + state + `', $3) AND state <= '` + state + `'` + condition, `state, message_id`}
+}
+
+func lanesOf(state core.State) ([]lane, error) {
+	lanes, ok := stateLanes[state]
+	if !ok {
+		return nil, core.Errorf(core.Invalid, "state is %.40q; it must be ready, scheduled, leased or dead", state)
+	}
+	return lanes, nil
+}
+
+// step is where a walk stands: just after this row of this lane.
+type step struct {
+	lane    int
+	key, id int64
+}
+
+// walked is a delivery that a walk has chosen.
+type walked struct {
+	step
+	size, deliveryCount    int
+	lastError              string
+	expiresAt, leasedUntil time.Time
+}
+
+// walk goes once through some lanes of a source, a batch at a time and with no locks.
+type walk struct {
+	source   *Source
+	lanes    []lane
+	ids      []int64 // nil for no restriction
+	selector *selectors.Selector
+	newest   int64 // later messages are left out, so that it ends however fast they come
+
+	at    step
+	keyed []int64 // the only ready messages that the selector can match, if the key index knows
+	asked bool    // whether the key index has been asked
+}
+
+func (w *walk) done() bool { return w.at.lane == len(w.lanes) }
+
+// advance reads up to limit more rows, and returns those that the selector matches.
+func (s *Store) advance(ctx context.Context, w *walk, limit int) ([]walked, error) {
+	l, keys, among := w.lanes[w.at.lane], KeysOf(w.selector), w.ids
+	if among == nil && keys != nil && l == readyLane {
+		if !w.asked {
+			if err := s.read(ctx, func(b *pgx.Batch) { keys.queueLookup(b, w.source.ID, "message_id", &w.keyed) }); err != nil {
+				return nil, err
+			}
+			w.asked = true
+		}
+		if len(w.keyed) <= sparseRows {
+			among = append([]int64{}, w.keyed...)
+		}
+	}
+
+	condition, args := keys.condition(w.source.ID, []any{w.source.ID, w.at.key, w.at.id, w.newest, limit, among})
+	from := `postern_store.deliveries WHERE $6::bigint[] IS NULL AND source_id = $1`
+	if among != nil {
+		from = `unnest($6::bigint[]) u (id), LATERAL (
+			SELECT * FROM postern_store.deliveries WHERE message_id = u.id AND source_id = $1 OFFSET 0) d WHERE true`
+	}
+	query := `SELECT ` + l.key + `::bigint, message_id, size, delivery_count, last_error, expires_at, leased_until, destination_id
+		FROM ` + from + ` AND ` + l.where + ` AND (` + l.key + `, message_id + 0) > ($2::bigint, $3::bigint)
+			AND message_id + 0 <= $4` + condition + ` ORDER BY ` + l.order + ` LIMIT $5`
+	row := walked{step: w.at}
+	targets := []any{
+		&row.key, &row.id, &row.size, &row.deliveryCount, (*zeronull.Text)(&row.lastError),
+		(*zeronull.Timestamptz)(&row.expiresAt), (*zeronull.Timestamptz)(&row.leasedUntil), nil,
+	}
+	var headers messageRow
+	if w.selector != nil {
+		query = `SELECT d.*, ` + headerColumns + `, NULL::bytea FROM (` + query + `) d, LATERAL (
+			SELECT * FROM postern_store.messages WHERE destination_id = d.destination_id AND id = d.message_id OFFSET 0) m`
+		targets = append(targets, headers.targets()...)
+	}
+
+	var chosen []walked
+	var read int
+	err := s.read(ctx, func(b *pgx.Batch) {
+		chosen, read = nil, 0
+		scanRows(b.Queue(query, args...), targets, func() error {
+			read++
+			ok, err := headers.meets(w.selector)
+			if ok {
+				chosen = append(chosen, row)
+			}
+			return err
+		})
+	})
+	if w.at = row.step; read < limit {
+		w.at = step{lane: w.at.lane + 1}
+	}
+	return chosen, err
+}
+
+// meets reports whether the row that was last scanned matches every selector.
+// It does not look at the row if all of them are nil.
+func (r *messageRow) meets(all ...*selectors.Selector) (bool, error) {
+	if !slices.ContainsFunc(all, func(s *selectors.Selector) bool { return s != nil }) {
+		return true, nil
+	}
+	m, err := r.message("")
+	return err == nil && !slices.ContainsFunc(all, func(s *selectors.Selector) bool { return !s.Matches(m.Lookup) }), err
+}
