@@ -201,7 +201,7 @@ func (r *LiveReader) Next(ctx context.Context) ([]LiveEvent, error) {
 	events := make([]LiveEvent, 0, n)
 	for _, m := range messages {
 		if m == nil {
-			r.ids = nil
+			r.ids, r.more = nil, true
 			break
 		}
 		r.position.next, r.position.after = r.target, m.ID
@@ -216,4 +216,4 @@ func (r *LiveReader) Next(ctx context.Context) ([]LiveEvent, error) {
 }
 
 // Behind reports whether the reader knows of more than it has returned.
-func (r *LiveReader) Behind() bool { return r.Pending() || r.position.after != 0 }
+func (r *LiveReader) Behind() bool { return r.Pending() || r.more || r.position.after != 0 }

@@ -187,8 +187,11 @@ func (s *Store) Peek(ctx context.Context, source *Source, q *Search, limit int, 
 }
 
 // Pass moves the search beyond what Peek covered, except for the places to keep.
-func (q *Search) Pass(keep []int64) {
-	q.unread = q.unread.after(q.peekedTo).union(pointSpans(keep))
+// It reports whether Peek had reached the end.
+func (q *Search) Pass(keep []int64) bool {
+	beyond := q.unread.after(q.peekedTo)
+	q.unread = beyond.union(pointSpans(keep))
+	return len(beyond) == 0
 }
 
 // KeyWatch follows the keys of what becomes ready on a source, so that one

@@ -1,0 +1,160 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore"
+	"github.com/postern/postern/selectors"
+)
+
+// Consumer is who wants messages, from where, and on what terms.
+type Consumer struct {
+	Source   core.Path // a topic, for Listen
+	Selector *selectors.Selector
+	Plugins  []core.PluginRef
+	AckMode  core.AckMode  // empty is core.AckClient
+	Lease    time.Duration // 0 is the source's
+	Label    string
+	Caller   string
+
+	unflushed bool // its leases need not survive a crash of the database
+}
+
+func (c *Consumer) check() error {
+	if c.AckMode = cmp.Or(c.AckMode, core.AckClient); !slices.Contains([]core.AckMode{core.AckClient, core.AckAtMostOnce, core.AckDupsOK}, c.AckMode) {
+		return core.Errorf(core.Invalid, "ack_mode is %.40q; it must be client, at_most_once or dups_ok", c.AckMode)
+	}
+	if c.Selector != nil && c.Selector.String() == "" {
+		c.Selector = nil
+	}
+	// Such a message is leased, run through its plugins, and acked before it goes out.
+	c.unflushed = c.unflushed || c.AckMode == core.AckAtMostOnce
+	return core.CheckField("consumer", c.Label)
+}
+
+// ask puts a waiter for c in the lane of those who want the same messages.
+func (l *line) ask(ctx context.Context, c Consumer, taker pgstore.Taker) (*waiter, error) {
+	var key string
+	var filters []core.PluginRef
+	if c.Selector != nil {
+		key = c.Selector.String()
+	}
+	for _, ref := range c.Plugins {
+		p, err := l.broker.plugin(ctx, ref.Name)
+		if err != nil {
+			return nil, err
+		}
+		if p.Filter {
+			filters, key = c.Plugins, fmt.Sprintf("%q %q %q", key, c.Caller, c.Plugins)
+			break
+		}
+	}
+	taker.Lease, taker.Label = c.Lease, c.Label
+	if c.AckMode == core.AckAtMostOnce {
+		taker.Lease = max(c.Lease, l.source.Load().Lease, time.Minute)
+	}
+	w := &waiter{Taker: taker, unflushed: c.unflushed}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lanes[key] == nil {
+		added := &lane{line: l, keys: pgstore.KeysOf(c.Selector)}
+		if key != "" {
+			added.choice = &choice{selector: c.Selector, keys: added.keys, plugins: filters, caller: c.Caller}
+		}
+		l.lanes[key] = added
+	}
+	l.lanes[key].join(w)
+	return w, nil
+}
+
+// handout is what came of an answer once the plugins had their say.
+type handout struct {
+	deliveries []delivery
+	problems   []*core.Error
+	failures   bool
+}
+
+// collect runs the plugins that have yet to run, settles the messages that they
+// stop, and returns the rest, ready to be written.
+func (b *Broker) collect(ctx context.Context, c Consumer, a answer) (h handout, err error) {
+	h.problems = slices.Clone(a.problems)
+	if a.err != nil || len(a.deliveries) == 0 {
+		return h, a.err
+	}
+	h.deliveries = a.deliveries
+	if len(a.source.Plugins)+len(c.Plugins) > 0 {
+		err = b.sift(ctx, c, a.source, &h)
+	}
+	if err = cmp.Or(err, ctx.Err()); err == nil && c.AckMode == core.AckAtMostOnce {
+		err = b.finishFirst(&h)
+	}
+	if err != nil {
+		b.releaseLater(h.deliveries)
+		return handout{}, err
+	}
+	return h, nil
+}
+
+// sift leaves in h the deliveries that are still leased.
+func (b *Broker) sift(ctx context.Context, c Consumer, source *pgstore.Source, h *handout) error {
+	chain, err := b.chain(ctx, source, c.Plugins, c.Caller)
+	if err != nil {
+		return err
+	}
+	var kept, unread []delivery
+	var finished []core.Receipt
+	failures := map[string][]core.Receipt{}
+	bytes := 0
+	for _, d := range h.deliveries {
+		if bytes >= core.MaxAnswerBytes*3/4 { // transforms have made them grow
+			d.fate = passed
+		} else if !d.judged {
+			if d.verdict, err = b.judge(ctx, chain, d.message); err != nil {
+				return err
+			}
+		}
+		h.problems = addProblem(h.problems, d.problem)
+		switch d.fate {
+		case delivered:
+			kept, bytes = append(kept, d), bytes+len(d.message.Body)
+		case passed:
+			unread = append(unread, d)
+		case filtered:
+			finished = append(finished, d.message.Receipt)
+		case failed:
+			failures[d.reason] = append(failures[d.reason], d.message.Receipt)
+		}
+	}
+	h.deliveries, h.failures = kept, len(failures) > 0
+	b.Release(messagesOf(unread))
+	_, err = b.store.Filter(b.closing, finished)
+	for reason, receipts := range failures {
+		_, failure := b.store.Nack(b.closing, receipts, core.Nack{Reason: reason})
+		err = cmp.Or(err, failure)
+	}
+	return err
+}
+
+// finishFirst acks messages before they go out, and drops any that someone else
+// has been given meanwhile, so that none goes out twice.
+func (b *Broker) finishFirst(h *handout) error {
+	codes, err := b.store.Ack(context.Background(), receiptsOf(messagesOf(h.deliveries)))
+	if err != nil {
+		return err
+	}
+	finished := h.deliveries[:0]
+	for i, d := range h.deliveries {
+		if codes[i] == "" {
+			d.message.Receipt, d.message.LeaseExpiresAt = core.Receipt{}, time.Time{}
+			finished = append(finished, d)
+		}
+	}
+	h.deliveries = finished
+	return nil
+}

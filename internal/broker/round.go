@@ -1,0 +1,91 @@
+package broker
+
+import (
+	"time"
+
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore"
+)
+
+// look runs one round for takers, first forgetting the cursor if told to.
+func (l *lane) look(takers []*waiter, forget bool) (r round, err error) {
+	if l.line.gone.Load() {
+		return r, errGone
+	}
+	claim := pgstore.Claim{Source: l.line.source.Load(), Unflushed: true}
+	for _, w := range takers {
+		claim.Takers = append(claim.Takers, w.Taker)
+		claim.Unflushed = claim.Unflushed && w.unflushed
+	}
+	if l.choice != nil {
+		r, err = l.choice.look(l.line.broker, claim, forget)
+	} else {
+		if forget {
+			l.cursor = pgstore.Cursor{}
+		}
+		r, err = l.takeAny(claim)
+	}
+	if r.source = claim.Source; err == nil && r.status == pgstore.Stale {
+		r.more, err = true, l.line.refresh()
+	}
+	return r, err
+}
+
+func (l *lane) takeAny(claim pgstore.Claim) (round, error) {
+	b := l.line.broker
+	claim.Cursor = l.cursor
+	claimed, err := b.store.Claim(claim)
+	if err != nil {
+		return round{}, err
+	}
+	l.cursor = claimed.Cursor
+	r := round{
+		status:   claimed.Status,
+		caughtUp: claimed.Status == pgstore.Serving,
+		more:     claimed.LeftOver && len(claimed.Leases) > 0,
+		held:     claimed.LeftOver,
+	}
+	r.taken, err = b.deliveries(claim, claimed.Leases, nil)
+	return r, err
+}
+
+// deliveries gives leases their messages, by taker. The messages come from judged
+// if that is set, and otherwise from the store.
+func (b *Broker) deliveries(claim pgstore.Claim, leases []pgstore.Lease, judged map[core.MessageID]verdict) ([][]delivery, error) {
+	if len(leases) == 0 {
+		return nil, nil
+	}
+	var loaded []*core.Message
+	if judged == nil {
+		ids := make([]int64, len(leases))
+		for i, lease := range leases {
+			ids[i] = int64(lease.Receipt.MessageID)
+		}
+		var err error
+		if loaded, err = b.store.Load(b.closing, claim.Source, ids); err != nil {
+			unread := make([]*core.Message, len(leases))
+			for i, lease := range leases {
+				unread[i] = &core.Message{Receipt: lease.Receipt}
+			}
+			b.running.Go(func() { b.Release(unread) })
+			return nil, err
+		}
+	}
+	taken := make([][]delivery, len(claim.Takers))
+	for i, lease := range leases {
+		d := delivery{judged: judged != nil, seq: claim.Takers[lease.Taker].Seq}
+		claim.Takers[lease.Taker].Seq++
+		if d.judged {
+			d.verdict = judged[lease.Receipt.MessageID]
+		} else if d.message = loaded[i]; d.message == nil {
+			continue // deleted since the claim, with its delivery
+		}
+		m := d.message
+		m.Source, m.Receipt, m.DeliveryCount, m.LeaseExpiresAt = claim.Source.Path, lease.Receipt, lease.DeliveryCount, lease.Until
+		if m.ExpiresAt.Before(lease.From) {
+			m.ExpiresAt = time.Time{} // a redrive has lifted it
+		}
+		taken[lease.Taker] = append(taken[lease.Taker], d)
+	}
+	return taken, nil
+}

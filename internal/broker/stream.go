@@ -1,0 +1,166 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore"
+)
+
+const (
+	heartbeatEvery = 15 * time.Second
+	// A dups_ok stream with unsettled messages ends once it has been quiet for this long.
+	dupsOKQuiet = 100 * time.Millisecond
+)
+
+// Sink is where a stream's events go. Only Flush need reach the client, and it
+// reports any earlier failure too.
+type Sink interface {
+	// Ready comes first. Here and below, an empty id leaves the client's as it is.
+	Ready(id string)
+	Gap()
+	// Message must not change m, which other listeners may share.
+	Message(id string, m *core.Message)
+	Problem(*core.Error)
+	Heartbeat(id string)
+	Flush() error
+}
+
+// stream is one client's stream of a source.
+type stream struct {
+	Consumer
+	line   *line
+	sink   Sink
+	window *window
+
+	// For dups_ok, where the client acks by reconnecting.
+	id, seq       int64
+	quiet, halfUp <-chan time.Time
+}
+
+// Stream sends a source's messages to sink, with at most prefetch unsettled. It
+// returns nil when a dups_ok stream ends so that its client will reconnect.
+func (b *Broker) Stream(ctx context.Context, c Consumer, prefetch int, lastEventID string, sink Sink) error {
+	if err := c.check(); err != nil {
+		return err
+	}
+	if b.draining.Err() != nil {
+		return ErrDraining
+	}
+	l, err := b.lookUp(ctx, c.Source)
+	if err == nil {
+		err = b.prepare(ctx, l.source.Load(), c)
+	}
+	if err != nil {
+		return err
+	}
+	s := &stream{Consumer: c, line: l, sink: sink}
+	if c.AckMode == core.AckDupsOK {
+		var previous, seq int64
+		if _, err := fmt.Sscanf(lastEventID, "%x-%d", &previous, &seq); err == nil {
+			if err := b.store.SettleStream(ctx, l.source.Load(), previous, seq); err != nil {
+				return err
+			}
+		}
+		// The id can ack, so it must be as hard to guess as a receipt.
+		var random [8]byte
+		_, _ = rand.Read(random[:]) // never fails
+		s.id = int64(binary.BigEndian.Uint64(random[:])>>1) | 1
+	}
+	if c.AckMode == core.AckClient {
+		prefetch = cmp.Or(prefetch, 1)
+	}
+	s.window = l.openWindow(cmp.Or(prefetch, 32))
+	defer s.window.close()
+	sink.Ready(s.eventID(0))
+	if err = s.run(ctx); errors.Is(err, errGone) {
+		return c.Source.NotFound()
+	}
+	return err
+}
+
+func (s *stream) eventID(seq int64) string {
+	if s.id == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%x-%d", s.id, seq)
+}
+
+func (s *stream) run(ctx context.Context) (err error) {
+	b := s.line.broker
+	heartbeat := time.NewTicker(heartbeatEvery)
+	defer heartbeat.Stop()
+	var w *waiter
+	defer func() {
+		if w != nil {
+			w.leave()
+		}
+	}()
+	for {
+		if err := s.sink.Flush(); err != nil {
+			return err
+		}
+		credit := s.window.credit()
+		if credit <= 0 && s.AckMode == core.AckDupsOK {
+			return nil
+		}
+		if w == nil && credit > 0 {
+			taker := pgstore.Taker{Max: min(credit, core.MaxBatch), Stream: s.id, Seq: s.seq + 1}
+			if w, err = s.line.ask(ctx, s.Consumer, taker); err != nil {
+				return err
+			}
+		}
+		var answers <-chan answer // stays nil while the window is full
+		if w != nil {
+			answers = w.answer
+		}
+		select {
+		case a := <-answers:
+			w = nil
+			if err := s.write(ctx, a); err != nil {
+				return err
+			}
+		case <-s.window.freed:
+		case <-heartbeat.C:
+			s.sink.Heartbeat("")
+		case <-s.quiet:
+			return nil
+		case <-s.halfUp:
+			return nil
+		case <-b.draining.Done():
+			return ErrDraining
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (s *stream) write(ctx context.Context, a answer) error {
+	if n := len(a.deliveries); n > 0 {
+		s.seq = a.deliveries[n-1].seq
+	}
+	start := time.Now()
+	h, err := s.line.broker.collect(ctx, s.Consumer, a)
+	for _, problem := range h.problems {
+		s.sink.Problem(problem)
+	}
+	if err != nil || len(h.deliveries) == 0 {
+		return err
+	}
+	for _, d := range h.deliveries {
+		s.sink.Message(s.eventID(d.seq), d.message)
+	}
+	s.window.add(receiptsOf(messagesOf(h.deliveries)))
+	if s.AckMode == core.AckDupsOK {
+		if s.quiet = time.After(dupsOKQuiet); s.halfUp == nil {
+			s.halfUp = time.After(cmp.Or(s.Lease, a.source.Lease)/2 - time.Since(start))
+		}
+	}
+	return nil
+}
