@@ -1,0 +1,58 @@
+package httpapi_test
+
+import (
+	"bytes"
+	"log/slog"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/postern/postern/httpapi"
+	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/core"
+)
+
+func TestDocumentsAreServed(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	equal(t, "/openapi.json", string(g.Get(t, "/openapi.json").Body), string(must(httpapi.Spec())))
+	page := string(g.Get(t, "/docs").Body)
+	for _, methods := range spec().Paths {
+		for _, op := range methods {
+			if !strings.Contains(page, `id="`+op.OperationID+`"`) {
+				t.Errorf("/docs lacks %s", op.OperationID)
+			}
+		}
+	}
+	for _, link := range regexp.MustCompile(`(?:href|src)="([^"]*)"`).FindAllStringSubmatch(page, -1) {
+		if anchor, ok := strings.CutPrefix(link[1], "#"); link[1] != "openapi.json" && (!ok || !strings.Contains(page, `id="`+anchor+`"`)) {
+			t.Errorf("/docs links to %s", link[1])
+		}
+	}
+}
+
+func TestEveryProblemTypeHasItsAnchor(t *testing.T) {
+	t.Parallel()
+	page := string(must(os.ReadFile("../docs/errors.md")))
+	codes := spec().Components.Schemas["ProblemCode"].Enum
+	equal(t, "anchors", strings.Count(page, `<a id="`), len(codes))
+	for _, code := range codes {
+		if !strings.Contains(page, `<a id="`+code+`">`) {
+			t.Errorf("docs/errors.md lacks %s", code)
+		}
+	}
+}
+
+func TestPanicIsALogged500(t *testing.T) {
+	t.Parallel()
+	var log bytes.Buffer
+	// With no store, any route that needs one panics.
+	server := httptest.NewServer(httpapi.New(httpapi.Config{Log: slog.New(slog.NewTextHandler(&log, nil))}))
+	p := apitest.NewClient(t, server.URL).Do(t, "GET", "/readyz", nil).Problem(t, 500, core.Internal)
+	server.Close()
+	if strings.Contains(p.Detail, "nil pointer") || !strings.Contains(log.String(), "nil pointer") {
+		t.Errorf("the client was told %q, and the log holds %q", p.Detail, log.String())
+	}
+}

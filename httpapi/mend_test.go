@@ -1,0 +1,57 @@
+package httpapi_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/core"
+)
+
+func TestLookingAndMending(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	const source = "topics/t/subscriptions/s"
+	count := func(verb, request, want string) {
+		t.Helper()
+		equal(t, verb+" "+request, field(t, g.Post(t, source+"/"+verb, request), "count"), want)
+	}
+	sent := g.Send(t, "topics/t", `{"properties": {"n": 1}}`, `{"properties": {"n": 2}}`, `{"properties": {"n": 3}}`, `{"body": "acked"}`)
+	receipts := apitest.Receipts(g.Receive(t, source, `{"max": 4}`))
+	g.Nack(t, `"dead_letter": true, "reason": "poison"`, receipts[:3]...)
+	g.Ack(t, receipts[3])
+
+	trail := apitest.Decode[apitest.Message](t, g.Get(t, "messages/"+sent[0].ID).Body)
+	equal(t, "trail", fmt.Sprint(trail.ID, trail.Deliveries), sent[0].ID+"[{"+source+" dead 1 poison}]")
+	equal(t, "browsed", string(g.Browse(t, source, "state=dead&selector=n%3E2&typed=true")[0].Properties), `{"n":{"long":"3"}}`)
+	g.Get(t, source+"/stats")
+
+	count("redrive", `{"dry_run": true}`, "3")
+	count("redrive", `{"ids": []}`, "0")
+	count("redrive", `{"ids": ["`+sent[0].ID+`"]}`, "1")
+	count("redrive", `{"selector": "n = 2", "to": "queues/q"}`, "1")
+	equal(t, "moved", g.Counts(t, "queues/q"), core.Counts{Ready: 1})
+	count("purge", `{"ids": []}`, "0")
+	count("purge", `{"all": true, "dry_run": true}`, "2")
+	count("purge", `{"all": true, "state": "dead"}`, "1")
+	count("replay", `{"until": "2001-01-01T00:00:00Z"}`, "0")
+	count("replay", `{"since": "2001-01-01T00:00:00+09:00", "selector": "n IS NULL"}`, "1")
+	equal(t, "left", g.Counts(t, source), core.Counts{Ready: 2})
+
+	g.Do(t, "DELETE", "messages/"+sent[0].ID, nil).Want(t, http.StatusNoContent)
+	g.Do(t, "GET", "messages/"+sent[0].ID, nil).Problem(t, 404, core.NotFound)
+}
+
+func TestCheckSelector(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	for request, want := range map[string]string{
+		`{"selector": "qty > 1 AND JMSType = 'order'", "message": {"type": "order", "properties": {"qty": 2}}}`: "true",
+		`{"selector": "qty > 2", "message": {"properties": {"qty": 2}}}`:                                        "false",
+		`{"selector": "JMSPriority = 4"}`:                                                                       "true",
+	} {
+		equal(t, request, field(t, g.Post(t, "selectors/check", request), "matches"), want)
+	}
+	equal(t, "position", g.Do(t, "POST", "selectors/check", `{"selector": "é != 1"}`).Problem(t, 422, core.InvalidSelector).Position, 3)
+}
