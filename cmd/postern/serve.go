@@ -33,6 +33,8 @@ type serveCommand struct {
 
 	LogLevel  slog.Level `group:"Log" default:"info" help:"debug, info, warn or error."`
 	LogFormat string     `group:"Log" default:"text" enum:"text,json" help:"text or json."`
+
+	PprofListen string `group:"Log" placeholder:"ADDR" help:"Serve Go's profiles under /debug/pprof/ on this loopback address."`
 }
 
 // Validate is called by kong.
@@ -56,6 +58,11 @@ func (s *serveCommand) Run(ctx context.Context) (err error) {
 		return err
 	}
 	defer listener.Close()
+	stopPprof, err := servePprof(s.PprofListen)
+	if err != nil {
+		return err
+	}
+	defer stopPprof()
 
 	config := s.config(log)
 	var private *localpg.Server
