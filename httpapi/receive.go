@@ -72,25 +72,10 @@ func (a *api) ackBeforeReceive(c *call, consumer broker.Consumer, receipts []str
 	if len(receipts) == 0 {
 		return nil, nil
 	}
-	if err := a.checkConsumer(c, consumer); err != nil {
+	if err := a.Broker.Check(c.ctx(), consumer); err != nil {
 		return nil, err
 	}
 	return a.settle(c, receipts, a.Broker.Ack)
-}
-
-// checkConsumer refuses a consumer that names something which does not exist.
-func (a *api) checkConsumer(c *call, consumer broker.Consumer) (err error) {
-	if consumer.Source.Kind() == core.Topic {
-		_, err = a.Store.Get(c.ctx(), consumer.Source)
-	} else {
-		_, err = a.Broker.Source(c.ctx(), consumer.Source)
-	}
-	for _, ref := range consumer.Plugins {
-		if err == nil {
-			_, err = a.Store.GetPlugin(c.ctx(), ref.Name)
-		}
-	}
-	return err
 }
 
 func appendBatch(b []byte, batch broker.Batch, ackFailed []settleFailure, typed bool) []byte {

@@ -64,7 +64,7 @@ func (a *api) stream(c *call) error {
 	events := &eventWriter{call: c, typed: c.typed()}
 	switch {
 	case c.r.Method == http.MethodHead:
-		if err = a.checkConsumer(c, consumer); err == nil {
+		if err = a.Broker.Check(c.ctx(), consumer); err == nil {
 			events.open()
 		}
 		return err

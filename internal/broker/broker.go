@@ -5,7 +5,6 @@ package broker
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -16,7 +15,7 @@ import (
 )
 
 // ErrDraining ends streams when the gateway shuts down.
-var ErrDraining = errors.New("the gateway is shutting down")
+var ErrDraining = core.Errorf(core.Unavailable, "the gateway is shutting down; try again")
 
 // Broker is one gateway's consumers.
 type Broker struct {

@@ -37,6 +37,18 @@ func (c *Consumer) check() error {
 	return core.CheckField("consumer", c.Label)
 }
 
+// Check returns the error that c would be refused with, and consumes nothing.
+func (b *Broker) Check(ctx context.Context, c Consumer) error {
+	if err := c.check(); err != nil {
+		return err
+	}
+	l, err := b.line(ctx, c.Source)
+	if err != nil {
+		return err
+	}
+	return b.prepare(ctx, l.source.Load(), c)
+}
+
 // ask puts a waiter for c in the lane of those who want the same messages.
 func (l *line) ask(ctx context.Context, c Consumer, taker pgstore.Taker) (*waiter, error) {
 	var key string

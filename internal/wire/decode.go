@@ -19,15 +19,6 @@ func ParseMessage(data []byte) (m *core.Message, err error) {
 	return m, err
 }
 
-// ParseMessages reads an array of 1 to core.MaxBatch messages.
-func ParseMessages(data []byte) (messages []*core.Message, err error) {
-	err = scan(data, func(s *scanner) (err error) {
-		messages, err = s.messages()
-		return err
-	})
-	return messages, err
-}
-
 var errNoMessages = core.Errorf(core.Invalid, "messages must hold at least one message")
 
 func (s *scanner) messages() (messages []*core.Message, err error) {
