@@ -98,7 +98,9 @@ CREATE TABLE messages (
     body            bytea NOT NULL, -- text and jsonb refuse NUL
     PRIMARY KEY (destination_id, id)
 );
-CREATE INDEX messages_by_id ON messages ((message_id(id) COLLATE "C"));
+-- This is message_id(id), spelled out for the views, whose readers may not call it.
+-- UNIQUE tells the planner, without statistics, that a look-up finds one row.
+CREATE UNIQUE INDEX messages_by_id ON messages ((('ID:' || lpad(to_hex(id), 16, '0')) COLLATE "C"));
 CREATE INDEX messages_by_correlation_id ON messages (correlation_id) WHERE correlation_id IS NOT NULL;
 CREATE INDEX messages_live ON messages (destination_id, live_cluster, live_tx) WHERE live_tx IS NOT NULL;
 
@@ -192,6 +194,8 @@ CREATE TABLE journal (
     first_place  bigint, -- the rows made ready lie between these two
     last_place   bigint,
     due_at       timestamptz, -- the first time at which one of the rows needs elapse
+    destination_id  bigint, -- these two say where a backlog must be counted again
+    block           bigint, -- message_id >> 10
     bytes        bigint NOT NULL DEFAULT 0,
     count        integer NOT NULL DEFAULT 0,
     event        journal_event NOT NULL,

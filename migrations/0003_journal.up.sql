@@ -55,13 +55,13 @@ BEGIN
     -- Entries cover at most 1,024 places, so that a consumer that has passed over
     -- many messages looks again only near those that came back.
     WITH entries AS (
-        INSERT INTO journal (source_id, event, first_place, last_place, due_at, bytes, count, grouped)
-        SELECT d.source_id, p_event,
+        INSERT INTO journal (source_id, destination_id, block, event, first_place, last_place, due_at, bytes, count, grouped)
+        SELECT d.source_id, min(d.destination_id), d.message_id >> 10, p_event,
             min(d.place) FILTER (WHERE NOT v_ended), max(d.place) FILTER (WHERE NOT v_ended),
             min(least(d.due_at, d.expires_at)) FILTER (WHERE NOT v_ended AND d.state <> 'dead'),
             sum(d.size), count(*), bool_or(d.group_key IS NOT NULL AND (v_ended OR d.state >= 'dead'))
         FROM (SELECT (u.d).* FROM (SELECT unnest(p_rows) AS d) u) d
-        GROUP BY d.source_id, d.place >> 10
+        GROUP BY d.source_id, d.message_id >> 10, d.place >> 10
         RETURNING grouped
     )
     SELECT bool_or(grouped) INTO v_grouped FROM entries;

@@ -60,6 +60,9 @@ BEGIN
         INSERT INTO journal (source_id, event, first_place, last_place, bytes, count)
         SELECT m.destination_id, 'arrived', 0, 0, sum(m.size), count(*) FROM unnest(p_messages) m
         WHERE m.topic AND m.deliver_at IS NULL GROUP BY m.destination_id;
+        INSERT INTO endings
+        SELECT m.destination_id, array_agg(m.id), array_agg(m.size) FROM unnest(p_messages) m
+        WHERE m.topic GROUP BY m.destination_id;
 
         SELECT array_agg(u.m), array_agg(s.id) INTO p_messages, v_sources
         FROM (SELECT unnest(p_messages) AS m) u, LATERAL (

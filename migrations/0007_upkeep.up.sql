@@ -61,6 +61,9 @@ BEGIN
     IF v_rows IS NOT NULL THEN
         WITH due AS (
             DELETE FROM deliveries WHERE ctid = ANY (v_rows) RETURNING destination_id, message_id
+        ), noted AS (
+            INSERT INTO journal (source_id, destination_id, block, event)
+            SELECT DISTINCT destination_id, destination_id, message_id >> 10, 'removed'::journal_event FROM due
         ), shown AS (
             UPDATE messages SET live_tx = pg_current_xact_id(), live_cluster = cluster_id()
             WHERE ctid = ANY (ARRAY(
@@ -82,7 +85,7 @@ END $$;
 -- and what is due from p_from until shortly after now. It stands behind NOTIFY.
 CREATE FUNCTION poll(p_seen pg_snapshot, p_from timestamptz,
     OUT readied bigint[], OUT settled bigint[], OUT grouped boolean, OUT due_at timestamptz, OUT polled_at timestamptz,
-    OUT seen pg_snapshot, OUT incarnation text)
+    OUT seen pg_snapshot, OUT incarnation text, OUT tally boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM postern_store.begin_work(false);
@@ -94,8 +97,10 @@ BEGIN
     SELECT pg_current_snapshot(), min(j.due_at) FILTER (WHERE j.due_at < polled_at + interval '1 second'),
         array_agg(DISTINCT j.source_id) FILTER (WHERE j.first_place IS NOT NULL),
         array_agg(DISTINCT j.source_id) FILTER (WHERE j.event <> 'arrived'),
-        EXISTS (SELECT FROM promotions)
-    INTO seen, due_at, readied, settled, grouped
+        EXISTS (SELECT FROM promotions),
+        coalesce(array_agg(DISTINCT coalesce(j.destination_id, j.source_id)) && ARRAY(
+            SELECT id FROM destinations WHERE max_messages > 0 OR max_bytes > 0 OR flow_control <> '{}'), false)
+    INTO seen, due_at, readied, settled, grouped, tally
     FROM unseen(p_seen) u, LATERAL (
         SELECT * FROM journal WHERE at IS NOT NULL AND tx BETWEEN u.first_tx AND u.last_tx OFFSET 0) j;
     due_at := least(due_at, next_due(p_from, polled_at + interval '1 second'));
@@ -126,6 +131,7 @@ DECLARE
     c_batch CONSTANT integer := 1000;
     v_ids bigint[];
     v_rows tid[];
+    v_removed deliveries[];
 BEGIN
     IF p_destination THEN
         v_ids := ARRAY(SELECT id FROM messages WHERE destination_id = p_id ORDER BY id LIMIT c_batch);
@@ -141,7 +147,9 @@ BEGIN
         UNION ALL
         (SELECT ctid FROM deliveries WHERE source_id = p_id AND state IN ('scheduled', 'retrying', 'dead', 'parked')
          ORDER BY state, message_id LIMIT c_batch));
-    DELETE FROM deliveries WHERE ctid = ANY (v_rows);
+    WITH removed AS (DELETE FROM deliveries d WHERE ctid = ANY (v_rows) RETURNING d)
+    SELECT array_agg(d) INTO v_removed FROM removed;
+    PERFORM announce('removed', v_removed);
     RETURN cardinality(v_rows) >= c_batch;
 END $$;
 

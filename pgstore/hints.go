@@ -22,6 +22,7 @@ type Hints struct {
 func (s *Store) Watch(f func(Hints)) { s.watcher.Store(&f) }
 
 func (s *Store) tell(h Hints) {
+	s.backlogs.hear(h)
 	if f := s.watcher.Load(); f != nil && (h.Reset || len(h.Readied)+len(h.Settled) > 0) {
 		(*f)(h)
 	}

@@ -27,6 +27,10 @@ func (s *Store) Put(ctx context.Context, path core.Path, settings core.Settings)
 	if err != nil {
 		return d, false, err
 	}
+	if patch.changesLimits() {
+		// If this fails, the change takes effect with the next tally.
+		s.report("count backlogs", s.tally(s.closing))
+	}
 	d, err = s.Get(ctx, path)
 	return d, created, err
 }

@@ -70,10 +70,11 @@ func (p *poller) poll(ctx context.Context) (err error) {
 	defer cancel()
 	var c changes
 	var seen, incarnation string
+	var tally bool
 	err = p.conn.QueryRow(ctx, `
-		SELECT readied, settled, grouped, due_at, polled_at, seen::text, incarnation
+		SELECT readied, settled, grouped, due_at, polled_at, seen::text, incarnation, tally
 		FROM postern_store.poll($1::text::pg_snapshot, coalesce($2, now()) - interval '1 second')`,
-		p.seen, from).Scan(append(c.targets(), &seen, &incarnation)...)
+		p.seen, from).Scan(append(c.targets(), &seen, &incarnation, &tally)...)
 	if err != nil {
 		p.disconnect()
 		p.seen = nil
@@ -86,6 +87,9 @@ func (p *poller) poll(ctx context.Context) (err error) {
 	s.tell(c.Hints)
 	if c.dueAt.Valid {
 		s.timer.set(c.dueAt.Time, c.now)
+	}
+	if tally || c.Reset {
+		s.backlogs.changed.raise()
 	}
 	if c.grouped {
 		s.running.Go(s.promote)

@@ -105,6 +105,9 @@ func (p patch) apply(w *work, created *bool) error {
 				max_bytes = coalesce($6, max_bytes), flow_control = coalesce($7, flow_control)
 			WHERE id = $1`, id, p.DefaultTTLMillis, p.HistoryMillis, p.DedupWindowMillis, p.MaxMessages, p.MaxBytes, p.FlowControl)
 	}
+	if p.changesLimits() {
+		w.Queue(`SELECT postern_store.wake(ARRAY[$1::bigint])`, id) // so that every gateway tallies
+	}
 	if p.SourceSettings != (core.SourceSettings{}) || p.IdleTimeoutMillis != nil {
 		w.Queue(`
 			UPDATE postern_store.sources SET version = gen_random_uuid(),
@@ -130,6 +133,10 @@ func (p patch) apply(w *work, created *bool) error {
 		return p.route(w, id, destination)
 	}
 	return nil
+}
+
+func (p patch) changesLimits() bool {
+	return p.MaxMessages != nil || p.MaxBytes != nil || p.FlowControl != nil
 }
 
 // mergeBackoff fills in the bound that a change leaves out, moving it if they would cross.

@@ -45,6 +45,7 @@ type Store struct {
 	pollNow  signal
 	sweepNow signal
 	counts   countCache
+	backlogs backlogs
 
 	closing context.Context // ends with Close
 	stop    context.CancelFunc
@@ -84,6 +85,7 @@ func Open(ctx context.Context, config core.StoreConfig) (*Store, error) {
 	s.promotions.run = s.runPromotions
 	s.leaseChecks.run = s.runLeaseChecks
 	s.notifier.init()
+	s.backlogs.init(s)
 	s.timer.changed = newSignal()
 
 	// The first poll comes before any claim, so that no change falls between them.

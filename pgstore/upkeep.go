@@ -15,6 +15,8 @@ func (s *Store) startUpkeep() {
 	s.startChore("find overdue deliveries", 5*time.Second, 100, nil, s.findOverdue)
 	s.startChore("sweep", 3*time.Second, 0, s.sweepNow, s.sweeper())
 	s.startChore("trim the journal", CursorLife/3, 0, nil, s.journalTrimmer())
+	s.startChore("trim history", s.historyGrace()/3, 0, nil, s.trimHistory)
+	s.running.Go(s.runTallies)
 }
 
 // startChore runs a chore now and again after each rest. It rests for at least

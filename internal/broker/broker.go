@@ -60,7 +60,11 @@ func (b *Broker) Close() {
 // Commit sends and acks, all or nothing, and says what became of each message.
 func (b *Broker) Commit(ctx context.Context, t core.Transaction) ([]core.Sent, error) {
 	b.use(t.Acks)
-	return b.store.Commit(ctx, t)
+	sent, err := b.store.Commit(ctx, t)
+	if err == nil {
+		b.hold(ctx, t.Sends)
+	}
+	return sent, err
 }
 
 // Ack finishes messages. Like Nack and Extend it returns a code for each
