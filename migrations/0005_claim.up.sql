@@ -6,6 +6,20 @@ CREATE FUNCTION band_end(p_place bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN p_place | ((1::bigint << 59) - 1);
 
+-- Whether a row that was first in line under p_seen would now go out of turn: an
+-- earlier one has become ready since, or will as soon as promote has run.
+CREATE FUNCTION overtakes(p_source bigint, p_seen pg_snapshot, p_place bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM readied(p_source, p_seen) WHERE first_place < p_place) OR EXISTS (
+        SELECT FROM (SELECT unnest(group_keys) AS group_key FROM promotions WHERE source_id = p_source) g, LATERAL (
+            SELECT state, priority, message_id FROM deliveries
+            WHERE source_id = p_source AND group_key = g.group_key
+                AND (state <> 'dead' OR (SELECT group_on_dead = 'block' FROM sources WHERE id = p_source))
+            ORDER BY state, message_id LIMIT 1) head
+        WHERE head.state = 'parked' AND ((9 - head.priority)::bigint << 59) | head.message_id < p_place);
+END $$;
+
 -- Leases ready deliveries, in order, to takers that one gateway has waiting.
 --
 -- With p_places it takes those rows alone, chosen under the snapshot p_seen.
@@ -74,7 +88,8 @@ BEGIN
         IF floors IS NULL THEN
             RETURN;
         END IF;
-    ELSIF v_source.max_in_flight = 1 AND EXISTS (SELECT FROM readied(p_source, p_seen) WHERE first_place < p_places[1]) THEN
+    END IF;
+    IF v_source.max_in_flight = 1 AND overtakes(p_source, coalesce(seen, p_seen), (coalesce(p_places, floors))[1]) THEN
         left_over := true;
         RETURN;
     END IF;
