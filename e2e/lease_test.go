@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -15,20 +14,6 @@ import (
 	"github.com/postern/postern/internal/pgtest"
 )
 
-// twoGateways returns gateways that share a fresh database, and its URL.
-func twoGateways(t *testing.T) (a, b *apitest.Gateway, url string) {
-	t.Helper()
-	url = pgtest.Database(t)
-	return apitest.Start(t, url), apitest.Start(t, url), url
-}
-
-func wantBodies(t *testing.T, got []apitest.Message, want ...string) {
-	t.Helper()
-	if texts := apitest.Texts(got); !slices.Equal(texts, want) {
-		t.Fatalf("got messages %q, want %q", texts, want)
-	}
-}
-
 func wantUnsettled(t *testing.T, got apitest.Settled, code core.Code) {
 	t.Helper()
 	if got.Settled != 0 || len(got.Failed) != 1 || got.Failed[0].Code != code {
@@ -38,17 +23,17 @@ func wantUnsettled(t *testing.T, got apitest.Settled, code core.Code) {
 
 func TestHigherPriorityGoesFirstAndAReturnKeepsItsPlace(t *testing.T) {
 	t.Parallel()
-	a, b, _ := twoGateways(t)
+	a, b, _ := startTwins(t)
 	a.Put(t, "queues/q", nil)
 	a.Send(t, "queues/q", `{"body":"low","priority":0}`, `{"body":"one"}`, `{"body":"two"}`, `{"body":"three"}`)
 	first := b.Receive(t, "queues/q", `{"max":2}`)
-	wantBodies(t, first, "one", "two")
+	wantBodiesInOrder(t, first, "one", "two")
 
 	a.Send(t, "queues/q", `{"body":"high","priority":9}`)
 	a.Nack(t, `"delay_ms":0`, first[0].Receipt)
 	a.Nack(t, `"release":true`, first[1].Receipt)
 	rest := b.Receive(t, "queues/q", `{"max":10}`)
-	wantBodies(t, rest, "high", "one", "two", "three", "low")
+	wantBodiesInOrder(t, rest, "high", "one", "two", "three", "low")
 	if nacked, released := rest[1], rest[2]; nacked.DeliveryCount != 2 || !nacked.Redelivered || released.DeliveryCount != 1 || released.Redelivered {
 		t.Fatalf("a nack must count and a release must not: %+v, %+v", nacked, released)
 	}
@@ -56,7 +41,7 @@ func TestHigherPriorityGoesFirstAndAReturnKeepsItsPlace(t *testing.T) {
 
 func TestReceiptCodes(t *testing.T) {
 	t.Parallel()
-	a, b, _ := twoGateways(t)
+	a, b, _ := startTwins(t)
 	a.Put(t, "queues/q", nil)
 	a.SendText(t, "queues/q", "acked", "lapsed", "handed out again", "released", "dead")
 
@@ -93,7 +78,7 @@ func TestReceiptCodes(t *testing.T) {
 
 func TestExtendMovesTheEndOfALeaseBothWays(t *testing.T) {
 	t.Parallel()
-	a, b, url := twoGateways(t)
+	a, b, url := startTwins(t)
 	a.Put(t, "queues/q", `{"lease_ms":600000}`)
 	a.SendText(t, "queues/q", "work")
 	m := a.Take(t, "queues/q")
@@ -107,7 +92,7 @@ func TestExtendMovesTheEndOfALeaseBothWays(t *testing.T) {
 
 func TestTimeWakesAWaitingConsumer(t *testing.T) {
 	t.Parallel()
-	a, b, _ := twoGateways(t)
+	a, b, _ := startTwins(t)
 	a.Put(t, "queues/q", `{"backoff":{"min_ms":200,"max_ms":300},"max_deliveries":3}`)
 	sent := a.Send(t, "queues/q", `{"body":"later","delay_ms":300}`)[0]
 	const lease = 100 * time.Millisecond
@@ -132,37 +117,37 @@ func TestTimeWakesAWaitingConsumer(t *testing.T) {
 
 func TestExpiredMessagesAreNeverHandedOut(t *testing.T) {
 	t.Parallel()
-	a, b, url := twoGateways(t)
+	a, b, url := startTwins(t)
 	a.Put(t, "queues/q", `{"default_ttl_ms":1}`)
 	a.Send(t, "queues/q", `{"body":"by default"}`, `{"body":"while delayed","ttl_ms":1,"delay_ms":50}`, `{"body":"kept","ttl_ms":0}`)
 	conn := pgtest.Connect(t, url)
 	pgtest.Await(t, conn, `SELECT bool_and(expires_at < clock_timestamp()) FROM postern_store.messages`)
-	wantBodies(t, b.Receive(t, "queues/q", `{"max":10}`), "kept")
+	wantBodiesInOrder(t, b.Receive(t, "queues/q", `{"max":10}`), "kept")
 	pgtest.Await(t, conn, `SELECT count(*) = 2 FROM postern_store.history WHERE outcome = 'expired'`)
 }
 
 func TestPausedSourceKeepsAcceptingAndResumesItsWaiters(t *testing.T) {
 	t.Parallel()
-	a, b, _ := twoGateways(t)
+	a, b, _ := startTwins(t)
 	a.Put(t, "queues/q", nil)
 	stream := b.Stream(t, "queues/q/stream")
 	a.Put(t, "queues/q", `{"paused":true}`)
 	a.SendText(t, "queues/q", "held")
-	wantBodies(t, b.Receive(t, "queues/q", nil))
+	wantBodiesInOrder(t, b.Receive(t, "queues/q", nil))
 	if counts := a.Counts(t, "queues/q"); counts != (core.Counts{Ready: 1}) {
 		t.Fatalf("counts are %+v", counts)
 	}
 	a.Put(t, "queues/q", `{"paused":false}`)
-	wantBodies(t, stream.Messages(t, 1), "held")
+	wantBodiesInOrder(t, stream.Messages(t, 1), "held")
 }
 
 func TestAtMostOnceFinishesAsItHandsOut(t *testing.T) {
 	t.Parallel()
-	a, b, _ := twoGateways(t)
+	a, b, _ := startTwins(t)
 	a.Put(t, "queues/q", nil)
 	a.SendText(t, "queues/q", "once")
 	got := b.Receive(t, "queues/q", `{"ack_mode":"at_most_once"}`)
-	wantBodies(t, got, "once")
+	wantBodiesInOrder(t, got, "once")
 	if counts := a.Counts(t, "queues/q"); got[0].Receipt != "" || counts != (core.Counts{}) {
 		t.Fatalf("got %+v, leaving %+v", got[0], counts)
 	}
@@ -170,7 +155,7 @@ func TestAtMostOnceFinishesAsItHandsOut(t *testing.T) {
 
 func TestEachSubscriptionGetsWhatIsSentWhileItExists(t *testing.T) {
 	t.Parallel()
-	a, b, url := twoGateways(t)
+	a, b, url := startTwins(t)
 	a.Put(t, "topics/t", nil)
 	a.SendText(t, "topics/t", "to nobody")
 	b.Put(t, "topics/t/subscriptions/early", nil)
@@ -178,8 +163,8 @@ func TestEachSubscriptionGetsWhatIsSentWhileItExists(t *testing.T) {
 	b.Put(t, "topics/t/subscriptions/late", nil)
 	a.SendText(t, "topics/t", "to both")
 	b.AwaitCounts(t, "topics/t/subscriptions/early", core.Counts{Ready: 2})
-	wantBodies(t, b.Receive(t, "topics/t/subscriptions/early", `{"max":9}`), "delayed", "to both")
-	wantBodies(t, b.Receive(t, "topics/t/subscriptions/late", `{"max":9}`), "to both")
+	wantBodiesInOrder(t, b.Receive(t, "topics/t/subscriptions/early", `{"max":9}`), "delayed", "to both")
+	wantBodiesInOrder(t, b.Receive(t, "topics/t/subscriptions/late", `{"max":9}`), "to both")
 
 	a.Delete(t, "topics/t/subscriptions/early")
 	conn := pgtest.Connect(t, url)
@@ -190,14 +175,14 @@ func TestEachSubscriptionGetsWhatIsSentWhileItExists(t *testing.T) {
 
 func TestAnotherGatewayNoticesThatAQueueWasReplaced(t *testing.T) {
 	t.Parallel()
-	a, b, _ := twoGateways(t)
+	a, b, _ := startTwins(t)
 	a.Put(t, "queues/q", nil)
 	a.SendText(t, "queues/q", "old", "older")
-	wantBodies(t, b.Receive(t, "queues/q", nil), "old")
+	wantBodiesInOrder(t, b.Receive(t, "queues/q", nil), "old")
 	a.Delete(t, "queues/q")
 	a.Put(t, "queues/q", nil)
 	a.SendText(t, "queues/q", "new")
-	wantBodies(t, b.Receive(t, "queues/q", `{"max":9}`), "new")
+	wantBodiesInOrder(t, b.Receive(t, "queues/q", `{"max":9}`), "new")
 
 	stream := b.Stream(t, "queues/q/stream")
 	a.Delete(t, "queues/q")
@@ -209,7 +194,7 @@ func TestAnotherGatewayNoticesThatAQueueWasReplaced(t *testing.T) {
 
 func TestWhatIsClaimedForAClientThatHungUpIsReleased(t *testing.T) {
 	t.Parallel()
-	a, _, url := twoGateways(t)
+	a, _, url := startTwins(t)
 	a.Put(t, "queues/q", `{"lease_ms":3600000}`)
 	a.SendText(t, "queues/q", "work")
 
@@ -237,7 +222,7 @@ func TestEightConsumersOnTwoGatewaysGetEachMessageOnce(t *testing.T) {
 	t.Parallel()
 	const senders, batches, perBatch = 4, 50, 100
 	const total = senders * batches * perBatch
-	a, b, _ := twoGateways(t)
+	a, b, _ := startTwins(t)
 	gateways := []*apitest.Gateway{a, b}
 	a.Put(t, "queues/q", `{"lease_ms":3600000}`)
 

@@ -14,14 +14,14 @@ import (
 
 func TestLiveStreamStartsAtNowAndIgnoresPriority(t *testing.T) {
 	t.Parallel()
-	a, b, _ := twoGateways(t)
+	a, b, _ := startTwins(t)
 	a.Put(t, "topics/t", nil)
 	early := b.Stream(t, "topics/t/stream")
 	a.SendText(t, "topics/t", "before")
 	late := b.Stream(t, "topics/t/stream")
 	a.Send(t, "topics/t", `{"body":"delayed","delay_ms":200,"group_id":"g"}`, `{"body":"expires unseen","delay_ms":100,"ttl_ms":50}`,
 		`{"body":"low","priority":0}`, `{"body":"high","priority":9}`)
-	wantBodies(t, early.Messages(t, 1), "before")
+	wantBodiesInOrder(t, early.Messages(t, 1), "before")
 	for _, stream := range []*apitest.Stream{early, late} {
 		// A slow reader may find the delayed message due at its first look.
 		got := apitest.Texts(stream.Messages(t, 3))
@@ -33,7 +33,7 @@ func TestLiveStreamStartsAtNowAndIgnoresPriority(t *testing.T) {
 
 func TestLiveStreamResumesAnywhereFromEveryEvent(t *testing.T) {
 	t.Parallel()
-	a, b, _ := twoGateways(t)
+	a, b, _ := startTwins(t)
 	a.Put(t, "topics/t", nil)
 	stream := a.Stream(t, "topics/t/stream")
 	ids := []string{stream.LastID}
@@ -50,13 +50,13 @@ func TestLiveStreamResumesAnywhereFromEveryEvent(t *testing.T) {
 		if resumed.LastID != id {
 			t.Fatalf("ready moved the id from %s to %s", id, resumed.LastID)
 		}
-		wantBodies(t, resumed.Messages(t, len(bodies)-i+1), append(slices.Clone(bodies[i:]), "end")...)
+		wantBodiesInOrder(t, resumed.Messages(t, len(bodies)-i+1), append(slices.Clone(bodies[i:]), "end")...)
 	}
 }
 
 func TestLiveStreamSaysGapForAnIDThatItCannotPlace(t *testing.T) {
 	t.Parallel()
-	a, _, _ := twoGateways(t)
+	a, _, _ := startTwins(t)
 	elsewhere := apitest.Start(t, pgtest.Database(t))
 	a.Put(t, "topics/t", nil)
 	elsewhere.Put(t, "topics/t", nil)
@@ -66,31 +66,13 @@ func TestLiveStreamSaysGapForAnIDThatItCannotPlace(t *testing.T) {
 		stream := a.Stream(t, "topics/t/stream", "Last-Event-ID", id)
 		stream.Expect(t, "gap")
 		a.SendText(t, "topics/t", "new")
-		wantBodies(t, stream.Messages(t, 1), "new")
-	}
-}
-
-// sendLate stores a message in a transaction that stays open, and returns its commit.
-func sendLate(t *testing.T, url, destination, body string) (commit func()) {
-	t.Helper()
-	tx, err := pgtest.Connect(t, url).Begin(t.Context())
-	if err == nil {
-		_, err = tx.Exec(t.Context(), `SELECT postern.send($1, json_build_object('body', $2::text), false)`, destination, body)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	return func() {
-		t.Helper()
-		if err := tx.Commit(t.Context()); err != nil {
-			t.Fatal(err)
-		}
+		wantBodiesInOrder(t, stream.Messages(t, 1), "new")
 	}
 }
 
 func TestASendThatCommitsLateStillArrives(t *testing.T) {
 	t.Parallel()
-	a, b, url := twoGateways(t)
+	a, b, url := startTwins(t)
 	a.Put(t, "topics/t", nil)
 	for _, name := range []string{"plain", "choosy"} {
 		a.Put(t, "topics/t/subscriptions/"+name, nil)
@@ -100,25 +82,25 @@ func TestASendThatCommitsLateStillArrives(t *testing.T) {
 		a.Stream(t, "topics/t/subscriptions/plain/stream?ack_mode=at_most_once"),
 		a.Stream(t, "topics/t/subscriptions/choosy/stream?ack_mode=at_most_once&selector=JMSPriority%3D4"),
 	}
-	commit := sendLate(t, url, "topics/t", "late")
+	late := beginWith(t, url, `SELECT postern.send('topics/t', '{"body": "late"}', notify => false)`)
 	for _, body := range []string{"overtakes", "and again"} {
 		b.SendText(t, "topics/t", body)
 		for _, stream := range consumers {
-			wantBodies(t, stream.Messages(t, 1), body)
+			wantBodiesInOrder(t, stream.Messages(t, 1), body)
 		}
 	}
 	beforeCommit := consumers[0].LastID
-	commit()
+	endTransaction(t, late, true)
 	consumers = append(consumers, b.Stream(t, "topics/t/stream", "Last-Event-ID", beforeCommit))
 	for _, stream := range consumers {
-		wantBodies(t, stream.Messages(t, 1), "late")
+		wantBodiesInOrder(t, stream.Messages(t, 1), "late")
 	}
 }
 
 func TestLiveStreamMissesAndRepeatsNothingWhileHoppingUnderLoad(t *testing.T) {
 	t.Parallel()
 	const senders, each = 6, 150
-	a, b, _ := twoGateways(t)
+	a, b, _ := startTwins(t)
 	gateways := []*apitest.Gateway{a, b}
 	a.Put(t, "topics/t", nil)
 	stream := a.Stream(t, "topics/t/stream")
