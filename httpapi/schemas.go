@@ -15,6 +15,9 @@ import (
 
 const schemaPrefix = "#/components/schemas/"
 
+// skipGoPointer marks an optional field whose zero value means the same as its absence.
+const skipGoPointer = "x-go-type-skip-optional-pointer"
+
 // registry gives huma's schemas what code generators need: a name for every
 // struct and enumeration, and no nulls, which the gateway never writes.
 type registry struct{ huma.Registry }
@@ -37,7 +40,7 @@ func (r registry) Schema(t reflect.Type, _ bool, _ string) *huma.Schema {
 		return r.of(outgoingMessage{})
 	case json.RawMessage:
 		// Go's any would round large integers, and turn 2.0 into 2.
-		return &huma.Schema{Extensions: map[string]any{"x-go-type": "json.RawMessage", "x-go-type-skip-optional-pointer": true}}
+		return &huma.Schema{Extensions: map[string]any{"x-go-type": "json.RawMessage", skipGoPointer: true}}
 	}
 	name := schemaName(t)
 	if r.Map()[name] == nil {
@@ -107,6 +110,7 @@ func (r registry) special(name string, value any) *huma.Schema {
 		s := r.reflected(t)
 		s.Description, s.MaxProperties = "Named values that selectors can test.", new(core.MaxProperties)
 		s.Examples = []any{map[string]any{"region": "eu", "qty": 2, "rush": true}}
+		s.Extensions = map[string]any{skipGoPointer: true}
 		return s
 	case propertyValue:
 		return &huma.Schema{
@@ -124,8 +128,16 @@ func (r registry) special(name string, value any) *huma.Schema {
 			s.Required = slices.DeleteFunc(s.Required, func(field string) bool { return field == "idle_timeout_ms" })
 		}
 		return s
+	case message:
+		s := r.reflected(t)
+		for _, field := range s.Properties {
+			if field.Type != "" && field.Format != "date-time" {
+				field.Extensions = map[string]any{skipGoPointer: true}
+			}
+		}
+		return s
 	case messageTrail:
-		s, own := r.reflected(reflect.TypeFor[message]()), r.reflected(t)
+		s, own := r.special(name, message{}), r.reflected(t)
 		maps.Copy(s.Properties, own.Properties)
 		s.Required = append(s.Required, own.Required...)
 		return s
