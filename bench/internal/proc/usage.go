@@ -1,0 +1,49 @@
+package proc
+
+import (
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+const tick = 10 * time.Millisecond // of /proc/PID/stat
+
+// OwnCPU is the processor time of one process.
+func OwnCPU(pid int) (time.Duration, error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, err
+	}
+	stat, err := process.Stat()
+	return time.Duration(stat.UTime+stat.STime) * tick, err
+}
+
+// TreeCPU is the processor time of a process and its descendants, living or ended.
+func TreeCPU(pid int) (time.Duration, error) {
+	processes, err := procfs.AllProcs()
+	if err != nil {
+		return 0, err
+	}
+	ticks, children := map[int]int{}, map[int][]int{}
+	for _, process := range processes {
+		if stat, err := process.Stat(); err == nil { // else it has just ended
+			ticks[stat.PID] = int(stat.UTime+stat.STime) + stat.CUTime + stat.CSTime
+			children[stat.PPID] = append(children[stat.PPID], stat.PID)
+		}
+	}
+	total := 0
+	for tree := []int{pid}; len(tree) > 0; tree = append(tree[1:], children[tree[0]]...) {
+		total += ticks[tree[0]]
+	}
+	return time.Duration(total) * tick, nil
+}
+
+// Memory returns a process's resident bytes, now and at their peak.
+func Memory(pid int) (now, peak float64, err error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, 0, err
+	}
+	status, err := process.NewStatus()
+	return float64(status.VmRSS), float64(status.VmHWM), err
+}
