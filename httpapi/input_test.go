@@ -89,6 +89,7 @@ var refusals = []refusal{
 	{"PUT queues/q", `{"lease_ms": "5s"}`, 422, core.Invalid, "lease_ms must be a whole number"},
 	{"PUT queues/q", `[]`, 422, core.Invalid, "an object"},
 	{"PUT queues/q", `null`, 422, core.Invalid, "an object"},
+	{"PUT queues/q", `{"plugins": [{"name": "p", "config": ` + strings.Repeat("[", 9997) + strings.Repeat("]", 9997) + `}]}`, 422, core.Invalid, "100 deep"},
 	{"PUT topics/t", `{"lease_ms": 500}`, 422, core.Invalid, "subscriptions"},
 	{"PUT topics/typo/subscriptions/s", ``, 404, core.NotFound, "topics/typo"},
 	{"POST queues/q/purge", `{}`, 422, core.Invalid, "exactly one"},

@@ -97,6 +97,13 @@ func TestLastEventID(t *testing.T) {
 	g.AwaitCounts(t, "queues/q", core.Counts{})
 }
 
+func TestForeignLastEventIDStillOpensTheStream(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	g.Stream(t, "queues/q/stream?ack_mode=dups_ok", "Last-Event-ID", "42")
+	expect(t, g.Stream(t, "topics/t/stream", "Last-Event-ID", "42"), "gap")
+}
+
 func TestHeadNeverConsumes(t *testing.T) {
 	t.Parallel()
 	g := start(t)

@@ -21,6 +21,7 @@ const (
 	MaxModuleBytes     = 32 << 20
 	MaxPlugins         = 16 // named by one source or one consumer
 	MaxConfigBytes     = 64 << 10
+	MaxConfigDepth     = 100
 	MaxWait            = time.Minute
 	MinLease           = 100 * time.Millisecond
 	MaxLease           = 12 * time.Hour

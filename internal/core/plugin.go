@@ -1,6 +1,7 @@
 package core
 
 import (
+	"bytes"
 	"encoding/json"
 	"time"
 )
@@ -26,8 +27,32 @@ func CheckPluginRefs(refs []PluginRef) error {
 		if len(ref.Config) > 0 && !json.Valid(ref.Config) {
 			return Errorf(Malformed, `the config of plugin %s is not JSON; write it as %[1]s:{"field":"value"}`, ref.Name)
 		}
+		if nestedBeyond(MaxConfigDepth, ref.Config) {
+			return Errorf(Invalid, "the config of plugin %s is nested more than %d deep", ref.Name, MaxConfigDepth)
+		}
 	}
 	return nil
+}
+
+// nestedBeyond measures valid JSON. A config is shown inside larger documents,
+// which must stay within the depth that JSON libraries take.
+func nestedBeyond(limit int, value []byte) bool {
+	if len(value) <= 2*limit {
+		return false
+	}
+	decoder := json.NewDecoder(bytes.NewReader(value))
+	decoder.UseNumber()
+	for depth := 0; depth <= limit; {
+		switch token, err := decoder.Token(); {
+		case err != nil:
+			return false
+		case token == json.Delim('[') || token == json.Delim('{'):
+			depth++
+		case token == json.Delim(']') || token == json.Delim('}'):
+			depth--
+		}
+	}
+	return true
 }
 
 // Plugin describes a stored module.
