@@ -36,9 +36,6 @@ func (sel Selection) ids() []int64 {
 
 // startWalk looks up a selection's source and its newest message.
 func (s *Store) startWalk(ctx context.Context, sel Selection, lanes []lane) (w walk, err error) {
-	if len(sel.IDs) > core.MaxBatch {
-		return w, core.Errorf(core.Invalid, "there are %d ids and the limit is %d; make several calls, or use a selector", len(sel.IDs), core.MaxBatch)
-	}
 	w = walk{lanes: lanes, ids: sel.ids(), selector: sel.Selector}
 	if w.source, err = s.Source(ctx, sel.Source); err != nil {
 		return w, err

@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
-	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/selectors"
 )
 
@@ -26,12 +25,9 @@ type replay struct {
 	after, windowEnd, newest int64
 }
 
-// Replay delivers to a source again what its destination was sent from since until
-// just before until. A zero time leaves that end open.
+// Replay delivers to a source again what its destination was sent from since to
+// until, both included. A zero time leaves that end open.
 func (s *Store) Replay(ctx context.Context, sel Selection, since, until time.Time) (count int64, err error) {
-	if !since.IsZero() && !until.IsZero() && until.Before(since) {
-		return 0, core.Errorf(core.Invalid, "until is before since; swap them")
-	}
 	w, err := s.startWalk(ctx, sel, nil)
 	if err != nil {
 		return 0, err
@@ -103,7 +99,7 @@ func (s *Store) nextReplayed(ctx context.Context, r *replay) (ids []int64, err e
 		scanRows(b.Queue(`
 			SELECT `+columns+` FROM postern_store.messages m
 			WHERE destination_id = $1 AND id > $3 AND id <= $4
-				AND sent_at >= coalesce($5::timestamptz, '-infinity') AND sent_at < coalesce($6::timestamptz, 'infinity')
+				AND sent_at >= coalesce($5::timestamptz, '-infinity') AND sent_at <= coalesce($6::timestamptz, 'infinity')
 				AND ($7::bigint[] IS NULL OR id + 0 = ANY ($7))`+unexpired+condition+`
 				AND (SELECT true FROM postern_store.deliveries WHERE message_id = m.id AND source_id = $2) IS NULL
 			ORDER BY id LIMIT $8`, args...), targets, func() error {
