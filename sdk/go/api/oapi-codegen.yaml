@@ -1,0 +1,8 @@
+package: api
+output: api.gen.go
+generate:
+  models: true
+  client: true
+output-options:
+  name-normalizer: ToCamelCaseWithInitialisms
+  skip-prune: true # keeps the stream's events

@@ -1,0 +1,168 @@
+// Package postern is the Go client of Postern: producers, consumers, listener
+// pools and JMS-style sessions, over any number of gateways.
+//
+// Destinations and sources are named by their paths, such as "queues/orders",
+// "topics/prices" and "topics/prices/subscriptions/audit".
+package postern
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/sdk/go/api"
+)
+
+// The gateway's limits on one call.
+const (
+	maxBatch = 1000
+	maxWait  = time.Minute
+)
+
+// Config says where the gateways are. Only URLs is needed.
+type Config struct {
+	// URLs are gateways on the same database. The first is used until it fails.
+	URLs []string
+	// Key is an API key or an OIDC token.
+	Key string
+	// RetryFor is how long a call keeps trying after its first failure. The default is 30 s.
+	RetryFor time.Duration
+	// Timeout is how long a gateway may take, beyond any wait that was asked for,
+	// before a call that is safe to repeat goes to the next. The default is 30 s.
+	Timeout time.Duration
+	// HTTPClient must have no Timeout of its own, which would cut long waits short.
+	HTTPClient *http.Client
+	// Log gets the failures that no call can return, such as a handler's. The default is slog's.
+	Log *slog.Logger
+}
+
+// Connection is safe for concurrent use. It holds nothing on the gateways, and needs no closing.
+type Connection struct {
+	gateways *gateways
+	log      *slog.Logger
+}
+
+var sharedClient = &http.Client{Transport: &http.Transport{
+	Proxy:               http.ProxyFromEnvironment,
+	ForceAttemptHTTP2:   true,
+	MaxIdleConnsPerHost: 256, // the default of 2 would have a listener pool dial for most acks
+	IdleConnTimeout:     30 * time.Second,
+}}
+
+// Connect checks config. It contacts no gateway.
+func Connect(config Config) (*Connection, error) {
+	if len(config.URLs) == 0 {
+		return nil, errors.New("no gateway URL is given; name one, such as http://localhost:7470")
+	}
+	g := &gateways{
+		key:      strings.TrimSpace(config.Key),
+		retryFor: cmp.Or(config.RetryFor, 30*time.Second),
+		timeout:  cmp.Or(config.Timeout, 30*time.Second),
+		client:   cmp.Or(config.HTTPClient, sharedClient),
+	}
+	for _, text := range config.URLs {
+		u, err := url.Parse(strings.TrimRight(strings.TrimSpace(text), "/"))
+		if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+			return nil, fmt.Errorf("%q is not a gateway URL; write it like http://localhost:7470", text)
+		}
+		g.urls = append(g.urls, u)
+	}
+	return &Connection{gateways: g, log: cmp.Or(config.Log, slog.Default())}, nil
+}
+
+// API returns the generated client, with this connection's key and failover.
+func (c *Connection) API() *api.ClientWithResponses {
+	return &api.ClientWithResponses{ClientInterface: &api.Client{Server: "http://gateway/", Client: c.gateways}}
+}
+
+// Call reaches a route by its path under /v1/, for code that treats queues,
+// topics and subscriptions alike. It sends request as JSON and decodes the JSON
+// answer into answer; either may be nil. Package api has their types.
+func (c *Connection) Call(ctx context.Context, method, path string, query url.Values, request, answer any) error {
+	var body []byte
+	if request != nil {
+		var err error
+		if body, err = marshal(request); err != nil {
+			return invalid("%v", err)
+		}
+	}
+	r, err := newRequest(ctx, method, path, query, body)
+	if err != nil {
+		return err
+	}
+	response, err := c.gateways.Do(r)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode >= http.StatusMultipleChoices {
+		return problemIn(response)
+	}
+	if answer == nil {
+		return nil
+	}
+	if err := json.NewDecoder(response.Body).Decode(answer); err != nil {
+		return fmt.Errorf("read the answer to %s %s: %w", method, path, err)
+	}
+	return nil
+}
+
+func (c *Connection) post(ctx context.Context, path string, request, answer any) error {
+	return c.Call(ctx, http.MethodPost, path, nil, request, answer)
+}
+
+func newRequest(ctx context.Context, method, path string, query url.Values, body []byte) (*http.Request, error) {
+	for segment := range strings.SplitSeq(path, "/") {
+		// A server or a proxy would resolve these to some other route.
+		if segment == "" || segment == "." || segment == ".." {
+			return nil, invalid("%q is not a path; write it like queues/orders", path)
+		}
+	}
+	target := url.URL{Path: "/v1/" + path, RawQuery: query.Encode()}
+	r, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
+	if err == nil && body != nil {
+		r.Header.Set("Content-Type", "application/json")
+	}
+	return r, err
+}
+
+// marshal leaves <, > and & as they are.
+func marshal(value any) ([]byte, error) {
+	var b bytes.Buffer
+	encoder := json.NewEncoder(&b)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return b.Bytes(), err
+}
+
+// optional leaves a zero value out of a request.
+func optional[T comparable](value T) *T {
+	var zero T
+	if value == zero {
+		return nil
+	}
+	return &value
+}
+
+// millis rounds up, so that a short duration does not become 0, which often means never.
+func millis(d time.Duration) int64 {
+	if d > 0 && d%time.Millisecond != 0 {
+		return d.Milliseconds() + 1
+	}
+	return d.Milliseconds()
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}

@@ -1,0 +1,157 @@
+package postern
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	mathrand "math/rand/v2"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"regexp"
+	"sync/atomic"
+	"time"
+
+	"github.com/postern/postern/sdk/go/api"
+)
+
+// gateways sends each request to the gateway in use, and moves on when that one fails.
+type gateways struct {
+	urls              []*url.URL
+	key               string
+	retryFor, timeout time.Duration
+	client            *http.Client
+	current           atomic.Int64
+}
+
+var (
+	sendRoute    = regexp.MustCompile(`^/v1/(transactions|(queues|topics)/[^/]+/(send|messages))$`)
+	consumeRoute = regexp.MustCompile(`^/v1/(ack|nack|extend|.+/receive)$`)
+)
+
+// timeoutKey is the context key of a time limit that replaces Config.Timeout.
+type timeoutKey struct{}
+
+func withTimeoutPerTry(ctx context.Context, d time.Duration) context.Context {
+	return context.WithValue(ctx, timeoutKey{}, d)
+}
+
+// Do ignores the scheme and host of r.
+func (g *gateways) Do(r *http.Request) (*http.Response, error) {
+	ctx := r.Context()
+	var body []byte
+	if r.Body != nil {
+		var err error
+		if body, err = io.ReadAll(r.Body); err != nil {
+			return nil, err
+		}
+	}
+	keyed := r.Method == http.MethodPost && sendRoute.MatchString(r.URL.Path)
+	if keyed && r.Header.Get("Idempotency-Key") == "" {
+		r.Header.Set("Idempotency-Key", rand.Text())
+	}
+	if g.key != "" {
+		r.Header.Set("Authorization", "Bearer "+g.key)
+	}
+	repeatable := keyed || r.Method != http.MethodPost || consumeRoute.MatchString(r.URL.Path)
+
+	var giveUp time.Time
+	unknown := false
+	for try, pause := 1, 50*time.Millisecond; ; try++ {
+		current := g.current.Load()
+		response, failure := g.try(r, g.urls[current%int64(len(g.urls))], body, repeatable)
+		if failure == nil {
+			return response, nil
+		}
+		if ctx.Err() == nil {
+			g.current.CompareAndSwap(current, current+1)
+		}
+		if try == 1 {
+			giveUp = time.Now().Add(g.retryFor)
+		}
+		unknown = unknown || failure.Code == api.CodeOutcomeUnknown && r.Method != http.MethodGet
+		allTried := try%len(g.urls) == 0
+		stop := unknown && !repeatable || allTried && time.Now().After(giveUp)
+		if !stop && allTried {
+			sleep(ctx, pause/2+mathrand.N(pause/2))
+			pause = min(2*pause, time.Second)
+		}
+		if stop || ctx.Err() != nil {
+			failure.Code, failure.cause = api.CodeUnavailable, errors.Join(ctx.Err(), failure.cause)
+			if unknown {
+				failure.Code = api.CodeOutcomeUnknown
+			}
+			return nil, failure
+		}
+	}
+}
+
+// try returns an answer that another gateway would not better, or else the failure.
+func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatable bool) (*http.Response, *Error) {
+	var connected atomic.Bool
+	ctx, cancel := context.WithCancelCause(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
+		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+	}))
+	timeout, ok := ctx.Value(timeoutKey{}).(time.Duration)
+	if !ok {
+		timeout = g.timeout
+	}
+	timer := time.AfterFunc(timeout, func() {
+		if repeatable || !connected.Load() {
+			cancel(errors.New("it took longer than " + timeout.String()))
+		}
+	})
+	defer timer.Stop()
+
+	var response *http.Response
+	request, err := http.NewRequestWithContext(ctx, r.Method, gateway.String()+r.URL.RequestURI(), bytes.NewReader(body))
+	if err == nil {
+		request.Header = r.Header
+		response, err = g.client.Do(request)
+	}
+	if err == nil && response.Header.Get("Content-Type") == "text/event-stream" {
+		response.Body = stream{response.Body, cancel}
+		return response, nil
+	}
+	defer cancel(nil)
+	var answer []byte
+	if err == nil {
+		// Reading it here makes an answer that is cut short count as a failure.
+		answer, err = io.ReadAll(response.Body)
+		_ = response.Body.Close()
+	}
+	if err != nil {
+		if e, ok := errors.AsType[*url.Error](err); ok {
+			err = e.Err
+		}
+		if !connected.Load() {
+			return nil, newError(api.CodeUnavailable, err, "cannot reach %s: %v; check the URL, and that a gateway is running", gateway.Redacted(), err)
+		}
+		return nil, newError(api.CodeOutcomeUnknown, err, "no answer came from %s: %v", gateway.Redacted(), err)
+	}
+	if response.StatusCode >= http.StatusBadRequest {
+		response.Body = io.NopCloser(bytes.NewReader(answer))
+		problem := problemIn(response)
+		if problem.Code == api.CodeConflict && r.Header.Get("Idempotency-Key") != "" {
+			problem.Code = api.CodeOutcomeUnknown // an earlier try is still running
+		}
+		if passing(problem) {
+			return nil, problem
+		}
+	}
+	response.Body = io.NopCloser(bytes.NewReader(answer))
+	return response, nil
+}
+
+// stream is a body that outlives the try that opened it.
+type stream struct {
+	io.ReadCloser
+	cancel context.CancelCauseFunc
+}
+
+func (s stream) Close() error {
+	defer s.cancel(nil)
+	return s.ReadCloser.Close()
+}

@@ -1,0 +1,183 @@
+package postern
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/sdk/go/api"
+)
+
+// ConsumerOptions says which messages to take, and how.
+type ConsumerOptions struct {
+	Selector string
+	Plugins  []api.PluginRef
+	// Lease is how soon a message comes back if this process dies. The default is the source's.
+	Lease time.Duration
+	// Label names the consumer in reports.
+	Label string
+}
+
+// leaser takes messages from one source, and extends their leases until they are dropped.
+type leaser struct {
+	conn    *Connection
+	source  string
+	options ConsumerOptions
+
+	mu        sync.Mutex
+	leases    map[string]*lease // by receipt
+	extending bool
+}
+
+type lease struct {
+	message *Received
+	leaser  *leaser
+	// ctx ends when the lease is lost or dropped.
+	ctx context.Context
+	end context.CancelCauseFunc
+}
+
+// take acks first, and waits up to wait for the first message.
+func (l *leaser) take(ctx context.Context, limit int, wait time.Duration, ack []string) ([]*lease, error) {
+	request := api.ReceiveRequest{
+		Max: new(int64(min(limit, maxBatch))), WaitMs: optional(millis(wait)), LeaseMs: optional(millis(l.options.Lease)),
+		Selector: optional(l.options.Selector), Consumer: optional(l.options.Label),
+	}
+	if len(ack) > 0 {
+		request.Ack = &ack
+	}
+	if len(l.options.Plugins) > 0 {
+		request.Plugins = &l.options.Plugins
+	}
+	var result api.ReceiveResult
+	if err := l.conn.post(withTimeoutPerTry(ctx, wait+l.conn.gateways.timeout), l.source+"/receive", request, &result); err != nil {
+		return nil, err
+	}
+	if result.Problems != nil {
+		for _, problem := range *result.Problems {
+			l.conn.log.Warn("postern: a plugin failed", "source", l.source, "error", &Error{Problem: problem})
+		}
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.leases == nil {
+		l.leases = map[string]*lease{}
+	}
+	var taken []*lease
+	for _, m := range received(result.Messages) {
+		held := &lease{message: m, leaser: l}
+		held.ctx, held.end = context.WithCancelCause(context.WithoutCancel(ctx))
+		l.leases[m.Receipt], taken = held, append(taken, held)
+	}
+	if len(taken) > 0 && !l.extending {
+		l.extending = true
+		go l.extend(l.interval(taken[0].message))
+	}
+	return taken, nil
+}
+
+// interval is a third of the lease. A source's own lease is known only by its
+// end on the database's clock, so the bounds limit the harm of a wrong clock here.
+func (l *leaser) interval(m *Received) time.Duration {
+	if l.options.Lease > 0 {
+		return l.options.Lease / 3
+	}
+	if m.LeaseExpiresAt == nil || time.Until(*m.LeaseExpiresAt) <= 0 {
+		return 250 * time.Millisecond
+	}
+	return min(max(time.Until(*m.LeaseExpiresAt)/3, 25*time.Millisecond), 5*time.Second)
+}
+
+// extend runs until there is no lease left.
+func (l *leaser) extend(interval time.Duration) {
+	// A gateway that hangs must be given up on while there is time to ask another.
+	ctx := withTimeoutPerTry(context.Background(), min(max(interval, time.Second), l.conn.gateways.timeout))
+	for range time.Tick(interval) {
+		l.mu.Lock()
+		receipts := slices.Collect(maps.Keys(l.leases))
+		l.extending = len(receipts) > 0
+		l.mu.Unlock()
+		if len(receipts) == 0 {
+			return
+		}
+		for chunk := range slices.Chunk(receipts, maxBatch) {
+			var result api.SettleResult
+			if err := l.conn.post(ctx, "extend", api.ExtendRequest{Receipts: chunk, LeaseMs: optional(millis(l.options.Lease))}, &result); err != nil {
+				l.conn.log.Warn("postern: cannot extend leases", "source", l.source, "error", err)
+			}
+			for _, failed := range result.Failed {
+				if failed.Code == api.SettleLeaseLost {
+					l.drop(failed.Receipt, errLeaseLost(1))
+				}
+			}
+		}
+	}
+}
+
+func (l *leaser) drop(receipt string, cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if held := l.leases[receipt]; held != nil {
+		held.end(cause)
+		delete(l.leases, receipt)
+	}
+}
+
+// drop stops extending leases, and returns their receipts.
+func drop(leases ...*lease) []string {
+	receipts := make([]string, len(leases))
+	for i, held := range leases {
+		receipts[i] = held.message.Receipt
+		held.leaser.drop(receipts[i], nil)
+	}
+	return receipts
+}
+
+func errLeaseLost(n int) error {
+	return newError(api.CodeLeaseLost, nil, "%d of the messages had been handed out again or removed, so their work may be repeated", n)
+}
+
+func (c *Connection) ack(ctx context.Context, receipts []string) error {
+	lost := 0
+	for chunk := range slices.Chunk(receipts, maxBatch) {
+		var result api.SettleResult
+		if err := c.post(ctx, "ack", api.AckRequest{Receipts: chunk}, &result); err != nil {
+			return err
+		}
+		for _, failed := range result.Failed {
+			if failed.Code != api.SettleGone { // which is what a retry is told
+				lost++
+			}
+		}
+	}
+	if lost > 0 {
+		return errLeaseLost(lost)
+	}
+	return nil
+}
+
+// nack ignores lost leases, whose messages are back already.
+func (c *Connection) nack(ctx context.Context, receipts []string, how api.NackRequest) error {
+	for how.Receipts = range slices.Chunk(receipts, maxBatch) {
+		if err := c.post(ctx, "nack", how, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// release hands back messages that the application never saw.
+func (c *Connection) release(ctx context.Context, leases ...*lease) {
+	c.warn(c.nack(context.WithoutCancel(ctx), drop(leases...), api.NackRequest{Release: new(true)}))
+}
+
+// warn logs a failure to settle. The lease's end brings such a message back.
+func (c *Connection) warn(err error) {
+	if err != nil && !errors.Is(err, context.Canceled) {
+		c.log.Warn("postern: cannot settle messages", "error", err)
+	}
+}

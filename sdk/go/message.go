@@ -1,0 +1,171 @@
+package postern
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"github.com/postern/postern/sdk/go/api"
+)
+
+// Message is a message to send. Every field is optional.
+type Message struct {
+	// Body is sent as text if it is a string, as bytes if it is a []byte, and otherwise as JSON.
+	Body any
+	// BodyType is needed only for api.BodyTypeMap and api.BodyTypeStream.
+	BodyType    api.BodyType
+	ContentType string
+	// Properties are strings, booleans and numbers. An int8, int16, int32,
+	// float32 or float64 keeps its JMS type.
+	Properties map[string]any
+	// Priority is 0 to 9, and 4 if nil.
+	Priority      *int
+	NonPersistent bool
+	// TTL is the destination's default if nil. 0 is for ever.
+	TTL       *time.Duration
+	Delay     time.Duration
+	DeliverAt time.Time
+
+	CorrelationID, ReplyTo, Type, GroupID, DedupID string
+}
+
+// Received is a message that was consumed or browsed.
+type Received struct{ api.Message }
+
+// Text returns a text or bytes body as it was sent, and any other as JSON.
+func (m *Received) Text() string { return string(m.Bytes()) }
+
+// Bytes is like Text.
+func (m *Received) Bytes() []byte {
+	var text string
+	var data []byte
+	switch {
+	case m.BodyType == api.BodyTypeText && m.Decode(&text) == nil:
+		return []byte(text)
+	case m.BodyType == api.BodyTypeBytes && m.Decode(&data) == nil:
+		return data
+	}
+	return m.Body
+}
+
+// Decode is the reverse of setting Message.Body: into points to a value of the type that was sent.
+func (m *Received) Decode(into any) error { return json.Unmarshal(m.Body, into) }
+
+// Property returns a string, a bool, an int64 or a float64, or nil if there is no such property.
+func (m *Received) Property(name string) any {
+	property, ok := m.Properties[name]
+	if !ok {
+		return nil
+	}
+	text, _ := property.MarshalJSON()
+	var integer int64
+	if json.Unmarshal(text, &integer) == nil {
+		return integer
+	}
+	var value any
+	_ = json.Unmarshal(text, &value) // it came out of valid JSON
+	return value
+}
+
+func received(messages []api.Message) []*Received {
+	all := make([]*Received, len(messages))
+	for i, m := range messages {
+		all[i] = &Received{m}
+	}
+	return all
+}
+
+func encodeAll(messages []Message) ([]api.OutgoingMessage, error) {
+	all := make([]api.OutgoingMessage, len(messages))
+	for i, m := range messages {
+		var err error
+		if all[i], err = m.encode(); err != nil {
+			return nil, invalid("messages[%d]: %v", i, err)
+		}
+	}
+	return all, nil
+}
+
+func (m Message) encode() (out api.OutgoingMessage, err error) {
+	if _, ok := m.Body.([]byte); ok && m.BodyType == "" {
+		m.BodyType = api.BodyTypeBytes
+	}
+	out = api.OutgoingMessage{
+		BodyType: optional(m.BodyType), ContentType: optional(m.ContentType),
+		DelayMs: optional(millis(m.Delay)), DeliverAt: optional(m.DeliverAt),
+		CorrelationID: optional(m.CorrelationID), ReplyTo: optional(m.ReplyTo),
+		Type: optional(m.Type), GroupID: optional(m.GroupID), DedupID: optional(m.DedupID),
+		Properties: make(api.Properties, len(m.Properties)),
+	}
+	for _, text := range []string{m.ContentType, m.CorrelationID, m.Type, m.GroupID, m.DedupID} {
+		if err := checkText(text); err != nil {
+			return out, err
+		}
+	}
+	if m.Priority != nil {
+		out.Priority = new(int64(*m.Priority))
+	}
+	if m.TTL != nil {
+		out.TTLMs = new(millis(*m.TTL))
+	}
+	if m.NonPersistent {
+		out.DeliveryMode = new(api.DeliveryModeNonPersistent)
+	}
+	if m.Body != nil {
+		if out.Body, err = encodeValue(m.Body); err != nil {
+			return out, fmt.Errorf("body: %w", err)
+		}
+	}
+	for name, value := range m.Properties {
+		var property api.PropertyValue
+		text, err := encodeValue(typed(value))
+		if err == nil {
+			err = property.UnmarshalJSON(text)
+		}
+		if err != nil {
+			return out, fmt.Errorf("property %q: %w", name, err)
+		}
+		out.Properties[name] = property
+	}
+	return out, nil
+}
+
+func encodeValue(value any) ([]byte, error) {
+	switch value := value.(type) {
+	case string:
+		if err := checkText(value); err != nil {
+			return nil, err
+		}
+	case []byte:
+		if value == nil {
+			return []byte(`""`), nil // not null
+		}
+	}
+	return marshal(value)
+}
+
+// checkText refuses what encoding/json would silently alter.
+func checkText(text string) error {
+	if !utf8.ValidString(text) {
+		return fmt.Errorf("%.40q is not UTF-8; convert it, or send it as a []byte body", text)
+	}
+	return nil
+}
+
+// typed names a number's JMS type, without which the float 2 would arrive as an integer.
+func typed(value any) any {
+	switch value.(type) {
+	case int8:
+		return map[string]any{"byte": value}
+	case int16:
+		return map[string]any{"short": value}
+	case int32:
+		return map[string]any{"int": value}
+	case float32:
+		return map[string]any{"float": value}
+	case float64:
+		return map[string]any{"double": value}
+	}
+	return value
+}

@@ -1,0 +1,210 @@
+package postern
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/sdk/go/api"
+)
+
+// Mode says when a session's messages are acked.
+type Mode int
+
+const (
+	// AutoAck acks as Receive returns, or once a handler has returned nil.
+	AutoAck Mode = iota
+	// ClientAck acks at Session.Acknowledge.
+	ClientAck
+	// DupsOK is AutoAck with the ack put off until the next receive, or for
+	// 100 ms, which saves a round trip for each message.
+	DupsOK
+	// Transacted acks, and sends, at Session.Commit.
+	Transacted
+)
+
+const lazyAckDelay = 100 * time.Millisecond
+
+// Session groups the messages of its consumers, as a JMS session does, and
+// extends their leases until it settles them. It must be closed.
+type Session struct {
+	conn  *Connection
+	mode  Mode
+	open  context.Context // ends at Close
+	close context.CancelFunc
+	turn  sync.Mutex // held while a handler runs
+
+	mu    sync.Mutex
+	held  []*lease // delivered, and not yet settled
+	done  []string // the receipts that DupsOK has yet to ack
+	sends []api.TransactionSend
+
+	flushing sync.Mutex // makes Close wait for a lazy ack under way
+}
+
+// Session starts a session. It contacts no gateway.
+func (c *Connection) Session(mode Mode) *Session {
+	s := &Session{conn: c, mode: mode}
+	s.open, s.close = context.WithCancel(context.Background())
+	return s
+}
+
+var errClosed = fmt.Errorf("%w: the session is closed", ErrIllegalState)
+
+func (s *Session) automatic() bool { return s.mode == AutoAck || s.mode == DupsOK }
+
+func (s *Session) check(allowed bool, otherwise string) error {
+	if s.open.Err() != nil {
+		return errClosed
+	}
+	if !allowed {
+		return fmt.Errorf("%w: %s", ErrIllegalState, otherwise)
+	}
+	return nil
+}
+
+// Send is Connection.Send, except that a transacted session keeps the messages
+// until Commit, and returns nothing for them.
+func (s *Session) Send(ctx context.Context, destination string, messages ...Message) ([]api.Sent, error) {
+	if s.open.Err() != nil {
+		return nil, errClosed
+	}
+	if s.mode != Transacted {
+		return s.conn.Send(ctx, destination, messages...)
+	}
+	encoded, err := encodeAll(messages)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sends = append(s.sends, api.TransactionSend{Destination: destination, Messages: encoded})
+	return nil, nil
+}
+
+// Acknowledge acks everything that a ClientAck session's consumers have
+// delivered. In the other modes it does nothing.
+func (s *Session) Acknowledge(ctx context.Context) error {
+	if err := s.check(true, ""); err != nil || s.mode != ClientAck {
+		return err
+	}
+	receipts, _ := s.end()
+	return s.conn.ack(ctx, receipts)
+}
+
+// Recover hands back what is not yet acked, to be redelivered at once.
+func (s *Session) Recover(ctx context.Context) error {
+	if err := s.check(s.mode != Transacted, "a transacted session has Rollback instead of Recover"); err != nil {
+		return err
+	}
+	return s.rewind(ctx, "the session recovered")
+}
+
+// Commit sends and acks in one transaction, of at most 1,000 of each. If it
+// fails, the error is ErrRolledBack or has the code api.CodeOutcomeUnknown.
+// Either way the next transaction has begun.
+func (s *Session) Commit(ctx context.Context) ([]api.Sent, error) {
+	if err := s.check(s.mode == Transacted, "Commit needs a transacted session"); err != nil {
+		return nil, err
+	}
+	receipts, sends := s.end()
+	if len(receipts)+len(sends) == 0 {
+		return nil, nil
+	}
+	request := api.TransactionRequest{Ack: &receipts}
+	if len(sends) > 0 {
+		request.Send = &sends
+	}
+	var result api.SendResult
+	err := s.conn.post(ctx, "transactions", request, &result)
+	if code := CodeOf(err); code == "" || code == api.CodeOutcomeUnknown {
+		return result.Messages, err
+	}
+	if !passing(err) {
+		s.conn.warn(s.conn.nack(ctx, receipts, redeliver("the commit failed: "+*reason(err))))
+	}
+	return nil, fmt.Errorf("%w: %w", ErrRolledBack, err)
+}
+
+// Rollback discards the transaction's sends, and hands back what it received.
+func (s *Session) Rollback(ctx context.Context) error {
+	if err := s.check(s.mode == Transacted, "Rollback needs a transacted session"); err != nil {
+		return err
+	}
+	return s.rewind(ctx, "the session rolled back")
+}
+
+// Close ends the session's receives and listeners, and rolls back or recovers.
+// It does not wait for a running handler, whose message is redelivered; to let
+// that finish, stop Listen first.
+func (s *Session) Close(ctx context.Context) error {
+	s.close()
+	s.flush(ctx)
+	return s.rewind(ctx, "the session closed")
+}
+
+// end takes everything that is unsettled out of the session.
+func (s *Session) end() (receipts []string, sends []api.TransactionSend) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	receipts, sends = drop(s.held...), s.sends
+	s.held, s.sends = nil, nil
+	return receipts, sends
+}
+
+func (s *Session) rewind(ctx context.Context, why string) error {
+	receipts, _ := s.end()
+	return s.conn.nack(ctx, receipts, redeliver(why))
+}
+
+func redeliver(why string) api.NackRequest {
+	return api.NackRequest{DelayMs: new(int64(0)), Reason: &why}
+}
+
+// admit makes a message part of the session, or releases it if the session has closed.
+func (s *Session) admit(ctx context.Context, held *lease) error {
+	s.mu.Lock()
+	open := s.open.Err() == nil
+	if open {
+		s.held = append(s.held, held)
+	}
+	s.mu.Unlock()
+	if !open {
+		s.conn.release(ctx, held)
+		return errClosed
+	}
+	return nil
+}
+
+// finish acks for the automatic modes. It only logs a failure: the ack may have
+// been committed, so the application has to get the message all the same.
+func (s *Session) finish(ctx context.Context, receipts []string) {
+	if s.mode == DupsOK {
+		s.ackLater(receipts)
+	} else {
+		s.conn.warn(s.conn.ack(context.WithoutCancel(ctx), receipts))
+	}
+}
+
+func (s *Session) ackLater(receipts []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.done) == 0 && len(receipts) > 0 {
+		time.AfterFunc(lazyAckDelay, func() { s.flush(context.Background()) })
+	}
+	s.done = append(s.done, receipts...)
+}
+
+func (s *Session) takeDone() (receipts []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	receipts, s.done = s.done, nil
+	return receipts
+}
+
+func (s *Session) flush(ctx context.Context) {
+	s.flushing.Lock()
+	defer s.flushing.Unlock()
+	s.conn.warn(s.conn.ack(ctx, s.takeDone()))
+}
