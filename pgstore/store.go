@@ -15,7 +15,6 @@ import (
 	"runtime"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -39,12 +38,15 @@ type Store struct {
 	promotions                   batcher[struct{}]
 	leaseChecks                  batcher[*leaseCheck]
 
-	watcher  atomic.Pointer[func(Hints)]
+	watchersMu sync.RWMutex
+	watchers   []func(Hints)
+
 	notifier notifier
 	timer    timer
 	pollNow  signal
 	sweepNow signal
 	counts   countCache
+	keyring  keyringCache
 	backlogs backlogs
 
 	closing context.Context // ends with Close
@@ -71,22 +73,10 @@ func Open(ctx context.Context, config core.StoreConfig) (*Store, error) {
 		pooled.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	}
 
-	s := &Store{config: config, log: cmp.Or(config.Log, slog.Default()), pollNow: newSignal(), sweepNow: newSignal()}
-	s.closing, s.stop = context.WithCancel(context.Background())
-	if s.pool, err = pgxpool.NewWithConfig(s.closing, pooled); err != nil {
-		return nil, fmt.Errorf("connect to the database: %w", err)
+	s, err := newStore(config, pooled)
+	if err != nil {
+		return nil, err
 	}
-	s.health.recover(s.closing)
-	s.flushedSends.run = func(calls []*commit) error { return s.runSends(calls, flushed) }
-	s.unflushedSends.run = func(calls []*commit) error { return s.runSends(calls, unflushed) }
-	s.guardedSends.run = s.runGuarded
-	s.settlements.run = s.runSettlements
-	s.claims.run = s.runClaims
-	s.promotions.run = s.runPromotions
-	s.leaseChecks.run = s.runLeaseChecks
-	s.notifier.init()
-	s.backlogs.init(s)
-	s.timer.changed = newSignal()
 
 	// The first poll comes before any claim, so that no change falls between them.
 	poller := &poller{store: s, config: pooled.ConnConfig, every: pollEvery}
@@ -106,6 +96,27 @@ func Open(ctx context.Context, config core.StoreConfig) (*Store, error) {
 	s.running.Go(s.runNotifier)
 	s.running.Go(s.runTimer)
 	s.startUpkeep()
+	return s, nil
+}
+
+// newStore starts no background work.
+func newStore(config core.StoreConfig, pooled *pgxpool.Config) (s *Store, err error) {
+	s = &Store{config: config, log: cmp.Or(config.Log, slog.Default()), pollNow: newSignal(), sweepNow: newSignal()}
+	s.closing, s.stop = context.WithCancel(context.Background())
+	if s.pool, err = pgxpool.NewWithConfig(s.closing, pooled); err != nil {
+		return nil, fmt.Errorf("connect to the database: %w", err)
+	}
+	s.health.recover(s.closing)
+	s.flushedSends.run = func(calls []*commit) error { return s.runSends(calls, flushed) }
+	s.unflushedSends.run = func(calls []*commit) error { return s.runSends(calls, unflushed) }
+	s.guardedSends.run = s.runGuarded
+	s.settlements.run = s.runSettlements
+	s.claims.run = s.runClaims
+	s.promotions.run = s.runPromotions
+	s.leaseChecks.run = s.runLeaseChecks
+	s.notifier.init()
+	s.backlogs.init(s)
+	s.timer.changed = newSignal()
 	return s, nil
 }
 
