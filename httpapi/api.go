@@ -6,11 +6,12 @@
 package httpapi
 
 import (
-	"context"
 	"log/slog"
 	"net/http"
 	"strings"
+	"time"
 
+	"github.com/postern/postern/internal/auth"
 	"github.com/postern/postern/internal/broker"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore"
@@ -20,27 +21,35 @@ import (
 type Config struct {
 	Store  *pgstore.Store
 	Broker *broker.Broker
+	Guard  *auth.Guard
 	Log    *slog.Logger
+
+	Access        Access
+	ReadTimeout   time.Duration // for each piece of a body after the first, which is the server's to time
+	RequestMemory int64         // the bytes of bodies held at once
 }
 
 type api struct {
 	Config
 	mux        *http.ServeMux
 	operations []*operation
+	budget     budget
 }
 
 // New returns the handler of every route.
 func New(config Config) http.Handler { return newAPI(config).mux }
 
 func newAPI(config Config) *api {
-	a := &api{Config: config, mux: http.NewServeMux()}
+	a := &api{Config: config, mux: http.NewServeMux(), budget: budget{limit: config.RequestMemory}}
 	a.pathRoutes()
 	a.sendRoutes()
 	a.receiveRoutes()
 	a.streamRoutes()
+	a.ticketRoutes()
 	a.settleRoutes()
 	a.browseRoutes()
 	a.mendRoutes()
+	a.pushRoutes()
 	a.pluginRoutes()
 	a.healthRoutes()
 	a.documentRoutes()
@@ -48,16 +57,11 @@ func newAPI(config Config) *api {
 	return a
 }
 
-type callerKey struct{}
-
-// caller returns the name of whoever made the request, or "" if nobody is known.
-func caller(ctx context.Context) string {
-	name, _ := ctx.Value(callerKey{}).(string)
-	return name
-}
-
 // noRoute gives the mux's 404 and 405 as problem documents.
 func (a *api) noRoute(c *call) error {
+	if isPreflight(c.r) {
+		return a.preflight(c)
+	}
 	var allowed []string
 	probe := *c.r
 	for _, probe.Method = range []string{http.MethodGet, http.MethodHead, http.MethodPut, http.MethodPost, http.MethodDelete} {

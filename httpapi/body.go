@@ -4,62 +4,76 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"mime"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/wire"
 )
-
-// formType is what curl -d sends, whatever the data is.
-const formType = "application/x-www-form-urlencoded"
-
-// mediaType returns the request's type and charset in lower case.
-func (c *call) mediaType() (name, charset string) {
-	header := c.r.Header.Get("Content-Type")
-	if header == "" || header == jsonType[0] || header == formType {
-		return header, ""
-	}
-	name, parameters, _ := mime.ParseMediaType(header) // gives the name even if a parameter is faulty
-	if name == "" {
-		return header, ""
-	}
-	return name, strings.ToLower(parameters["charset"])
-}
-
-func isJSON(mediaType string) bool {
-	return mediaType == jsonType[0] || mediaType == "text/json" || strings.HasSuffix(mediaType, "+json")
-}
 
 // readBody returns the whole body, in a buffer that the caller frees.
 func (c *call) readBody(limit int64) (*buffer, error) {
 	if encoding := c.r.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
 		return nil, core.Errorf(core.UnsupportedType, "the Content-Encoding %.40q is not read; send the body uncompressed", encoding)
 	}
-	size := c.r.ContentLength
-	if size > limit {
+	if c.r.ContentLength > limit {
 		return nil, errTooLarge(limit)
 	}
 	b := newBuffer()
-	var err error
-	if size >= 0 {
-		b.bytes = slices.Grow(b.bytes, int(size))[:size]
-		_, err = io.ReadFull(c.r.Body, b.bytes)
-	} else {
-		grown := bytes.NewBuffer(b.bytes)
-		_, err = grown.ReadFrom(http.MaxBytesReader(c.w, c.r.Body, limit))
-		b.bytes = grown.Bytes()
+	if err := c.fill(b, limit); err != nil {
+		b.free()
+		return nil, err
 	}
-	if err == nil {
-		return b, nil
+	return b, nil
+}
+
+// fill reads the body in pieces, each with a deadline of its own, into room
+// that grows only as it is used.
+func (c *call) fill(b *buffer, limit int64) error {
+	size, room := int(c.r.ContentLength), 0
+	if size < 0 {
+		size = int(limit) + 1
 	}
-	b.free()
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, errTooLarge(limit)
+	for read := 0; read < size; read = len(b.bytes) {
+		if read == room {
+			room = min(max(4*room, freeBytes), size)
+			if err := c.charge(room); err != nil {
+				return err
+			}
+			b.bytes = slices.Grow(b.bytes, room-read)
+		}
+		if read > 0 && read%freeBytes == 0 {
+			_ = http.NewResponseController(c.w).SetReadDeadline(time.Now().Add(c.api.ReadTimeout)) // on a broken connection, the read fails too
+		}
+		n, err := c.r.Body.Read(b.bytes[read:min(room, read-read%freeBytes+freeBytes)])
+		b.bytes = b.bytes[:read+n]
+		switch {
+		case int64(read+n) > limit:
+			return errTooLarge(limit)
+		case errors.Is(err, io.EOF):
+			return nil
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return core.Errorf(core.Malformed, "the body came too slowly, under %d KiB in %v; nothing was done, so send it again", freeBytes>>10, c.api.ReadTimeout)
+		case err != nil:
+			return &core.Error{Code: core.Malformed, Detail: "the body broke off before its end; nothing was done, so send it again", Cause: err}
+		}
 	}
-	return nil, &core.Error{Code: core.Malformed, Detail: "the body broke off before its end; nothing was done, so send it again", Cause: err}
+	return nil
+}
+
+// charge holds room for a body until the call ends, since its messages last as long.
+func (c *call) charge(room int) error {
+	if room <= freeBytes {
+		return nil
+	}
+	patience := c.api.ReadTimeout
+	if c.r.ProtoMajor > 1 {
+		patience = 0 // unread, it would fill the window that its connection's other requests need
+	}
+	return c.api.budget.grow(c.ctx(), &c.share, int64(room-freeBytes), patience)
 }
 
 func errTooLarge(limit int64) error {
@@ -71,7 +85,7 @@ var emptyObject = []byte("{}")
 // readJSON has parse read the request's JSON, which it must not keep. An empty
 // body stands for {}.
 func readJSON[T any](c *call, parse func([]byte) (T, error)) (value T, err error) {
-	if name, _ := c.mediaType(); name != "" && name != formType && !isJSON(name) && c.r.ContentLength != 0 {
+	if name, _ := wire.MediaType(c.r.Header.Get("Content-Type")); name != "" && name != wire.FormType && !wire.IsJSON(name) && c.r.ContentLength != 0 {
 		return value, core.Errorf(core.UnsupportedType, "this route reads JSON, not %.100q; send Content-Type: application/json", name)
 	}
 	b, err := c.readBody(core.MaxRequestBytes)

@@ -97,6 +97,9 @@ func (a *api) trail(c *call) error {
 		return err
 	}
 	m, deliveries, err := a.Store.Trail(c.ctx(), id)
+	if err == nil {
+		deliveries, err = a.visibleTrail(c, m, deliveries)
+	}
 	if err != nil {
 		return err
 	}
@@ -120,6 +123,6 @@ func checkSelector(c *call) error {
 
 // asIfSent fills in what a send would, for a message that is only tried out.
 func (c *call) asIfSent(m *core.Message) *core.Message {
-	m.Sender, m.Timestamp = caller(c.ctx()), time.Now()
+	m.Sender, m.Timestamp = c.caller.Name, time.Now()
 	return m
 }

@@ -12,17 +12,21 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
 
+	"github.com/postern/postern/internal/auth"
 	"github.com/postern/postern/internal/core"
 )
 
 // call is one request and its answer.
 type call struct {
+	api    *api
 	w      http.ResponseWriter
 	r      *http.Request
 	op     *operation
 	path   core.Path  // what the URL names, if op has a kind
 	query  url.Values // holds only op's parameters
-	status int        // 0 until the answer has begun
+	caller auth.Caller
+	share  share // of the budget for bodies
+	status int   // 0 until the answer has begun
 }
 
 func (c *call) ctx() context.Context { return c.r.Context() }

@@ -70,7 +70,7 @@ func (a *api) redrive(c *call) error {
 	if err != nil {
 		return err
 	}
-	selection, err := c.selection(request.IDs, request.Selector, request.DryRun)
+	selection, err := a.selection(c, request.IDs, request.Selector, request.DryRun)
 	if err != nil {
 		return err
 	}
@@ -80,6 +80,9 @@ func (a *api) redrive(c *call) error {
 			return core.At("to", err)
 		}
 	}
+	if err := a.allowTarget(c, "to", to); err != nil {
+		return err
+	}
 	return c.answerCount(a.Store.Redrive(c.ctx(), selection, to))
 }
 
@@ -88,7 +91,7 @@ func (a *api) purge(c *call) error {
 	if err != nil {
 		return err
 	}
-	selection, err := c.selection(request.IDs, request.Selector, request.DryRun)
+	selection, err := a.selection(c, request.IDs, request.Selector, request.DryRun)
 	if err != nil {
 		return err
 	}
@@ -110,7 +113,7 @@ func (a *api) replay(c *call) error {
 	if !request.Until.IsZero() && request.Since.After(request.Until) {
 		return core.Errorf(core.Invalid, "since is after until; swap them")
 	}
-	selection, err := c.selection(nil, request.Selector, request.DryRun)
+	selection, err := a.selection(c, nil, request.Selector, request.DryRun)
 	if err != nil {
 		return err
 	}
@@ -119,6 +122,9 @@ func (a *api) replay(c *call) error {
 
 func (a *api) deleteMessage(c *call) error {
 	id, err := c.messageID()
+	if err == nil {
+		err = a.allowDelete(c, id)
+	}
 	if err != nil {
 		return err
 	}
@@ -126,8 +132,11 @@ func (a *api) deleteMessage(c *call) error {
 }
 
 // selection keeps an empty list of ids, which selects nothing, apart from none.
-func (c *call) selection(ids []string, selector string, dryRun bool) (s pgstore.Selection, err error) {
+func (a *api) selection(c *call, ids []string, selector string, dryRun bool) (s pgstore.Selection, err error) {
 	s = pgstore.Selection{Source: c.path, DryRun: dryRun}
+	if err := a.allowSelector(c, selector); err != nil {
+		return s, err
+	}
 	if s.Selector, err = parseSelector(selector); err != nil || ids == nil {
 		return s, err
 	}

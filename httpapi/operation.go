@@ -26,6 +26,8 @@ type operation struct {
 	request  any         // a value of the JSON body's type, or a rawBody
 	answers  answers     // what success looks like
 	problems []core.Code // besides those that every route under /v1 can give
+
+	rule *rule // from rules; nil lets everyone in
 }
 
 // answers holds, by status, a value of the JSON body's type, an eventStream, or
@@ -48,6 +50,7 @@ var kindRoutes = map[core.Kind]string{
 
 // register adds a route. Every operation passes through here.
 func (a *api) register(op operation, serve func(*call) error) {
+	op.protect()
 	if op.kind != "" {
 		kind := string(op.kind)
 		op.id = strings.ReplaceAll(op.id, "{Kind}", capitalize(kind))
@@ -70,14 +73,15 @@ var noSniff = []string{"nosniff"}
 
 func (a *api) handler(op *operation, serve func(*call) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := &call{w: w, r: r, op: op}
+		c := &call{api: a, w: w, r: r, op: op}
 		defer func() {
+			a.budget.release(&c.share)
 			if value := recover(); value != nil {
 				a.fail(c, fmt.Errorf("panic: %v\n%s", value, debug.Stack()))
 			}
 		}()
 		w.Header()["X-Content-Type-Options"] = noSniff
-		err := c.parseURL()
+		err := a.admit(c)
 		if err == nil {
 			err = serve(c)
 		}

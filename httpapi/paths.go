@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"net/http"
 
 	"github.com/postern/postern/internal/core"
@@ -117,10 +118,18 @@ func (a *api) pathRoutes() {
 
 // readSettings takes any kind's settings, so that the store can say where a
 // misplaced one belongs.
-func readSettings(c *call) (core.Settings, error) { return readJSON(c, decode[core.Settings]) }
+func (a *api) readSettings(c *call) (core.Settings, error) {
+	settings, err := readJSON(c, decode[core.Settings])
+	if err == nil && settings.DeadLetterTo != nil {
+		// What is no destination is the store's to refuse.
+		to, _ := core.ParseDestination(*settings.DeadLetterTo)
+		err = a.allowTarget(c, "dead_letter_to", to)
+	}
+	return settings, err
+}
 
 func (a *api) putPath(c *call) error {
-	settings, err := readSettings(c)
+	settings, err := a.readSettings(c)
 	if err != nil {
 		return err
 	}
@@ -139,11 +148,11 @@ func putStatus(created bool) int {
 }
 
 func (a *api) createTemporary(c *call, kind core.Kind) error {
-	settings, err := readSettings(c)
+	settings, err := a.readSettings(c)
 	if err != nil {
 		return err
 	}
-	d, err := a.Store.CreateTemporary(c.ctx(), kind, caller(c.ctx()), settings)
+	d, err := a.Store.CreateTemporary(c.ctx(), kind, c.caller.Name, settings)
 	if err != nil {
 		return err
 	}
@@ -161,10 +170,10 @@ func (a *api) getPath(c *call) error {
 
 func (a *api) listPaths(c *call, kind core.Kind) error {
 	after, limit, err := c.page()
-	if err != nil {
+	if err := cmp.Or(a.allowList(c), err); err != nil {
 		return err
 	}
-	items, next, err := a.Store.List(c.ctx(), pgstore.Listing{Kind: kind, Topic: c.path, After: after, Limit: limit})
+	items, next, err := a.Store.List(c.ctx(), pgstore.Listing{Kind: kind, Topic: c.path, After: after, Limit: limit, Only: c.caller.Visibility()})
 	if err != nil {
 		return err
 	}

@@ -76,6 +76,13 @@ func (a *api) fail(c *call, err error) {
 	if c.status != 0 {
 		panic(http.ErrAbortHandler)
 	}
+	if p.Status == http.StatusServiceUnavailable && c.opensStream() {
+		_ = a.endStream(&eventWriter{call: c}, err)
+		return
+	}
+	if p.Status == http.StatusUnauthorized {
+		c.w.Header().Set("WWW-Authenticate", "Bearer")
+	}
 	if p.Status == http.StatusTooManyRequests || p.Status == http.StatusServiceUnavailable {
 		wait := time.Second
 		if e, ok := errors.AsType[*core.Error](err); ok {

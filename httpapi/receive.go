@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 
 	"github.com/postern/postern/internal/broker"
@@ -29,7 +30,7 @@ func (a *api) receive(c *call) error {
 	if request.AckMode == core.AckDupsOK {
 		return core.Errorf(core.Invalid, "ack_mode dups_ok is for streams; here, pass the last batch's receipts as ack")
 	}
-	consumer, err := c.consumer(request.Selector, broker.Consumer{
+	consumer, err := a.consumer(c, request.Selector, broker.Consumer{
 		Plugins: request.Plugins, AckMode: request.AckMode, Lease: millis(request.LeaseMillis), Label: request.Consumer,
 	})
 	if err != nil {
@@ -39,7 +40,11 @@ func (a *api) receive(c *call) error {
 	if err != nil {
 		return err
 	}
-	batch, err := a.Broker.Receive(c.ctx(), consumer, int(request.Max), millis(request.WaitMillis))
+	var batch broker.Batch
+	err = a.whileAdmitted(c, func(ctx context.Context) (err error) {
+		batch, err = a.Broker.Receive(ctx, consumer, int(request.Max), millis(request.WaitMillis))
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -56,14 +61,15 @@ func (a *api) receive(c *call) error {
 }
 
 // consumer completes and checks what a receive or a stream asks for.
-func (c *call) consumer(selector string, consumer broker.Consumer) (_ broker.Consumer, err error) {
-	consumer.Source, consumer.Caller = c.path, caller(c.ctx())
+func (a *api) consumer(c *call, selector string, consumer broker.Consumer) (_ broker.Consumer, err error) {
+	consumer.Source, consumer.Caller = c.path, c.caller.Name
 	consumer.Selector, err = parseSelector(selector)
 	return consumer, cmp.Or(
 		err,
 		checkOneOf("ack_mode", consumer.AckMode, ackModes),
 		core.CheckField("consumer", consumer.Label),
 		core.CheckPluginRefs(consumer.Plugins),
+		a.allowSelector(c, selector),
 	)
 }
 

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"net/http"
@@ -125,7 +126,7 @@ func (a *api) request(c *call) error {
 	}
 	send := core.Send{Destination: c.path, Messages: request.Messages}
 	c.stamp(send)
-	replies, err := a.Broker.Request(c.ctx(), send, caller(c.ctx()), int(request.Replies), millis(request.WaitMillis))
+	replies, err := a.Broker.Request(c.ctx(), send, c.caller.Name, int(request.Replies), millis(request.WaitMillis))
 	if err != nil {
 		return err
 	}
@@ -138,6 +139,9 @@ func (a *api) request(c *call) error {
 
 // commit is the way of every send but a request's.
 func (a *api) commit(c *call, tx core.Transaction) ([]core.Sent, error) {
+	if err := cmp.Or(a.allowSends(c, tx.Sends), a.allowReceipts(c, tx.Acks)); err != nil {
+		return nil, err
+	}
 	c.stamp(tx.Sends...)
 	return a.Broker.Commit(c.ctx(), tx)
 }
@@ -150,7 +154,7 @@ func (c *call) answerSents(status int, sents []core.Sent) error {
 
 // stamp sets what messages take from the request that brings them.
 func (c *call) stamp(sends ...core.Send) {
-	sender, trace := caller(c.ctx()), c.traceparent()
+	sender, trace := c.caller.Name, c.traceparent()
 	for _, send := range sends {
 		for _, m := range send.Messages {
 			m.Sender, m.Traceparent = sender, trace
@@ -184,7 +188,7 @@ func (c *call) idempotency(body []byte, others ...string) (*core.Idempotency, er
 	}
 	return &core.Idempotency{
 		Key:         key,
-		Scope:       c.r.URL.Path + " " + caller(c.ctx()), // a path has no spaces
+		Scope:       c.r.URL.Path + " " + c.caller.Name, // a path has no spaces
 		Fingerprint: int64(binary.BigEndian.Uint64(digest[:])),
 	}, core.CheckField(idempotencyHeader.name, key)
 }

@@ -90,7 +90,11 @@ func (a *api) settle(c *call, receipts []string, do settleFunc) (failed []settle
 	if len(receipts) == 0 {
 		return nil, nil
 	}
-	codes, err := do(c.ctx(), parseReceipts(receipts))
+	parsed := parseReceipts(receipts)
+	if err := a.allowReceipts(c, parsed); err != nil {
+		return nil, err
+	}
+	codes, err := do(c.ctx(), parsed)
 	for i, code := range codes {
 		if code != "" {
 			failed = append(failed, settleFailure{receipts[i], settleCode(code)})

@@ -23,6 +23,7 @@ const (
 	tagSettling      = "Settling"
 	tagLooking       = "Looking"
 	tagMending       = "Mending"
+	tagPush          = "Push"
 	tagPlugins       = "Plugins"
 	tagHealth        = "Health"
 )
@@ -36,6 +37,7 @@ var tags = []*huma.Tag{
 	{Name: tagSettling, Description: "What a consumer does with a receipt."},
 	{Name: tagLooking, Description: "Nothing here consumes or changes a message."},
 	{Name: tagMending, Description: "For when something has gone wrong."},
+	{Name: tagPush, Description: "The gateways call a service for each message, signed as Standard Webhooks specifies."},
 	{Name: tagPlugins, Description: "WebAssembly filters and transforms, run for consumers."},
 	{Name: tagHealth, Description: "For load balancers and supervisors."},
 }
@@ -75,7 +77,7 @@ func (a *api) spec() *huma.OpenAPI {
 				"Errors are RFC 9457 problem documents with a stable code. Unknown fields and query parameters are refused by name.",
 		},
 		Tags:       tags,
-		Components: &huma.Components{Schemas: schemas, Responses: map[string]*huma.Response{}},
+		Components: &huma.Components{Schemas: schemas, SecuritySchemes: securitySchemes, Responses: map[string]*huma.Response{}},
 	}
 	for _, op := range a.operations {
 		if op.id == "" {
@@ -95,7 +97,7 @@ func (a *api) spec() *huma.OpenAPI {
 
 func (op *operation) allProblems() []core.Code {
 	codes := op.problems
-	if strings.HasPrefix(op.path, "/v1/") {
+	if op.rule != nil {
 		codes = slices.Concat(codes, commonProblems)
 	}
 	if op.request != nil || slices.ContainsFunc(op.query, func(p parameter) bool { return p.name == pluginParameter.name }) {
@@ -107,7 +109,7 @@ func (op *operation) allProblems() []core.Code {
 func (op *operation) describe(schemas registry) *huma.Operation {
 	described := &huma.Operation{
 		OperationID: op.id, Method: op.method, Path: op.path, Tags: []string{op.tag},
-		Summary: op.summary, Description: op.description,
+		Summary: op.summary, Description: op.description, Security: op.security(),
 		RequestBody: describeRequest(schemas, op.request),
 		Responses:   map[string]*huma.Response{},
 	}

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/http"
 	"strings"
@@ -48,9 +49,13 @@ func (a *api) streamRoutes() {
 }
 
 func (a *api) stream(c *call) error {
-	consumer, err := c.consumer(c.query.Get("selector"), broker.Consumer{
-		Plugins: pluginRefs(c.query["plugin"]),
-		AckMode: core.AckMode(c.query.Get("ack_mode")),
+	terms, err := c.streamTerms()
+	if err != nil {
+		return err
+	}
+	consumer, err := a.consumer(c, terms.Selector, broker.Consumer{
+		Plugins: terms.Plugins,
+		AckMode: terms.AckMode,
 		Lease:   millis(c.integer("lease_ms", 0)),
 		Label:   c.query.Get("consumer"),
 	})
@@ -62,18 +67,23 @@ func (a *api) stream(c *call) error {
 		return core.Errorf(core.Invalid, "the last event id is not one that a gateway gave out; leave it out to start afresh")
 	}
 	events := &eventWriter{call: c, typed: c.typed()}
-	switch {
-	case c.r.Method == http.MethodHead:
+	if c.r.Method == http.MethodHead {
 		if err = a.Broker.Check(c.ctx(), consumer); err == nil {
 			events.open()
 		}
 		return err
-	case c.op.kind == core.Topic:
-		err = a.Broker.Listen(c.ctx(), consumer, lastEventID, "", events)
-	default:
-		err = a.Broker.Stream(c.ctx(), consumer, int(c.integer("prefetch", 0)), lastEventID, events)
 	}
-	return a.endStream(events, err)
+	return a.endStream(events, a.whileAdmitted(c, func(ctx context.Context) error {
+		if c.op.kind == core.Topic {
+			return a.Broker.Listen(ctx, consumer, lastEventID, terms.NotBefore, events)
+		}
+		return a.Broker.Stream(ctx, consumer, int(c.integer("prefetch", 0)), lastEventID, events)
+	}))
+}
+
+// opensStream reports whether the client is one that gives up on any status but 200.
+func (c *call) opensStream() bool {
+	return c.r.Method == http.MethodGet && c.op.answers[http.StatusOK] == eventStream{}
 }
 
 // endStream tells the client why its stream is over, and when to come back.
@@ -86,6 +96,8 @@ func (a *api) endStream(events *eventWriter, err error) error {
 		events.retry(nextWindowMillis)
 	case errors.Is(err, broker.ErrDraining) && c.status != 0:
 		events.named("closing", "", notice{"the gateway is shutting down; reconnect"})
+	case core.CodeOf(err) == core.Unauthenticated && c.status != 0:
+		events.named("closing", "", notice{problemOf(err).Detail})
 	case c.status != 0 || problemOf(err).Status == http.StatusServiceUnavailable:
 		events.retry(retryMillis)
 		events.named("problem", "", a.report(c, err))

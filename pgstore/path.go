@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 
@@ -124,6 +125,7 @@ type Listing struct {
 	Topic core.Path
 	After string // the cursor that the previous page gave
 	Limit int
+	Only  *core.Visibility // nil for all
 }
 
 // List returns a page in the order of names, and a cursor if more follow.
@@ -139,9 +141,13 @@ func (s *Store) List(ctx context.Context, l Listing) (items []core.Description, 
 	if err != nil {
 		return nil, "", err
 	}
+	only := cmp.Or(l.Only, &core.Visibility{})
 	// "0" follows "/", so the range holds every path with the prefix.
-	items, err = s.describe(ctx, `s.path > $1 AND s.path < $2 AND (s.id <> s.destination_id) = $3 ORDER BY s.path LIMIT $4`,
-		prefix+after, prefix[:len(prefix)-1]+"0", l.Kind == core.Subscription, l.Limit+1)
+	items, err = s.describe(ctx, `s.path > $1 AND s.path < $2 AND (s.id <> s.destination_id) = $3
+		AND ($5 OR coalesce((SELECT owner = $6 FROM postern_store.destinations WHERE id = s.destination_id),
+			s.path = ANY ($7::text[]) OR s.path ^@ ANY ($8::text[])))
+		ORDER BY s.path LIMIT $4`,
+		prefix+after, prefix[:len(prefix)-1]+"0", l.Kind == core.Subscription, l.Limit+1, l.Only == nil, only.Owner, only.Paths, only.Prefixes)
 	if len(items) > l.Limit {
 		items = items[:l.Limit]
 		next = nameCursor(string(items[l.Limit-1].Path[len(prefix):]))

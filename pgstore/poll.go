@@ -69,12 +69,17 @@ func (p *poller) poll(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
 	var c changes
-	var seen, incarnation string
+	var seen, incarnation, keyring string
 	var tally bool
+	began := time.Now()
 	err = p.conn.QueryRow(ctx, `
-		SELECT readied, settled, grouped, due_at, polled_at, seen::text, incarnation, tally
+		SELECT readied, settled, grouped, due_at, polled_at, seen::text, incarnation, tally,
+			(SELECT revision::text FROM postern_store.keyring)
 		FROM postern_store.poll($1::text::pg_snapshot, coalesce($2, now()) - interval '1 second')`,
-		p.seen, from).Scan(append(c.targets(), &seen, &incarnation, &tally)...)
+		p.seen, from).Scan(append(c.targets(), &seen, &incarnation, &tally, &keyring)...)
+	if err == nil {
+		err = p.store.sawKeyring(keyring, began)
+	}
 	if err != nil {
 		p.disconnect()
 		p.seen = nil

@@ -44,7 +44,7 @@ func (s *Store) Trail(ctx context.Context, id core.MessageID) (m *core.Message, 
 			})
 	})
 	if err == nil && m == nil {
-		err = noMessage(id)
+		err = id.NotFound()
 	}
 	return m, deliveries, err
 }
@@ -59,13 +59,9 @@ func (s *Store) DeleteMessage(ctx context.Context, id core.MessageID) error {
 	case err != nil:
 		return err
 	case status == "missing":
-		return noMessage(id)
+		return id.NotFound()
 	case status == "busy":
 		return core.Errorf(core.Conflict, "an open database transaction has acked %s; try again when that has ended", id)
 	}
 	return nil
-}
-
-func noMessage(id core.MessageID) error {
-	return core.Errorf(core.NotFound, "there is no message %s; it has been removed, its history_ms has passed, or the id is wrong", id)
 }

@@ -17,6 +17,7 @@ import (
 // context.Context that ends at SIGINT or SIGTERM.
 type commands struct {
 	Serve serveCommand `cmd:"" help:"Run a gateway."`
+	Key   keyCommand   `cmd:"" help:"Manage the keys that callers need."`
 }
 
 func main() {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math"
 	"net"
+	"net/netip"
 	"os"
 	"time"
 
@@ -27,9 +28,13 @@ type serveCommand struct {
 	DataDir           string   `group:"Database" default:"${dataDir}" help:"Where the private PostgreSQL keeps its data."`
 	HistoryMaxBytes   byteSize `group:"Database" default:"10GiB" help:"Trim the oldest finished messages once they take more than this. 0 is no bound."`
 
+	accessFlags
+
 	PluginTimeout     time.Duration `group:"Plugins" default:"1s" help:"How long a plugin may take over one message."`
 	PluginMemory      byteSize      `group:"Plugins" default:"64MiB" help:"The memory of one plugin instance."`
 	PluginTotalMemory byteSize      `group:"Plugins" default:"1GiB" help:"The memory of all plugin instances together."`
+
+	PushAllow []netip.Prefix `group:"Push" placeholder:"CIDR" help:"Private or loopback addresses that push may call, such as 10.0.0.0/8,127.0.0.1/32."`
 
 	LogLevel  slog.Level `group:"Log" default:"info" help:"debug, info, warn or error."`
 	LogFormat string     `group:"Log" default:"text" enum:"text,json" help:"text or json."`
@@ -65,6 +70,11 @@ func (s *serveCommand) Run(ctx context.Context) (err error) {
 	defer stopPprof()
 
 	config := s.config(log)
+	if err := s.apply(&config); err != nil {
+		return err
+	}
+	exposed := !listener.Addr().(*net.TCPAddr).IP.IsLoopback()
+	config.Auth.Required = exposed && !s.NoAuth
 	var private *localpg.Server
 	var privateDone <-chan struct{}
 	if s.DatabaseURL == "" {
@@ -83,7 +93,14 @@ func (s *serveCommand) Run(ctx context.Context) (err error) {
 	}
 	defer g.Close()
 
-	s.greet("http://"+listener.Addr().String(), private)
+	if config.Auth.Required && s.OIDCIssuer == "" && !g.Store.LastKeyring().Required {
+		return fmt.Errorf("--listen %s would let other machines in, and there is no key yet; first run postern key create NAME --scope admin, "+
+			"or give --oidc-issuer and --oidc-audience, or --no-auth", s.Listen)
+	}
+	if s.NoAuth && g.Guard.Open() {
+		log.Warn("whoever can reach this gateway may do everything, until the first key is made")
+	}
+	s.greet(s.scheme()+listener.Addr().String(), g.Guard.Open(), private)
 	failed := make(chan error, 1)
 	go func() { failed <- g.Serve(listener) }()
 	select {
@@ -109,6 +126,8 @@ func (s *serveCommand) config(log *slog.Logger) gateway.Config {
 	return gateway.Config{
 		Store:   core.StoreConfig{URL: s.DatabaseURL, DirectURL: s.DirectDatabaseURL, HistoryMaxBytes: int64(s.HistoryMaxBytes), Log: log},
 		Plugins: core.PluginLimits{Time: s.PluginTimeout, Memory: int64(s.PluginMemory), TotalMemory: int64(s.PluginTotalMemory)},
+
+		PushAllow: s.PushAllow,
 	}
 }
 
@@ -125,9 +144,6 @@ func (s *serveCommand) listen() (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--listen takes HOST:PORT, such as 127.0.0.1:7470: %w", err)
 	}
-	if !address.IP.IsLoopback() {
-		return nil, fmt.Errorf("--listen %s would open the gateway to other machines, and it checks no credentials; use a loopback address, such as 127.0.0.1:%d", s.Listen, address.Port)
-	}
 	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with --listen", err)
@@ -136,18 +152,23 @@ func (s *serveCommand) listen() (net.Listener, error) {
 }
 
 // greet tells a person how to begin. Where a program reads the log, it logs the address instead.
-func (s *serveCommand) greet(url string, private *localpg.Server) {
+func (s *serveCommand) greet(url string, open bool, private *localpg.Server) {
 	if s.LogFormat == "json" {
 		slog.Info("listening", "url", url)
 		return
 	}
-	fmt.Printf(`Postern is listening on %[1]s, and %[1]s/docs lists its routes. Try:
+	fmt.Printf("Postern is listening on %[1]s, and %[1]s/docs lists its routes. ", url)
+	if !open {
+		fmt.Print("Calls need the header Authorization: Bearer KEY.\n\n")
+	} else {
+		fmt.Printf(`Try:
 
   curl -X PUT %[1]s/v1/queues/orders
   curl -d 'two pizzas' %[1]s/v1/queues/orders/messages
   curl -N '%[1]s/v1/queues/orders/stream?ack_mode=at_most_once'
 
 `, url)
+	}
 	if private != nil {
 		fmt.Printf("Messages are kept in a private PostgreSQL under %s. To query it:\n\n  %s\n\n", s.DataDir, private.PsqlCommand())
 	}

@@ -64,7 +64,7 @@ func (b *Broker) TestPlugin(ctx context.Context, ref core.PluginRef, m *core.Mes
 	if err != nil {
 		return false, nil, nil, err
 	}
-	s := newStep(p, ref, "test", true)
+	s := newStep(p, ref, "test "+m.Sender, true)
 	s.call.Log = func(line core.PluginLog) { logs = append(logs, line) }
 	v, err := b.judge(ctx, chain{s}, m)
 	switch {

@@ -29,6 +29,11 @@ type MessageID int64
 // String must agree with postern_store.message_id.
 func (id MessageID) String() string { return string(id.Append(make([]byte, 0, 19))) }
 
+// NotFound is the error for an id that names nothing.
+func (id MessageID) NotFound() error {
+	return Errorf(NotFound, "there is no message %s; it has been removed, its history_ms has passed, or the id is wrong", id)
+}
+
 // Append appends what String returns.
 func (id MessageID) Append(b []byte) []byte {
 	b = append(b, "ID:"...)

@@ -3,38 +3,55 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
 	"net/http"
+	"net/netip"
 	"time"
 
 	"github.com/postern/postern/httpapi"
+	"github.com/postern/postern/internal/auth"
 	"github.com/postern/postern/internal/broker"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/push"
 	"github.com/postern/postern/pgstore"
 	"github.com/postern/postern/plugins"
 )
 
 const (
-	drainTimeout      = 5 * time.Second
-	readHeaderTimeout = 10 * time.Second
-	idleTimeout       = 2 * time.Minute // longer than load balancers keep theirs, so they close first
+	drainTimeout = 5 * time.Second
+	idleTimeout  = 2 * time.Minute // longer than load balancers keep theirs, so they close first
+
+	defaultReadTimeout   = 10 * time.Second
+	defaultRequestMemory = 256 << 20
 )
 
 // Config says what a gateway runs on. Everything logs to Store.Log.
 type Config struct {
 	Store   core.StoreConfig
 	Plugins core.PluginLimits
+
+	Auth          auth.Config
+	Access        httpapi.Access
+	TLS           *tls.Config   // nil serves plain HTTP
+	ReadTimeout   time.Duration // 0 takes the default, here and below
+	RequestMemory int64
+
+	PushAllow []netip.Prefix // addresses that push may call although they are not public
 }
 
 // Gateway is a store, a broker and a plugin host behind an HTTP server.
 type Gateway struct {
 	Store  *pgstore.Store
 	Broker *broker.Broker
+	Guard  *auth.Guard
 
 	host   *plugins.Host
+	pusher *push.Pusher
 	server *http.Server
 	log    *slog.Logger
 }
@@ -45,29 +62,45 @@ func Open(ctx context.Context, config Config) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{Store: store, host: plugins.NewHost(config.Plugins, store.Module), log: config.Store.Log}
+	guard, err := auth.New(ctx, store, config.Auth)
+	if err != nil {
+		store.Close()
+		return nil, err
+	}
+	g := &Gateway{Store: store, Guard: guard, host: plugins.NewHost(config.Plugins, store.Module), log: config.Store.Log}
 	g.Broker = broker.New(store, g.host, g.log)
-	// No ReadTimeout or WriteTimeout, which would cut streams and long polls.
+	g.pusher = push.New(push.Config{Store: store, Broker: g.Broker, Log: g.log, Allow: config.PushAllow})
+	// ReadTimeout ends with a request's body. WriteTimeout would cut streams and long polls.
+	readTimeout := cmp.Or(config.ReadTimeout, defaultReadTimeout)
 	g.server = &http.Server{
-		Handler:           httpapi.New(httpapi.Config{Store: store, Broker: g.Broker, Log: g.log}),
-		ReadHeaderTimeout: readHeaderTimeout,
-		IdleTimeout:       idleTimeout,
-		ErrorLog:          slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
+		Handler: httpapi.New(httpapi.Config{
+			Store: store, Broker: g.Broker, Guard: guard, Log: g.log,
+			Access: config.Access, ReadTimeout: readTimeout, RequestMemory: cmp.Or(config.RequestMemory, defaultRequestMemory),
+		}),
+		TLSConfig:   config.TLS,
+		ReadTimeout: readTimeout,
+		IdleTimeout: idleTimeout,
+		ErrorLog:    slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
 	}
 	return g, nil
 }
 
 // Serve answers requests until Close, and then returns nil.
 func (g *Gateway) Serve(listener net.Listener) error {
-	if err := g.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+	serve := g.server.Serve
+	if g.server.TLSConfig != nil {
+		serve = func(listener net.Listener) error { return g.server.ServeTLS(listener, "", "") }
+	}
+	if err := serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil
 }
 
-// Close ends streams, answers long polls, gives the other requests under way a
-// few seconds to finish, and frees everything.
+// Close ends streams, answers long polls, gives the other requests and push calls
+// under way a few seconds to finish, and frees everything.
 func (g *Gateway) Close() {
+	g.pusher.Drain()
 	g.Broker.Drain()
 	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
@@ -75,6 +108,7 @@ func (g *Gateway) Close() {
 		g.log.Warn("closing the connections that are still busy", "waited", drainTimeout)
 		_ = g.server.Close()
 	}
+	g.pusher.Close(ctx)
 	g.Broker.Close()
 	g.host.Close()
 	g.Store.Close()

@@ -70,6 +70,25 @@ func connect(ctx context.Context, url string) (*sql.DB, error) {
 	return db, nil
 }
 
+// checkDirect refuses a pooler, which would hand the migration's lock and settings
+// to other clients. A pooler makes up the process id that it tells its clients.
+func checkDirect(ctx context.Context, db *sql.DB) error {
+	session, err := db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = session.Close() }()
+	return session.Raw(func(driver any) error {
+		conn := driver.(*stdlib.Conn).Conn()
+		var pid uint32
+		if err := conn.QueryRow(ctx, `SELECT pg_backend_pid()`).Scan(&pid); err != nil || pid == conn.PgConn().PID() {
+			return err
+		}
+		return errors.New("the schema is not up to date, and the URL leads to a pooler, through which it cannot be changed safely; " +
+			"give --direct-database-url, at least for this start")
+	})
+}
+
 func checkServer(major int, encoding string) error {
 	if major < oldestServer {
 		return fmt.Errorf("the server runs PostgreSQL %d, and Postern needs %d or later", major, oldestServer)

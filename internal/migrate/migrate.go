@@ -64,6 +64,9 @@ func upTo(ctx context.Context, db *sql.DB, files fs.FS, latest int) error {
 	if version, err := committedVersion(ctx, db); err != nil || version >= latest {
 		return err
 	}
+	if err := checkDirect(ctx, db); err != nil {
+		return err
+	}
 	if err := lock(ctx, db); err != nil {
 		return err
 	}

@@ -1,0 +1,256 @@
+package httpapi
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/auth"
+	"github.com/postern/postern/internal/core"
+)
+
+// rule is what a route asks of its caller before it reads the request's body.
+type rule struct {
+	scope     string      // one that names no path
+	onPath    []auth.Verb // all of these on the path in the URL
+	somewhere []auth.Verb // one of these, on any path
+	ticket    bool        // a ticket may stand in for a key
+}
+
+var (
+	toSend    = rule{onPath: []auth.Verb{auth.Send}}
+	toBrowse  = rule{onPath: []auth.Verb{auth.Browse}}
+	toManage  = rule{onPath: []auth.Verb{auth.Manage}}
+	toPush    = rule{onPath: []auth.Verb{auth.Consume, auth.Manage}}
+	toAdmin   = rule{scope: auth.Admin}
+	toCreate  = rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage}}
+	toTry     = rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage, auth.Browse}}
+	byContent = rule{} // the handler checks each path that the request names or the answer holds
+)
+
+// rules has every route that needs a caller. {path} is a queue, a topic or a subscription.
+var rules = map[string]rule{
+	"POST {path}/send":      toSend,
+	"POST {path}/messages":  toSend,
+	"POST {path}/request":   toSend,
+	"POST /v1/transactions": byContent,
+
+	"POST {path}/receive": {onPath: []auth.Verb{auth.Consume}},
+	"GET {path}/stream":   {onPath: []auth.Verb{auth.Consume}, ticket: true},
+	"POST /v1/tickets":    byContent,
+	"POST /v1/ack":        {ticket: true},
+	"POST /v1/nack":       {ticket: true},
+	"POST /v1/extend":     {ticket: true},
+
+	"GET {path}":               toBrowse,
+	"GET {path}/messages":      toBrowse,
+	"GET {path}/stats":         toBrowse,
+	"GET /v1/queues":           byContent,
+	"GET /v1/topics":           byContent,
+	"GET {path}/subscriptions": byContent,
+	"GET /v1/messages/{id}":    byContent,
+
+	"PUT {path}":               toManage,
+	"DELETE {path}":            toManage,
+	"POST {path}/purge":        toManage,
+	"POST {path}/redrive":      toManage,
+	"POST {path}/replay":       toManage,
+	"DELETE /v1/messages/{id}": byContent,
+	"POST /v1/queues":          toCreate,
+	"POST /v1/topics":          toCreate,
+
+	"PUT {path}/push":    toPush,
+	"GET {path}/push":    toPush,
+	"DELETE {path}/push": toPush,
+
+	"POST /v1/selectors/check":     toTry,
+	"GET /v1/plugins":              toTry,
+	"GET /v1/plugins/{name}":       toTry,
+	"POST /v1/plugins/{name}/test": toTry,
+	"PUT /v1/plugins/{name}":       toAdmin,
+	"DELETE /v1/plugins/{name}":    toAdmin,
+
+	"GET /metrics": {scope: auth.Metrics},
+}
+
+// protect gives op its rule. A route under /v1 that has none is for admin alone.
+func (op *operation) protect() {
+	route := op.path
+	if op.kind != "" {
+		route = "{path}" + route
+	}
+	if rule, ok := rules[op.method+" "+route]; ok {
+		op.rule = &rule
+	} else if op.kind != "" || strings.HasPrefix(route, "/v1/") {
+		op.rule = &toAdmin
+	}
+	if op.rule != nil && op.rule.ticket {
+		op.query = append(slices.Clip(op.query), ticketParameter)
+	}
+}
+
+func (a *api) obey(c *call, rule *rule) error {
+	scopes := c.caller.Scopes
+	if rule.scope != "" && !scopes.Has(rule.scope) {
+		return c.lacks(rule.scope)
+	}
+	if rule.somewhere != nil && !slices.ContainsFunc(rule.somewhere, func(verb auth.Verb) bool { return scopes.AllowUnder(verb, "") }) {
+		return core.Errorf(core.Forbidden, "%s has no scope that starts with one of %q; use a key or token that has one", c.caller.Name, rule.somewhere)
+	}
+	for _, verb := range rule.onPath {
+		if err := a.allow(c, verb, c.path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *call) lacks(scope string) error {
+	return core.Errorf(core.Forbidden, "%s lacks the scope %s; use a key or token that has it", c.caller.Name, scope)
+}
+
+// allow refuses a caller who may not do verb on path.
+func (a *api) allow(c *call, verb auth.Verb, path core.Path) error {
+	switch ticket := c.caller.Ticket; {
+	case ticket != nil:
+		if path == ticket.Path && (verb == auth.Consume || verb == auth.Browse && ticket.Browses) {
+			return nil
+		}
+		return core.Errorf(core.Forbidden, "the ticket does not allow %s on %s; get one that does with POST /v1/tickets", verb, path)
+	case path.Temporary():
+		return a.allowTemporary(c, verb, path)
+	case c.caller.Scopes.Allow(verb, path):
+		return nil
+	}
+	return c.lacks(string(verb) + ":" + string(path))
+}
+
+func (a *api) allowTemporary(c *call, verb auth.Verb, path core.Path) error {
+	if verb == auth.Send || c.caller.Scopes.Has(auth.Admin) {
+		return nil
+	}
+	find := a.Store.Source // unlike the broker's, it does not count as use
+	if verb == auth.Consume {
+		find = a.Broker.Source
+	}
+	source, err := find(c.ctx(), path.Destination())
+	if err == nil && source.Owner != c.caller.Name {
+		return core.Errorf(core.Forbidden, "%s is temporary, so only its creator may %s it; others can only send to it", path.Destination(), verb)
+	}
+	return err
+}
+
+// may is allow for a choice between answers. A temporary path that has gone is nobody's.
+func (a *api) may(c *call, verb auth.Verb, path core.Path) (bool, error) {
+	err := a.allow(c, verb, path)
+	if code := core.CodeOf(err); code == core.Forbidden || code == core.NotFound {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// allowSends also checks each reply_to, or a sender could have a responder send where it cannot.
+func (a *api) allowSends(c *call, sends []core.Send) error {
+	for _, send := range sends {
+		if err := a.allow(c, auth.Send, send.Destination); err != nil {
+			return err
+		}
+		for _, m := range send.Messages {
+			if err := a.allowTarget(c, "reply_to", m.ReplyTo); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// allowTarget checks a field that has messages sent somewhere, if it is set.
+func (a *api) allowTarget(c *call, field string, to core.Path) error {
+	if to == "" {
+		return nil
+	}
+	return core.At(field, a.allow(c, auth.Send, to))
+}
+
+// allowReceipts refuses the whole call if one receipt is of a source that is not the caller's to consume.
+func (a *api) allowReceipts(c *call, receipts []core.Receipt) error {
+	if c.caller.Scopes.Has(auth.Admin) {
+		return nil
+	}
+	checked := map[int64]bool{0: true} // text that is no receipt fails by itself
+	for i, receipt := range receipts {
+		if checked[receipt.SourceID] {
+			continue
+		}
+		checked[receipt.SourceID] = true
+		source, err := a.Broker.SourceByID(c.ctx(), receipt.SourceID)
+		if err == nil {
+			err = a.allow(c, auth.Consume, source.Path)
+		}
+		switch core.CodeOf(err) {
+		case "", core.NotFound:
+		case core.Forbidden: // without the path, which a made-up receipt must not reveal
+			return core.Errorf(core.Forbidden, "receipt %d is of a source that this key, token or ticket may not consume; settle it with the one that received it", i)
+		default:
+			return err
+		}
+	}
+	return nil
+}
+
+// allowSelector keeps a selector, which sees messages as they are stored, from
+// testing what the source's transforms hide.
+func (a *api) allowSelector(c *call, selector string) error {
+	if strings.TrimSpace(selector) == "" || c.path.Kind() == core.Topic {
+		return nil
+	}
+	refusal := a.allow(c, auth.Browse, c.path)
+	if core.CodeOf(refusal) != core.Forbidden {
+		return refusal
+	}
+	transforms, err := a.Broker.Transforms(c.ctx(), c.path)
+	if err == nil && transforms {
+		return core.At("a selector would see what this source's transforms hide", refusal)
+	}
+	return err
+}
+
+// allowList keeps a list of subscriptions from telling strangers whether its topic exists.
+func (a *api) allowList(c *call) error {
+	if c.path == "" || !c.path.Temporary() && c.caller.Scopes.AllowUnder(auth.Browse, string(c.path)+"/subscriptions/") {
+		return nil
+	}
+	return a.allow(c, auth.Browse, c.path)
+}
+
+// visibleTrail is a message's trail without the sources that the caller may not
+// browse. A message that is not the caller's to see does not exist.
+func (a *api) visibleTrail(c *call, m *core.Message, all []core.Delivery) (visible []core.Delivery, err error) {
+	for _, d := range all {
+		if ok, err := a.may(c, auth.Browse, d.Source); err != nil {
+			return nil, err
+		} else if ok {
+			visible = append(visible, d)
+		}
+	}
+	if ok, err := a.may(c, auth.Browse, m.Destination); !ok && len(visible) == 0 {
+		return nil, cmp.Or(err, m.ID.NotFound())
+	}
+	return visible, nil
+}
+
+// allowDelete asks for manage on a message's destination, since it goes from every source.
+func (a *api) allowDelete(c *call, id core.MessageID) error {
+	if c.caller.Scopes.Has(auth.Admin) {
+		return nil
+	}
+	m, deliveries, err := a.Store.Trail(c.ctx(), id)
+	if err != nil {
+		return err
+	}
+	if ok, err := a.may(c, auth.Manage, m.Destination); ok || err != nil {
+		return err
+	}
+	_, err = a.visibleTrail(c, m, deliveries)
+	return cmp.Or(err, c.lacks("manage:"+string(m.Destination)))
+}

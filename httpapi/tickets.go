@@ -1,0 +1,92 @@
+package httpapi
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/postern/postern/internal/auth"
+	"github.com/postern/postern/internal/broker"
+	"github.com/postern/postern/internal/core"
+)
+
+var ticketParameter = parameter{name: "ticket", value: "", doc: "Stands in for the Authorization header. POST /v1/tickets gives a URL that has it."}
+
+type ticketRequest struct {
+	Path      string           `json:"path" example:"topics/prices" doc:"A source, or a topic to listen to live."`
+	Selector  string           `json:"selector,omitempty" doc:"Only the messages that match."`
+	Plugins   []core.PluginRef `json:"plugins,omitempty" doc:"Plugins that the stream's messages go through."`
+	AckMode   core.AckMode     `json:"ack_mode,omitempty" doc:"For a source. The default is client."`
+	TTLMillis *int64           `json:"ttl_ms,omitempty" doc:"How long the ticket lasts. The default is an hour."`
+}
+
+type ticket struct {
+	URL       string    `json:"url" doc:"The stream's URL, relative to any gateway."`
+	ExpiresAt time.Time `json:"expires_at" doc:"No later than the key or token that made it expires."`
+}
+
+func (a *api) ticketRoutes() {
+	a.register(operation{
+		id: "createTicket", method: http.MethodPost, path: "/v1/tickets", tag: tagConsuming,
+		summary: "Make a URL that opens one stream without a header",
+		description: "For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. " +
+			"Its ticket parameter also settles that source's receipts.",
+		request: ticketRequest{},
+		answers: answers{http.StatusCreated: ticket{}},
+	}, a.createTicket)
+}
+
+func (a *api) createTicket(c *call) error {
+	request, err := readJSON(c, decode[ticketRequest])
+	if err != nil {
+		return err
+	}
+	if c.path, err = core.ParsePath(request.Path); err != nil {
+		return core.At("path", err)
+	}
+	if err := a.allow(c, auth.Consume, c.path); err != nil {
+		return err
+	}
+	life := *cmp.Or(request.TTLMillis, new(time.Hour.Milliseconds()))
+	consumer, err := a.consumer(c, request.Selector, broker.Consumer{Plugins: request.Plugins, AckMode: request.AckMode})
+	if err := cmp.Or(err, core.CheckRange("ttl_ms", life, 1, core.MaxMillis)); err != nil {
+		return err
+	}
+	if err := a.Broker.Check(c.ctx(), consumer); err != nil {
+		return err
+	}
+	t := auth.Ticket{Path: c.path, Selector: request.Selector, Plugins: request.Plugins, AckMode: request.AckMode}
+	switch {
+	case c.path.Kind() != core.Topic:
+		t.Browses, err = a.may(c, auth.Browse, c.path)
+	case t.AckMode != "":
+		err = core.Errorf(core.Invalid, "a topic's live stream has no ack_mode; leave it out, or name a subscription")
+	default:
+		t.NotBefore, err = a.Broker.Position(c.ctx(), c.path)
+	}
+	if err != nil {
+		return err
+	}
+	text, expiresAt, err := a.Guard.Issue(&c.caller, t, millis(life))
+	if err != nil {
+		return err
+	}
+	stream := url.URL{Path: "/v1/" + string(c.path) + "/stream", RawQuery: ticketParameter.name + "=" + text}
+	return c.answer(http.StatusCreated, ticket{stream.String(), expiresAt})
+}
+
+// streamTerms returns what a ticket fixes, from the ticket or else from the query.
+func (c *call) streamTerms() (auth.Ticket, error) {
+	if c.caller.Ticket == nil {
+		return auth.Ticket{
+			Selector: c.query.Get("selector"), Plugins: pluginRefs(c.query["plugin"]), AckMode: core.AckMode(c.query.Get("ack_mode")),
+		}, nil
+	}
+	for _, name := range []string{"selector", "plugin", "ack_mode"} {
+		if c.query.Has(name) {
+			return auth.Ticket{}, core.Errorf(core.Forbidden, "the ticket fixes %s; leave it out of the query, and name it in POST /v1/tickets", name)
+		}
+	}
+	return *c.caller.Ticket, nil
+}

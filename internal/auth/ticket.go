@@ -1,0 +1,87 @@
+package auth
+
+import (
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"encoding/base64"
+	"encoding/json"
+	"time"
+
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore"
+)
+
+// maxTicketBytes has room for the longest selector, and fits a request's head.
+const maxTicketBytes = 512 << 10
+
+var errWrongTicket = core.Errorf(core.Unauthenticated, "the ticket was not made on this database, or has been altered; get another with POST /v1/tickets")
+
+// Ticket is the one stream that its holder may open.
+type Ticket struct {
+	Path      core.Path        `json:"p"`
+	Selector  string           `json:"s,omitempty"`
+	Plugins   []core.PluginRef `json:"w,omitempty"`
+	AckMode   core.AckMode     `json:"a,omitempty"`
+	NotBefore string           `json:"n,omitempty"` // a live stream's earliest event id
+	Browses   bool             `json:"b,omitempty"` // its maker may browse Path
+}
+
+// sealedTicket is encrypted under the database's secret. So every gateway can
+// read it, nothing is stored, and its holder learns no selector or config.
+type sealedTicket struct {
+	Ticket
+	Maker     string `json:"m,omitempty"`
+	KeyID     string `json:"k,omitempty"`
+	ExpiresAt int64  `json:"e"` // Unix milliseconds
+}
+
+// Issue returns the text of a ticket that lasts for life, and no longer than
+// its maker's own credential.
+func (g *Guard) Issue(maker *Caller, ticket Ticket, life time.Duration) (text string, expiresAt time.Time, err error) {
+	expiresAt = time.Now().Add(life)
+	if !maker.expiresAt.IsZero() && maker.expiresAt.Before(expiresAt) {
+		expiresAt = maker.expiresAt
+	}
+	expiresAt = expiresAt.Truncate(time.Millisecond)
+	plain, err := json.Marshal(sealedTicket{ticket, maker.Name, maker.keyID, expiresAt.UnixMilli()})
+	if err != nil {
+		return "", expiresAt, err
+	}
+	aead, err := ticketCipher(g.store.LastKeyring())
+	if err != nil {
+		return "", expiresAt, err
+	}
+	text = base64.RawURLEncoding.EncodeToString(aead.Seal(nil, nil, plain, nil))
+	if len(text) > maxTicketBytes {
+		return "", expiresAt, core.Errorf(core.TooLarge, "the ticket would be over %d KiB, too long for a URL; shorten the plugins' configs", maxTicketBytes>>10)
+	}
+	return text, expiresAt, nil
+}
+
+// Redeem returns the holder of a ticket, who has its maker's name and no scopes.
+func (g *Guard) Redeem(ctx context.Context, text string) (Caller, error) {
+	sealed, err := base64.RawURLEncoding.Strict().DecodeString(text)
+	if err != nil {
+		return Caller{}, errWrongTicket
+	}
+	return g.check(ctx, time.Now(), func(ring *pgstore.Keyring) (Caller, error) {
+		aead, err := ticketCipher(ring)
+		if err != nil {
+			return Caller{}, err
+		}
+		var t sealedTicket
+		if plain, err := aead.Open(nil, nil, sealed, nil); err != nil || json.Unmarshal(plain, &t) != nil {
+			return Caller{}, errWrongTicket
+		}
+		return Caller{Name: t.Maker, Ticket: &t.Ticket, keyID: t.KeyID, expiresAt: time.UnixMilli(t.ExpiresAt)}, nil
+	})
+}
+
+func ticketCipher(ring *pgstore.Keyring) (cipher.AEAD, error) {
+	block, err := aes.NewCipher(ring.TicketSecret)
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
+}

@@ -1,0 +1,66 @@
+package pgstore
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
+
+	"github.com/postern/postern/internal/core"
+)
+
+// KeyTable manages a database's keys over one connection, without a Store's background work.
+type KeyTable struct{ conn *pgx.Conn }
+
+// OpenKeyTable connects to a migrated database.
+func OpenKeyTable(ctx context.Context, url string) (*KeyTable, error) {
+	config, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // works through a pooler too
+	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
+	if err != nil {
+		return nil, fmt.Errorf("connect to the database: %w", err)
+	}
+	return &KeyTable{conn}, nil
+}
+
+// Close disconnects.
+func (k *KeyTable) Close() { hangUp(k.conn) }
+
+// Create stores a key that lasts for life, or for ever if that is 0.
+func (k *KeyTable) Create(ctx context.Context, key core.Key, life time.Duration) error {
+	tag, err := k.conn.Exec(ctx, `
+		INSERT INTO postern_store.keys (id, name, sha256, scopes, expires_at)
+		VALUES ($1, $2, $3, $4, now() + nullif($5::float8, 0) * interval '1 second')
+		ON CONFLICT (name) WHERE revoked_at IS NULL DO NOTHING`, key.ID, key.Name, key.SHA256, key.Scopes, life.Seconds())
+	if err == nil && tag.RowsAffected() == 0 {
+		return core.Errorf(core.Conflict, "there is a key named %s already; choose another name, or first run: postern key revoke %[1]s", key.Name)
+	}
+	return err
+}
+
+// Revoke ends the key that has a name.
+func (k *KeyTable) Revoke(ctx context.Context, name string) error {
+	tag, err := k.conn.Exec(ctx, `UPDATE postern_store.keys SET revoked_at = now() WHERE name = $1 AND revoked_at IS NULL`, name)
+	if err == nil && tag.RowsAffected() == 0 {
+		return core.Errorf(core.NotFound, "there is no key named %s that is not revoked; postern key ls lists them", name)
+	}
+	return err
+}
+
+// List returns every key, revoked ones too, in the order of names.
+func (k *KeyTable) List(ctx context.Context) ([]core.Key, error) {
+	rows, _ := k.conn.Query(ctx, `SELECT `+keyColumns+` FROM postern_store.keys ORDER BY name, created_at`) // rows carries the error
+	return pgx.CollectRows(rows, scanKey)
+}
+
+const keyColumns = `id, name, sha256, scopes, created_at, expires_at, revoked_at`
+
+func scanKey(row pgx.CollectableRow) (k core.Key, err error) {
+	err = row.Scan(&k.ID, &k.Name, &k.SHA256, &k.Scopes, &k.CreatedAt, (*zeronull.Timestamptz)(&k.ExpiresAt), (*zeronull.Timestamptz)(&k.RevokedAt))
+	return k, err
+}
