@@ -56,8 +56,8 @@ func withPluginName(serve func(c *call, name string) error) func(*call) error {
 }
 
 func (a *api) putPlugin(c *call, name string) error {
-	switch mediaType, _ := c.mediaType(); mediaType {
-	case wasmType, "application/octet-stream", formType, "":
+	switch mediaType, _ := wire.MediaType(c.r.Header.Get("Content-Type")); mediaType {
+	case wasmType, "application/octet-stream", wire.FormType, "":
 	default:
 		return core.Errorf(core.UnsupportedType, "a plugin is not %.100q; send the module as it is, with Content-Type: %s", mediaType, wasmType)
 	}

@@ -1,14 +1,13 @@
 package httpapi
 
 import (
-	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/wire"
 )
 
-var propertiesHeader = parameter{name: "Postern-Properties", value: "", doc: "The message's properties, as a JSON object."}
+var propertiesHeader = parameter{name: wire.PropertiesHeader, value: "", doc: "The message's properties, as a JSON object."}
 
 var rawParameters = []parameter{
 	{name: "priority", value: int64(0), high: 9, doc: "Higher goes first. The default is 4."},
@@ -35,18 +34,12 @@ func readRaw(c *call) (tx core.Transaction, err error) {
 		return tx, err
 	}
 	defer body.free()
-	name, charset := c.mediaType()
-	bodyType := rawBodyType(name, charset, body.bytes)
-	if err := wire.SetRawBody(m, bodyType, body.bytes); err != nil {
-		if bodyType == core.BodyObject {
-			err = core.Errorf(core.Malformed, "%v; to carry it unread, send Content-Type: application/octet-stream", err)
-		}
+	contentType := c.r.Header.Get("Content-Type")
+	if err := wire.SetContent(m, contentType, body.bytes); err != nil {
 		return tx, err
 	}
-	contentType := c.r.Header.Get("Content-Type")
-	// The form type says that curl was used, and nothing about the body.
-	if !c.query.Has("content_type") && name != formType {
-		m.ContentType = contentType
+	if c.query.Has("content_type") {
+		m.ContentType = c.query.Get("content_type")
 	}
 	if err := m.Check(); err != nil {
 		return tx, err
@@ -54,19 +47,6 @@ func readRaw(c *call) (tx core.Transaction, err error) {
 	tx.Sends = []core.Send{{Destination: c.path, Messages: []*core.Message{m}}}
 	tx.Idempotency, err = c.idempotency(body.bytes, contentType, c.query.Encode(), c.r.Header.Get(propertiesHeader.name))
 	return tx, err
-}
-
-func rawBodyType(mediaType, charset string, body []byte) core.BodyType {
-	isText := mediaType == formType || strings.HasPrefix(mediaType, "text/")
-	switch {
-	case len(body) == 0:
-		return core.BodyNone
-	case isJSON(mediaType):
-		return core.BodyObject
-	case isText && (charset == "" || charset == "utf-8" || charset == "utf8" || charset == "us-ascii"):
-		return core.BodyText
-	}
-	return core.BodyBytes
 }
 
 func rawFields(c *call) (m *core.Message, err error) {
@@ -79,7 +59,6 @@ func rawFields(c *call) (m *core.Message, err error) {
 		Type:          query.Get("type"),
 		GroupID:       query.Get("group_id"),
 		DedupID:       query.Get("dedup_id"),
-		ContentType:   query.Get("content_type"),
 	}
 	if query.Has("ttl_ms") {
 		m.TTLMillis = new(c.integer("ttl_ms", 0))
@@ -94,11 +73,6 @@ func rawFields(c *call) (m *core.Message, err error) {
 			return nil, core.Errorf(core.Invalid, "%v; in a query, a + is written %%2B", err)
 		}
 	}
-	switch headers := c.r.Header[propertiesHeader.name]; {
-	case len(headers) > 1:
-		return nil, core.Errorf(core.Invalid, "the request has %d %s headers; put all the properties in one", len(headers), propertiesHeader.name)
-	case len(headers) == 1 && headers[0] != "":
-		m.Properties, err = wire.ParseProperties([]byte(headers[0]))
-	}
-	return m, core.At(propertiesHeader.name, err)
+	m.Properties, err = wire.ParsePropertiesHeader(c.r.Header[propertiesHeader.name])
+	return m, err
 }

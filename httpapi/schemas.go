@@ -104,6 +104,8 @@ func (r registry) special(name string, value any) *huma.Schema {
 		return enum(name, "client: leased until acked. at_most_once: finished as it is handed out. dups_ok, on streams only: acked by the reconnect.", ackModes...)
 	case core.BodyType:
 		return enum(name, "The kind of a body, as in JMS.", core.BodyNone, core.BodyText, core.BodyBytes, core.BodyMap, core.BodyStream, core.BodyObject)
+	case core.PushState:
+		return enum(name, "unreachable: backing off, since no connection could be made. paused: the service answered 410.", core.PushActive, core.PushUnreachable, core.PushPaused)
 	case deliveryMode:
 		return enum(name, "A non_persistent send is answered before the disk flush, so a database crash may lose it.", "persistent", "non_persistent")
 	case properties:

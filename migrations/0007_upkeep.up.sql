@@ -212,7 +212,7 @@ BEGIN
 END $$;
 
 -- Deletes sources that have been idle past their timeout, and past the two seconds
--- that a gateway may take to call touch. A lease counts as use.
+-- that a gateway may take to call touch. A lease counts as use, and so does a push.
 CREATE FUNCTION delete_idle() RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -225,6 +225,9 @@ BEGIN
         IF EXISTS (
             SELECT FROM sources s, LATERAL (
                 SELECT FROM deliveries WHERE source_id = s.id AND leased_until IS NOT NULL ORDER BY leased_until DESC LIMIT 1) d
+            WHERE v_id IN (s.id, s.destination_id)
+        ) OR EXISTS (
+            SELECT FROM sources s, LATERAL (SELECT FROM pushes WHERE source_id = s.id AND state <> 'paused' OFFSET 0) p
             WHERE v_id IN (s.id, s.destination_id)
         ) THEN
             PERFORM touch(ARRAY[v_id]);

@@ -19,12 +19,20 @@ type Hints struct {
 }
 
 // Watch has hints passed to f, which must not block.
-func (s *Store) Watch(f func(Hints)) { s.watcher.Store(&f) }
+func (s *Store) Watch(f func(Hints)) {
+	s.watchersMu.Lock()
+	defer s.watchersMu.Unlock()
+	s.watchers = append(s.watchers, f)
+}
 
 func (s *Store) tell(h Hints) {
-	s.backlogs.hear(h)
-	if f := s.watcher.Load(); f != nil && (h.Reset || len(h.Readied)+len(h.Settled) > 0) {
-		(*f)(h)
+	if !h.Reset && len(h.Readied)+len(h.Settled) == 0 {
+		return
+	}
+	s.watchersMu.RLock()
+	defer s.watchersMu.RUnlock()
+	for _, f := range s.watchers {
+		f(h)
 	}
 }
 

@@ -1,0 +1,219 @@
+package push
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/postern/postern/internal/broker"
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore"
+)
+
+const (
+	// A call must end within startWithin and timeout_ms of the request for its
+	// slot. The database keeps the slot for as long, even if this gateway stalls.
+	startWithin = 2 * time.Second
+	renewEvery  = 500 * time.Millisecond
+	retryAfter  = time.Second
+
+	// minLease leaves time to extend, whatever the source's lease_ms.
+	minLease = 2 * time.Second
+	// label is what reports show as the consumer. Nothing else depends on it.
+	label = "push"
+)
+
+// runner pushes one source for as long as it has work.
+type runner struct {
+	*Pusher
+	source  int64
+	stirred atomic.Bool // a hint has come since the last look began
+	changed signal      // a slot is free, or the grant is in doubt
+	calls   sync.WaitGroup
+
+	// Used by run alone.
+	grant     *pgstore.Grant
+	grantedAt time.Time
+	wanted    int
+	peak      int // the most slots in use since the grant
+
+	mu      sync.Mutex
+	busy    int
+	report  pgstore.PushReport // what the database has yet to be told
+	doubted bool               // the grant must be renewed before the next call
+}
+
+func (r *runner) run() {
+	for r.draining.Err() == nil {
+		r.stirred.Store(false)
+		idle, err := r.step()
+		if err != nil && r.draining.Err() == nil {
+			if code := core.CodeOf(err); code != core.Unavailable && code != core.NotFound {
+				r.config.Log.Warn("could not push", "source", r.grant.Path, "error", err)
+			}
+			r.grantedAt = time.Time{}
+			r.pause(retryAfter, nil)
+		}
+		if idle && !r.stirred.Load() && r.retire() {
+			return
+		}
+	}
+	r.yield()
+	r.calls.Wait()
+	r.yield()
+}
+
+// step starts calls, or waits for a reason to. It reports idle if no call is
+// running and there is nothing to start one for.
+func (r *runner) step() (idle bool, err error) {
+	if r.due() {
+		if err := r.renew(); err != nil {
+			return false, err
+		}
+	}
+	busy := r.inUse()
+	if stopped := r.grant.State == "" || r.grant.State == core.PushPaused; stopped && busy == 0 {
+		return true, nil
+	}
+	if busy >= r.grant.Slots {
+		wait := renewEvery
+		if r.grant.RetryIn > 0 {
+			wait = r.grant.RetryIn
+		}
+		if !r.pause(wait-time.Since(r.grantedAt), r.changed) {
+			r.grantedAt = time.Time{}
+		}
+		return false, nil
+	}
+	consumer := broker.Consumer{Source: r.grant.Path, Lease: max(r.grant.Lease, minLease), Label: label, Caller: r.grant.Owner}
+	batch, err := r.config.Broker.Receive(r.draining, consumer, r.grant.Slots-busy, renewEvery)
+	if len(batch.Messages) == 0 {
+		return err == nil && r.inUse() == 0, err
+	}
+	return false, r.start(batch.Messages, consumer.Lease)
+}
+
+// start calls the service for as many messages as there are still slots for.
+func (r *runner) start(messages []*core.Message, lease time.Duration) (err error) {
+	defer func() { r.config.Broker.Release(messages) }()
+	r.peak = max(r.peak, r.inUse()+len(messages))
+	// The broker's copy of the source is at least as new as the claim.
+	source, err := r.config.Broker.Source(r.draining, r.grant.Path)
+	if err == nil && (r.due() || !r.grant.Covers(source)) {
+		err = r.renew()
+	}
+	if err != nil || r.draining.Err() != nil {
+		return err
+	}
+	r.mu.Lock()
+	n := min(len(messages), max(r.grant.Slots-r.busy, 0))
+	r.busy += n
+	r.peak = max(r.peak, r.busy)
+	r.mu.Unlock()
+	for _, m := range messages[:n] {
+		d := &delivery{runner: r, grant: r.grant, startBy: r.grantedAt.Add(startWithin), lease: lease, message: m}
+		r.calls.Go(d.run)
+	}
+	messages = messages[n:]
+	return nil
+}
+
+func (r *runner) inUse() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.busy
+}
+
+// due reports whether the grant is old, in doubt, or too small where more may be had.
+func (r *runner) due() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.doubted || time.Since(r.grantedAt) >= renewEvery ||
+		(r.peak >= r.wanted && r.grant.Slots == r.wanted && r.wanted < r.grant.Concurrency)
+}
+
+// renew asks for twice the slots that were in use and no more, since those of a
+// gateway that dies are lost to the others until timeout_ms has passed.
+func (r *runner) renew() error { return r.hold(r.draining, max(2*r.peak, 1)) }
+
+// yield gives back the slots that are not in use. If that fails, they run out.
+func (r *runner) yield() {
+	ctx, cancel := context.WithTimeout(context.Background(), startWithin)
+	defer cancel()
+	if err := r.hold(ctx, 0); err != nil {
+		r.config.Log.Debug("could not give back push slots", "source", r.grant.Path, "error", err)
+	}
+	r.grantedAt = time.Time{}
+}
+
+func (r *runner) hold(ctx context.Context, wanted int) error {
+	r.mu.Lock()
+	request := pgstore.SlotRequest{Source: r.source, Busy: r.busy, Wanted: wanted, StartWithin: startWithin, Report: r.report}
+	r.report, r.doubted = pgstore.PushReport{}, false
+	r.mu.Unlock()
+
+	askedAt := time.Now()
+	grant, err := r.config.Store.HoldSlots(ctx, request)
+	if err != nil {
+		return err
+	}
+	if report := request.Report; report.State == grant.State && report.State != r.grant.State {
+		r.config.Log.Warn("push is now "+string(grant.State), "source", grant.Path, "error", report.Error)
+	}
+	r.grant, r.grantedAt, r.wanted, r.peak = grant, askedAt, wanted, request.Busy
+	return nil
+}
+
+// retire ends an idle runner, unless a hint comes meanwhile.
+func (r *runner) retire() bool {
+	r.yield()
+	r.Pusher.mu.Lock()
+	defer r.Pusher.mu.Unlock()
+	if r.stirred.Load() {
+		return false
+	}
+	delete(r.runners, r.source)
+	return true
+}
+
+// pause reports whether it was cut short by sooner, which may be nil.
+func (r *runner) pause(d time.Duration, sooner signal) bool {
+	select {
+	case <-sooner:
+		return true
+	case <-time.After(d):
+	case <-r.draining.Done():
+	}
+	return false
+}
+
+func (r *runner) doubt() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.doubted = true
+	r.stirred.Store(true)
+	r.changed.raise()
+}
+
+// note keeps news of the service for the next renewal, which a new state brings forward.
+func (r *runner) note(news pgstore.PushReport) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if news.Revision == r.report.Revision {
+		if r.report.State == core.PushPaused || (news.State == "" && r.report.State != "") {
+			return
+		}
+		if news.Error == "" {
+			news.Error = r.report.Error
+		}
+	}
+	r.report, r.doubted = news, r.doubted || news.State != ""
+}
+
+func (r *runner) free() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.busy--
+	r.changed.raise()
+}

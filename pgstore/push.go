@@ -1,0 +1,184 @@
+package pgstore
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
+
+	"github.com/postern/postern/internal/core"
+)
+
+// PushesChanged is the id, no source's, that Hints.Readied holds when a push has
+// been set, paused or deleted.
+const PushesChanged = -1
+
+// PutPush starts a source's push, or changes the settings that are named, and
+// ends any pause or back-off. Only a new push comes back with its Secret.
+func (s *Store) PutPush(ctx context.Context, path core.Path, settings core.PushSettings, owner string) (p core.Push, err error) {
+	if err := settings.Check(); err != nil {
+		return p, err
+	}
+	secret := make([]byte, 32)
+	_, _ = rand.Read(secret) // never fails
+	err = s.transact(ctx, flushed, func(w *work) error {
+		var id int64
+		var oldURL string
+		var hasHeaders bool
+		scanRow(w.Queue(`SELECT id FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`, path), &id)
+		scanRow(w.Queue(`SELECT p.url, p.headers <> '{}'`+fromPush, path), &oldURL, &hasHeaders)
+		switch err := w.send(); {
+		case err != nil:
+			return err
+		case id == 0:
+			return path.NotFound()
+		case oldURL == "" && settings.URL == nil:
+			return core.Errorf(core.Invalid, `%s has no push yet, so "url" is needed`, path)
+		case hasHeaders && settings.Headers == nil && settings.URL != nil && origin(*settings.URL) != origin(oldURL):
+			// Otherwise anyone who may change the URL could have them sent to a server of their own.
+			return core.Errorf(core.Invalid, `the stored headers do not follow the URL to another server; give "headers" again, or {} for none`)
+		}
+		if p = (core.Push{Source: path}); oldURL == "" {
+			p.Secret = "whsec_" + base64.StdEncoding.EncodeToString(secret)
+			w.Queue(`
+				INSERT INTO postern_store.pushes (source_id, url, concurrency, timeout_ms, headers, secret, owner)
+				VALUES ($1, '', 16, 30000, '{}', $2, '')`, id, secret)
+		}
+		queuePush(w.Batch, &p, `
+			UPDATE postern_store.pushes p SET url = coalesce($2, url), concurrency = coalesce($3, concurrency),
+				timeout_ms = coalesce($4, timeout_ms), headers = coalesce($5, headers), owner = $6, revision = DEFAULT,
+				state = DEFAULT, misses = 0, retry_at = NULL, last_error = NULL, last_error_at = NULL
+			WHERE source_id = $1 RETURNING `+pushColumns,
+			id, settings.URL, settings.Concurrency, settings.TimeoutMillis, settings.Headers, owner)
+		w.Queue(`SELECT postern_store.announce_push($1)`, id)
+		return nil
+	})
+	return p, err
+}
+
+// origin takes a URL that has been checked.
+func origin(text string) string {
+	u, _ := url.Parse(text)
+	return u.Scheme + "://" + strings.ToLower(u.Host)
+}
+
+const (
+	pushColumns = `p.url, p.concurrency, p.timeout_ms, p.state, p.retry_at, coalesce(p.last_error, ''), p.last_error_at`
+	fromPush    = ` FROM postern_store.pushes p WHERE p.source_id = (SELECT id FROM postern_store.sources WHERE path = $1)`
+)
+
+func queuePush(b *pgx.Batch, p *core.Push, query string, args ...any) {
+	scanRow(b.Queue(query, args...), &p.URL, &p.Concurrency, &p.TimeoutMillis, &p.State,
+		(*zeronull.Timestamptz)(&p.RetryAt), &p.LastError, (*zeronull.Timestamptz)(&p.LastErrorAt))
+}
+
+// GetPush returns a source's push, without its secret and headers.
+func (s *Store) GetPush(ctx context.Context, path core.Path) (core.Push, error) {
+	p := core.Push{Source: path}
+	err := s.read(ctx, func(b *pgx.Batch) { queuePush(b, &p, `SELECT `+pushColumns+fromPush, path) })
+	if err == nil && p.URL == "" {
+		err = s.noPush(ctx, path)
+	}
+	return p, err
+}
+
+// DeletePush stops a source's push. Calls under way run to their end.
+func (s *Store) DeletePush(ctx context.Context, path core.Path) error {
+	var found bool
+	err := s.write(ctx, flushed, func(b *pgx.Batch) {
+		b.Queue(`SELECT FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`, path)
+		scanRow(b.Queue(`WITH gone AS (DELETE`+fromPush+` RETURNING source_id)
+			SELECT true FROM gone, postern_store.announce_push(source_id)`, path), &found)
+	})
+	if err == nil && !found {
+		err = s.noPush(ctx, path)
+	}
+	return err
+}
+
+func (s *Store) noPush(ctx context.Context, path core.Path) error {
+	if _, err := s.Source(ctx, path); err != nil {
+		return err
+	}
+	return core.Errorf(core.NotFound, "%s has no push; start one with PUT /v1/%[1]s/push", path)
+}
+
+// Pushed returns the sources whose push is not paused, and whether each has a ready message.
+func (s *Store) Pushed(ctx context.Context) (map[int64]bool, error) {
+	sources := map[int64]bool{}
+	var id int64
+	var ready bool
+	err := s.read(ctx, func(b *pgx.Batch) {
+		scanRows(b.Queue(`
+			SELECT source_id, (
+				SELECT place FROM postern_store.deliveries WHERE source_id = p.source_id AND place IS NOT NULL
+				ORDER BY place LIMIT 1) IS NOT NULL
+			FROM postern_store.pushes p WHERE state <> 'paused'`), []any{&id, &ready}, func() error {
+			sources[id] = ready
+			return nil
+		})
+	})
+	return sources, err
+}
+
+// SlotRequest is a gateway's request for its share of a push's concurrency.
+type SlotRequest struct {
+	Source       int64
+	Busy, Wanted int           // calls running, and slots wanted with those included
+	StartWithin  time.Duration // how long the gateway may go on starting calls
+	Report       PushReport
+}
+
+// PushReport is what calls under one Revision have shown. Zero fields say nothing.
+type PushReport struct {
+	Revision [16]byte
+	State    core.PushState
+	Error    string
+}
+
+// Grant is a number of slots, and all that a call in one of them needs.
+type Grant struct {
+	Slots       int
+	State       core.PushState // empty if there is no push
+	RetryIn     time.Duration  // what is left of a back-off
+	Revision    [16]byte
+	Concurrency int
+
+	Path    core.Path
+	Lease   time.Duration
+	URL     string
+	Timeout time.Duration
+	Headers map[string]string
+	Secret  []byte
+	Owner   string
+
+	version [16]byte
+}
+
+// Covers reports whether source and its push are as they were at the grant.
+func (g *Grant) Covers(source *Source) bool { return g.version == source.version }
+
+// HoldSlots replaces this gateway's earlier grant for a source.
+func (s *Store) HoldSlots(ctx context.Context, r SlotRequest) (g *Grant, err error) {
+	err = s.write(ctx, flushed, func(b *pgx.Batch) {
+		g = &Grant{}
+		b.Queue(`SELECT FROM postern_store.sources WHERE id = $1 FOR NO KEY UPDATE`, r.Source)
+		if r.Report != (PushReport{}) {
+			b.Queue(`SELECT postern_store.report_push($1, $2, $3, $4)`, r.Source, r.Report.Revision, r.Report.State, r.Report.Error)
+		}
+		scanRow(b.Queue(`SELECT postern_store.hold_push_slots($1, $2, $3, $4, $5)`,
+			r.Source, s.notifier.name, r.Busy, r.Wanted, r.StartWithin.Milliseconds()), &g.Slots)
+		scanRow(b.Queue(`
+			SELECT p.state, greatest(p.retry_at - clock_timestamp(), '0'), p.revision, p.concurrency, s.path,
+				postern_store.millis(s.lease_ms), p.url, postern_store.millis(p.timeout_ms), p.headers, p.secret, p.owner, s.version
+			FROM postern_store.pushes p, postern_store.sources s WHERE p.source_id = $1 AND s.id = $1`, r.Source),
+			&g.State, &g.RetryIn, &g.Revision, &g.Concurrency, &g.Path,
+			&g.Lease, &g.URL, &g.Timeout, &g.Headers, &g.Secret, &g.Owner, &g.version)
+	})
+	return g, err
+}
