@@ -12,6 +12,8 @@ import (
 	"sync"
 
 	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/postern/postern/internal/console"
 )
 
 //go:embed docs.html
@@ -29,12 +31,13 @@ func (a *api) documentRoutes() {
 			if err != nil {
 				return err
 			}
-			c.w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'")
+			c.w.Header().Set("Content-Security-Policy", console.Policy)
 			return c.answerBytes(http.StatusOK, contentType, body)
 		})
 	}
 	serve("/openapi.json", jsonType, marshalSpec)
 	serve("/docs", htmlType, renderDocs)
+	a.consoleRoutes()
 }
 
 func renderDocs(spec *huma.OpenAPI) ([]byte, error) {

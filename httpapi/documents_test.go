@@ -27,7 +27,9 @@ func TestDocumentsAreServed(t *testing.T) {
 		}
 	}
 	for _, link := range regexp.MustCompile(`(?:href|src)="([^"]*)"`).FindAllStringSubmatch(page, -1) {
-		if anchor, ok := strings.CutPrefix(link[1], "#"); link[1] != "openapi.json" && (!ok || !strings.Contains(page, `id="`+anchor+`"`)) {
+		if anchor, ok := strings.CutPrefix(link[1], "#"); !ok {
+			g.Get(t, "/"+strings.TrimPrefix(link[1], "./")) // fails unless the link is relative, and leads somewhere
+		} else if !strings.Contains(page, `id="`+anchor+`"`) {
 			t.Errorf("/docs links to %s", link[1])
 		}
 	}

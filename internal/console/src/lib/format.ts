@@ -1,0 +1,45 @@
+export const number = (n: number) => n.toLocaleString();
+
+export const plural = (n: number, noun: string) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+export const capital = (text: string) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export function size(bytes: number): string {
+  if (bytes < 1024) return `${bytes} B`;
+  return bytes < 1 << 20 ? `${(bytes / 1024).toFixed(1)} KiB` : `${(bytes / (1 << 20)).toFixed(1)} MiB`;
+}
+
+/** Shows the time of day for today, and the date too for any other. */
+export function time(timestamp: string): string {
+  const date = new Date(timestamp);
+  const today = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString([], today ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
+}
+
+const units = new Map([
+  ["d", 86_400_000],
+  ["h", 3_600_000],
+  ["m", 60_000],
+  ["s", 1000],
+  ["ms", 1],
+]);
+
+/** Writes milliseconds exactly, in the largest unit that divides them. */
+export function duration(ms: number): string {
+  const [unit, length] = [...units].find(([, length]) => ms % length === 0) ?? ["ms", 1];
+  return ms === 0 ? "0" : `${ms / length}${unit}`;
+}
+
+/** Reads a duration such as 1.5h as milliseconds. */
+export function parseDuration(label: string, text: string): number {
+  if (text.trim() === "0") return 0;
+  const [, amount, unit = ""] = text.toLowerCase().match(/^\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*$/) ?? [];
+  const length = units.get(unit);
+  if (!length) throw new Error(`${label} needs a number and a unit, as in 500ms, 30s, 10m, 12h or 7d.`);
+  return Math.round(Number(amount) * length);
+}
+
+export function parseWhole(label: string, text: string): string {
+  if (!/^\s*\d+\s*$/.test(text)) throw new Error(`${label} needs a whole number, in digits alone.`);
+  return BigInt(text).toString();
+}

@@ -1,0 +1,15 @@
+import { Store } from "./store";
+
+interface Session {
+  key: string;
+  /** The gateway has asked for a key. */
+  locked?: boolean;
+  /** Why it did not take the last one. */
+  refusal?: string;
+}
+
+// Two gateways may share an origin under different prefixes.
+const item = `postern key ${location.pathname}`;
+
+export const session = new Store<Session>({ key: sessionStorage.getItem(item) ?? "" });
+session.subscribe(({ key }) => (key ? sessionStorage.setItem(item, key) : sessionStorage.removeItem(item)));

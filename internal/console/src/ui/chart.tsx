@@ -1,0 +1,167 @@
+import { useEffect, useRef, useState } from "preact/hooks";
+import uPlot from "uplot";
+import { json, type Schemas, states } from "../lib/api";
+import { backlog, backlogSeconds } from "../lib/backlog";
+import { capital, number, plural } from "../lib/format";
+import { useLoad } from "../lib/load";
+import { Alert } from "./parts";
+
+const color = (token: string) => getComputedStyle(document.documentElement).getPropertyValue(`--${token}`);
+const compact = new Intl.NumberFormat(undefined, { notation: "compact" });
+const wholeSteps = Array.from({ length: 12 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
+const height = 136;
+
+/** A label and the name of its colour. */
+type Line = readonly [string, string];
+
+function options(lines: readonly Line[], width: number, leastSeconds: number): uPlot.Options {
+  const axis = { stroke: () => color("soft"), font: "11px Inter, sans-serif", ticks: { show: false } };
+  const clock = (seconds: number, timeStyle: "short" | "medium") =>
+    new Date(seconds * 1000).toLocaleTimeString([], { timeStyle });
+  return {
+    width,
+    height,
+    padding: [8, 12, 0, 0],
+    cursor: { y: false, drag: { x: false } },
+    legend: { markers: { width: 0, fill: (_, i) => color(lines[i - 1]?.[1] ?? "soft") } },
+    scales: {
+      x: { range: (_, min, max) => [Math.min(min, max - leastSeconds), max] },
+      y: { range: (_, __, max) => [0, Math.max(4, max * 1.1)] },
+    },
+    axes: [
+      {
+        ...axis,
+        size: 24,
+        space: 90,
+        grid: { show: false },
+        values: (_, ticks, __, ___, step) => ticks.map((tick) => clock(tick, step < 60 ? "medium" : "short")),
+      },
+      {
+        ...axis,
+        size: 40,
+        space: 26,
+        incrs: wholeSteps,
+        grid: { stroke: () => color("line"), width: 1 },
+        values: (_, ticks) => ticks.map((tick) => compact.format(tick)),
+      },
+    ],
+    series: [
+      {},
+      ...lines.map(
+        ([label, token], i): uPlot.Series => ({
+          label,
+          stroke: () => color(token),
+          fill: i === 0 ? () => `${color(token)}1a` : undefined,
+          width: 1.5,
+          points: { show: false },
+          value: (plot, value, series) => number(value ?? plot.data[series]?.at(-1) ?? 0),
+        }),
+      ),
+    ],
+  };
+}
+
+interface ChartProps {
+  title: string;
+  note: string;
+  lines: readonly Line[];
+  data: uPlot.AlignedData;
+  leastSeconds: number;
+  error?: Error;
+}
+
+function Chart({ title, note, lines, data, leastSeconds, error }: ChartProps) {
+  const element = useRef<HTMLDivElement>(null);
+  const [plot, setPlot] = useState<uPlot>();
+  useEffect(() => {
+    const parent = element.current;
+    if (!parent) return;
+    const made = new uPlot(options(lines, parent.clientWidth, leastSeconds), undefined, parent);
+    const resizes = new ResizeObserver(() => made.setSize({ width: parent.clientWidth, height }));
+    resizes.observe(parent);
+    const scheme = matchMedia("(prefers-color-scheme: dark)");
+    scheme.onchange = () => made.redraw();
+    setPlot(made);
+    return () => {
+      scheme.onchange = null;
+      resizes.disconnect();
+      made.destroy();
+    };
+  }, [lines, leastSeconds]);
+  useEffect(() => {
+    if (data[0].length) plot?.setData(data);
+  }, [plot, data]);
+  return (
+    <figure class="card chart">
+      <figcaption>
+        <h2>{title}</h2> <small>{note}</small>
+      </figcaption>
+      <div ref={element} />
+      <Alert error={error} />
+    </figure>
+  );
+}
+
+const events = ["arrived", "acked", "failed"] as const;
+const rateLines: Line[] = [
+  ["Arrived", "ready"],
+  ["Acked", "good"],
+  ["Failed", "dead"],
+];
+const backlogLines = states.map((state): Line => [capital(state), state]);
+
+const loadStats = (path: string, signal: AbortSignal) => json<Schemas["Stats"]>("GET", `${path}/stats`, { signal });
+
+export function Charts({ path }: { path: string }) {
+  const stats = useLoad((signal) => loadStats(path, signal), [path], 5000);
+  const minutes = stats.data?.minutes ?? [];
+  const samples = backlog(path);
+  return (
+    <div class="columns">
+      <Chart
+        title="Rate"
+        note="messages a minute, last hour"
+        lines={rateLines}
+        leastSeconds={60}
+        error={stats.error}
+        data={[minutes.map((m) => Date.parse(m.start) / 1000), ...events.map((event) => minutes.map((m) => m[event]))]}
+      />
+      <Chart
+        title="Backlog"
+        note={`as seen from this tab, up to ${backlogSeconds / 60} minutes`}
+        lines={backlogLines}
+        leastSeconds={30}
+        data={[samples.map((s) => s.at), ...states.map((state) => samples.map((s) => s[state]))]}
+      />
+    </div>
+  );
+}
+
+/** A source's arrivals over the last hour. It asks for them only while it is on the screen. */
+export function Sparkline({ path }: { path: string }) {
+  const element = useRef<HTMLSpanElement>(null);
+  const [visible, setVisible] = useState(false);
+  useEffect(() => {
+    const observer = new IntersectionObserver((entries) => setVisible(entries.at(-1)?.isIntersecting ?? false));
+    if (element.current) observer.observe(element.current);
+    return () => observer.disconnect();
+  }, []);
+  const { data } = useLoad(async (signal) => (visible ? loadStats(path, signal) : undefined), [path, visible], 15_000);
+  const arrivals = data?.minutes.map((minute) => minute.arrived) ?? [];
+  const most = Math.max(1, ...arrivals);
+  const total = arrivals.reduce((sum, n) => sum + n, 0);
+  const points = arrivals.map((n, i) => `${i * 2},${23 - (21 * n) / most}`).join(" ");
+  return (
+    <span ref={element} class={total ? "sparkline" : "sparkline zero"}>
+      {data && (
+        <>
+          <svg viewBox="0 0 119 24" role="img" aria-label={`${plural(total, "message")} in the last hour`}>
+            <polygon points={`0,23 ${points} 118,23`} />
+            <polyline points={points} />
+          </svg>
+          {compact.format(total)}
+        </>
+      )}
+    </span>
+  );
+}

@@ -1,0 +1,132 @@
+import { useMemo, useState } from "preact/hooks";
+import type { Message } from "../lib/api";
+import { number, plural } from "../lib/format";
+import { indent } from "../lib/json";
+import { href } from "../lib/route";
+import { Facts, type Parent, Time } from "./parts";
+
+const shownCharacters = 50_000;
+
+/** A text body's text, a bytes body's base64, or any other body's JSON. */
+function bodyText({ body, body_type }: Message): string {
+  if (body === undefined) return "";
+  return body_type === "text" || body_type === "bytes" ? JSON.parse(body) : body;
+}
+
+function download(message: Message) {
+  const text = bodyText(message);
+  const content = message.body_type === "bytes" ? Uint8Array.from(atob(text), (c) => c.charCodeAt(0)) : text;
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  link.download = message.id.replace(":", "-");
+  link.click();
+  URL.revokeObjectURL(link.href);
+}
+
+export function Content({ message }: { message: Message }) {
+  const text = useMemo(() => {
+    const whole = bodyText(message);
+    return whole === message.body && whole.length < shownCharacters ? indent(whole) : whole;
+  }, [message]);
+  const kind = message.body_type === "bytes" ? "bytes, as base64" : message.body_type;
+  return (
+    <div class="content">
+      <div class="row spread">
+        <h3>
+          Body <small>{[kind, message.content_type].filter(Boolean).join(" · ")}</small>
+        </h3>
+        {text && (
+          <button type="button" class="link" onClick={() => download(message)}>
+            Download
+          </button>
+        )}
+      </div>
+      {text ? <pre>{text.slice(0, shownCharacters)}</pre> : <p class="hint">Empty.</p>}
+      {text.length > shownCharacters && (
+        <p class="hint">These are the first {number(shownCharacters)} characters. The download has them all.</p>
+      )}
+      {message.properties.length > 0 && (
+        <>
+          <h3>Properties</h3>
+          <div class="properties">
+            <Facts facts={message.properties} />
+          </div>
+        </>
+      )}
+    </div>
+  );
+}
+
+export function Detail({ message: m, children }: Parent & { message: Message }) {
+  const at = (timestamp?: string) => timestamp && <Time at={timestamp} />;
+  const link = (path?: string, label = path) => path && <a href={href(path)}>{label}</a>;
+  return (
+    <div class="detail">
+      <Content message={m} />
+      <div class="content">
+        <h3>Headers</h3>
+        <Facts
+          facts={[
+            ["ID", link(`messages/${m.id}`, m.id)],
+            ["Destination", link(m.destination)],
+            ["Sent", at(m.timestamp)],
+            ["Sender", m.sender],
+            ["Type", m.type],
+            ["Priority", m.priority],
+            ["Delivery mode", m.delivery_mode],
+            ["Due", at(m.deliver_at)],
+            ["Expires", at(m.expires_at)],
+            ["Lease ends", at(m.lease_expires_at)],
+            ["Deliveries", m.delivery_count || undefined],
+            ["Correlation ID", m.correlation_id],
+            ["Reply to", link(m.reply_to)],
+            ["Group", m.group_id],
+            ["Dedup ID", m.dedup_id],
+            ["Trace", m.traceparent],
+            ["Dead copy of", m.dead_letter && link(`messages/${m.dead_letter.id}`, m.dead_letter.id)],
+            ["Died at", link(m.dead_letter?.source)],
+            ["Died of", m.dead_letter?.reason],
+          ]}
+        />
+        {children && <div class="row">{children}</div>}
+      </div>
+    </div>
+  );
+}
+
+const chips = 3;
+
+/** A line of a list, which opens to show the whole message and the children as its actions. */
+export function MessageRow({ message, children }: Parent & { message: Message }) {
+  const [open, setOpen] = useState(false);
+  const preview = useMemo(() => bodyText(message).slice(0, 240), [message]);
+  const reason = message.last_error ?? message.dead_letter?.reason;
+  const { properties, delivery_count } = message;
+  return (
+    <details class="message" onToggle={(event) => setOpen(event.currentTarget.open)}>
+      <summary>
+        <Time at={message.timestamp} />
+        <span class="preview">{preview ? <code>{preview}</code> : <i>no body</i>}</span>
+        <span class="chips">
+          {properties.slice(0, chips).map(([name, value]) => (
+            <code key={name}>{`${name}=${value}`.slice(0, 80)}</code>
+          ))}
+          {properties.length > chips && <code>+{properties.length - chips}</code>}
+        </span>
+        {reason && (
+          <span class="reason">
+            {reason} {delivery_count ? <small>after {plural(delivery_count, "attempt")}</small> : null}
+          </span>
+        )}
+      </summary>
+      {open && (
+        <Detail message={message}>
+          <a class="button small" href={href(`messages/${message.id}`)}>
+            Show trail
+          </a>
+          {children}
+        </Detail>
+      )}
+    </details>
+  );
+}
