@@ -95,4 +95,6 @@ BEGIN
     RETURN v_slots;
 END $$;
 
+REVOKE ALL ON ALL FUNCTIONS IN SCHEMA postern_store FROM PUBLIC;
+
 UPDATE postern_store.schema_migrations SET dirty = false;
