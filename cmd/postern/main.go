@@ -16,8 +16,25 @@ import (
 // commands has a field for each subcommand, whose Run method may take a
 // context.Context that ends at SIGINT or SIGTERM.
 type commands struct {
-	Serve serveCommand `cmd:"" help:"Run a gateway."`
-	Key   keyCommand   `cmd:"" help:"Manage the keys that callers need."`
+	Serve   serveCommand   `cmd:"" help:"Run a gateway."`
+	Key     keyCommand     `cmd:"" help:"Manage the keys that callers need."`
+	Migrate migrateCommand `cmd:"" help:"Bring a database's schema up to date, as serve does when it starts."`
+	Version versionCommand `cmd:"" help:"Print this program's version."`
+
+	Create createCommand `cmd:"" group:"Queues, topics and subscriptions" help:"Create one, or change its settings."`
+	Delete deleteCommand `cmd:"" group:"Queues, topics and subscriptions" help:"Delete one, with its messages."`
+	Ls     lsCommand     `cmd:"" group:"Queues, topics and subscriptions" help:"List them all, with their counts."`
+	Show   showCommand   `cmd:"" group:"Queues, topics and subscriptions" help:"Print one's settings and counts, or what became of a message."`
+
+	Send    sendCommand    `cmd:"" group:"Messages" help:"Send a message, or one for each line."`
+	Receive receiveCommand `cmd:"" group:"Messages" help:"Print one message, and then ack it."`
+	Tail    tailCommand    `cmd:"" group:"Messages" help:"Print messages as they come. On a queue or subscription this consumes them."`
+	Browse  browseCommand  `cmd:"" group:"Messages" help:"List messages without consuming them."`
+	Redrive redriveCommand `cmd:"" group:"Messages" help:"Make dead messages ready again."`
+	Purge   purgeCommand   `cmd:"" group:"Messages" help:"Remove messages."`
+	Replay  replayCommand  `cmd:"" group:"Messages" help:"Deliver finished messages again."`
+
+	Plugin pluginCommand `cmd:"" group:"Plugins" help:"Manage WebAssembly plugins."`
 }
 
 func main() {
@@ -37,6 +54,10 @@ func main() {
 		args = []string{"--help"}
 	}
 	command, err := parser.Parse(args)
-	parser.FatalIfErrorf(err)
-	parser.FatalIfErrorf(command.Run())
+	if err == nil {
+		err = command.Run()
+	}
+	if err != nil {
+		parser.FatalIfErrorf(printableError{err})
+	}
 }

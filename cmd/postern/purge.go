@@ -1,0 +1,24 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/postern/postern/sdk/go/api"
+)
+
+type purgeCommand struct {
+	All   bool                `env:"-" help:"Every message."`
+	ID    []string            `sep:"none" help:"This message. Repeat it for more."`
+	State api.UnfinishedState `help:"Only those that are ready, scheduled, leased or dead."`
+	mending
+}
+
+func (c *purgeCommand) Run(ctx context.Context) error {
+	if narrowed := c.ID != nil || c.Selector != ""; narrowed == c.All {
+		return errors.New("say what to purge with one of --all, --selector and --id")
+	}
+	return c.mend(ctx, "purge", "Purged", api.PurgeRequest{
+		All: omitZero(c.All), Ids: idsOrNil(c.ID), Selector: omitZero(c.Selector), State: omitZero(c.State), DryRun: &c.DryRun,
+	})
+}

@@ -1,0 +1,19 @@
+package main
+
+import (
+	"context"
+
+	"github.com/postern/postern/sdk/go/api"
+)
+
+type redriveCommand struct {
+	ID []string `sep:"none" help:"Only this message. Repeat it for more."`
+	To string   `placeholder:"PATH" help:"Move them to this destination."`
+	mending
+}
+
+func (c *redriveCommand) Run(ctx context.Context) error {
+	return c.mend(ctx, "redrive", "Redrove", api.RedriveRequest{
+		Ids: idsOrNil(c.ID), Selector: omitZero(c.Selector), To: omitZero(c.To), DryRun: &c.DryRun,
+	})
+}
