@@ -271,6 +271,27 @@ func (e ProblemEventEvent) Valid() bool {
 	}
 }
 
+// Defines values for PushState.
+const (
+	PushStateActive      PushState = "active"
+	PushStatePaused      PushState = "paused"
+	PushStateUnreachable PushState = "unreachable"
+)
+
+// Valid indicates whether the value is a known member of the PushState enum.
+func (e PushState) Valid() bool {
+	switch e {
+	case PushStateActive:
+		return true
+	case PushStatePaused:
+		return true
+	case PushStateUnreachable:
+		return true
+	default:
+		return false
+	}
+}
+
 // Defines values for QueueGroupOnDead.
 const (
 	QueueGroupOnDeadBlock    QueueGroupOnDead = "block"
@@ -888,6 +909,54 @@ type PurgeRequest struct {
 	State *UnfinishedState `json:"state,omitempty"`
 }
 
+// Push defines model for Push.
+type Push struct {
+	// Concurrency Examples: 16
+	Concurrency int64 `json:"concurrency"`
+
+	// LastError Why a call last failed, since the last PUT.
+	LastError   *string    `json:"last_error,omitempty"`
+	LastErrorAt *time.Time `json:"last_error_at,omitempty"`
+
+	// RetryAt While unreachable, the earliest next try.
+	RetryAt *time.Time `json:"retry_at,omitempty"`
+
+	// Secret The key that calls are signed with, as Standard Webhooks libraries take it. Only the PUT that creates the push returns it.
+	Secret *string `json:"secret,omitempty"`
+
+	// Source Examples: queues/orders
+	Source string `json:"source"`
+
+	// State unreachable: backing off, since no connection could be made. paused: the service answered 410.
+	State PushState `json:"state"`
+
+	// TimeoutMs Examples: 30000
+	TimeoutMs int64 `json:"timeout_ms"`
+
+	// URL Examples: https://shop.example.com/hooks/orders
+	URL string `json:"url"`
+}
+
+// PushSettings defines model for PushSettings.
+type PushSettings struct {
+	// Concurrency The most calls at once, over all gateways. The default is 16.
+	Concurrency *int64 `json:"concurrency,omitempty"`
+
+	// Headers Sent with every call, and never shown again. They replace all the earlier ones.
+	Headers *map[string]string `json:"headers,omitempty"`
+
+	// TimeoutMs How long one call may take. The default is 30 s.
+	TimeoutMs *int64 `json:"timeout_ms,omitempty"`
+
+	// URL The service to POST each message to. The first PUT needs it.
+	//
+	// Examples: https://shop.example.com/hooks/orders
+	URL *string `json:"url,omitempty"`
+}
+
+// PushState unreachable: backing off, since no connection could be made. paused: the service answered 410.
+type PushState string
+
 // Queue defines model for Queue.
 type Queue struct {
 	// Backoff The doubling, jittered wait after a nack that names no delay.
@@ -1280,6 +1349,35 @@ type SubscriptionSettings struct {
 // SubscriptionSettingsGroupOnDead block holds a group until its dead message is redriven or removed.
 type SubscriptionSettingsGroupOnDead string
 
+// Ticket defines model for Ticket.
+type Ticket struct {
+	// ExpiresAt No later than the key or token that made it expires.
+	ExpiresAt time.Time `json:"expires_at"`
+
+	// URL The stream's URL, relative to any gateway.
+	URL string `json:"url"`
+}
+
+// TicketRequest defines model for TicketRequest.
+type TicketRequest struct {
+	// AckMode For a source. The default is client.
+	AckMode *AckMode `json:"ack_mode,omitempty"`
+
+	// Path A source, or a topic to listen to live.
+	//
+	// Examples: topics/prices
+	Path string `json:"path"`
+
+	// Plugins Plugins that the stream's messages go through.
+	Plugins *[]PluginRef `json:"plugins,omitempty"`
+
+	// Selector Only the messages that match.
+	Selector *string `json:"selector,omitempty"`
+
+	// TTLMs How long the ticket lasts. The default is an hour.
+	TTLMs *int64 `json:"ttl_ms,omitempty"`
+}
+
 // Topic defines model for Topic.
 type Topic struct {
 	// DedupWindowMs How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
@@ -1405,10 +1503,28 @@ type Problem500 = Problem
 // Problem503 defines model for Problem503.
 type Problem503 = Problem
 
+// AckParams defines parameters for Ack.
+type AckParams struct {
+	// Ticket Stands in for the Authorization header. POST /v1/tickets gives a URL that has it.
+	Ticket *string `form:"ticket,omitempty" json:"ticket,omitempty"`
+}
+
+// ExtendParams defines parameters for Extend.
+type ExtendParams struct {
+	// Ticket Stands in for the Authorization header. POST /v1/tickets gives a URL that has it.
+	Ticket *string `form:"ticket,omitempty" json:"ticket,omitempty"`
+}
+
 // GetMessageParams defines parameters for GetMessage.
 type GetMessageParams struct {
 	// Typed Give every number among the properties with its JMS type.
 	Typed *bool `form:"typed,omitempty" json:"typed,omitempty"`
+}
+
+// NackParams defines parameters for Nack.
+type NackParams struct {
+	// Ticket Stands in for the Authorization header. POST /v1/tickets gives a URL that has it.
+	Ticket *string `form:"ticket,omitempty" json:"ticket,omitempty"`
 }
 
 // ListPluginsParams defines parameters for ListPlugins.
@@ -1542,6 +1658,9 @@ type StreamQueueParams struct {
 	// LastEventIDQuery Stands in for the Last-Event-ID header, which wins.
 	LastEventIDQuery *string `form:"last_event_id,omitempty" json:"last_event_id,omitempty"`
 
+	// Ticket Stands in for the Authorization header. POST /v1/tickets gives a URL that has it.
+	Ticket *string `form:"ticket,omitempty" json:"ticket,omitempty"`
+
 	// LastEventID The id of the last event that was dealt with. EventSource sends it when it reconnects.
 	LastEventID *string `json:"Last-Event-ID,omitempty"`
 }
@@ -1632,6 +1751,9 @@ type StreamTopicParams struct {
 	// LastEventIDQuery Stands in for the Last-Event-ID header, which wins.
 	LastEventIDQuery *string `form:"last_event_id,omitempty" json:"last_event_id,omitempty"`
 
+	// Ticket Stands in for the Authorization header. POST /v1/tickets gives a URL that has it.
+	Ticket *string `form:"ticket,omitempty" json:"ticket,omitempty"`
+
 	// LastEventID The id of the last event that was dealt with. EventSource sends it when it reconnects.
 	LastEventID *string `json:"Last-Event-ID,omitempty"`
 }
@@ -1689,6 +1811,9 @@ type StreamSubscriptionParams struct {
 	// LastEventIDQuery Stands in for the Last-Event-ID header, which wins.
 	LastEventIDQuery *string `form:"last_event_id,omitempty" json:"last_event_id,omitempty"`
 
+	// Ticket Stands in for the Authorization header. POST /v1/tickets gives a URL that has it.
+	Ticket *string `form:"ticket,omitempty" json:"ticket,omitempty"`
+
 	// LastEventID The id of the last event that was dealt with. EventSource sends it when it reconnects.
 	LastEventID *string `json:"Last-Event-ID,omitempty"`
 }
@@ -1723,6 +1848,9 @@ type PutQueueJSONRequestBody = QueueSettings
 // PurgeQueueJSONRequestBody defines body for PurgeQueue for application/json ContentType.
 type PurgeQueueJSONRequestBody = PurgeRequest
 
+// PutQueuePushJSONRequestBody defines body for PutQueuePush for application/json ContentType.
+type PutQueuePushJSONRequestBody = PushSettings
+
 // ReceiveFromQueueJSONRequestBody defines body for ReceiveFromQueue for application/json ContentType.
 type ReceiveFromQueueJSONRequestBody = ReceiveRequest
 
@@ -1741,6 +1869,9 @@ type SendToQueueJSONRequestBody = SendRequest
 // CheckSelectorJSONRequestBody defines body for CheckSelector for application/json ContentType.
 type CheckSelectorJSONRequestBody = SelectorCheck
 
+// CreateTicketJSONRequestBody defines body for CreateTicket for application/json ContentType.
+type CreateTicketJSONRequestBody = TicketRequest
+
 // CreateTemporaryTopicJSONRequestBody defines body for CreateTemporaryTopic for application/json ContentType.
 type CreateTemporaryTopicJSONRequestBody = TopicSettings
 
@@ -1758,6 +1889,9 @@ type PutSubscriptionJSONRequestBody = SubscriptionSettings
 
 // PurgeSubscriptionJSONRequestBody defines body for PurgeSubscription for application/json ContentType.
 type PurgeSubscriptionJSONRequestBody = PurgeRequest
+
+// PutSubscriptionPushJSONRequestBody defines body for PutSubscriptionPush for application/json ContentType.
+type PutSubscriptionPushJSONRequestBody = PushSettings
 
 // ReceiveFromSubscriptionJSONRequestBody defines body for ReceiveFromSubscription for application/json ContentType.
 type ReceiveFromSubscriptionJSONRequestBody = ReceiveRequest
@@ -2142,7 +2276,7 @@ type ClientInterface interface {
 	// Takes any type of body and a specified content type.
 	//
 	// Corresponds with POST /v1/ack (the `Ack` operationId).
-	AckWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+	AckWithBody(ctx context.Context, params *AckParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// Ack Finish messages
 	//
@@ -2151,21 +2285,21 @@ type ClientInterface interface {
 	// Takes a body of the `application/json` content type.
 	//
 	// Corresponds with POST /v1/ack (the `Ack` operationId).
-	Ack(ctx context.Context, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+	Ack(ctx context.Context, params *AckParams, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ExtendWithBody Extend leases
 	//
 	// Takes any type of body and a specified content type.
 	//
 	// Corresponds with POST /v1/extend (the `Extend` operationId).
-	ExtendWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+	ExtendWithBody(ctx context.Context, params *ExtendParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// Extend Extend leases
 	//
 	// Takes a body of the `application/json` content type.
 	//
 	// Corresponds with POST /v1/extend (the `Extend` operationId).
-	Extend(ctx context.Context, body ExtendJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+	Extend(ctx context.Context, params *ExtendParams, body ExtendJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// DeleteMessage Remove a message everywhere, history included
 	//
@@ -2182,14 +2316,14 @@ type ClientInterface interface {
 	// Takes any type of body and a specified content type.
 	//
 	// Corresponds with POST /v1/nack (the `Nack` operationId).
-	NackWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+	NackWithBody(ctx context.Context, params *NackParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// Nack Hand messages back
 	//
 	// Takes a body of the `application/json` content type.
 	//
 	// Corresponds with POST /v1/nack (the `Nack` operationId).
-	Nack(ctx context.Context, body NackJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+	Nack(ctx context.Context, params *NackParams, body NackJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ListPlugins List plugins by name
 	//
@@ -2314,6 +2448,36 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/queues/{queue}/purge (the `PurgeQueue` operationId).
 	PurgeQueue(ctx context.Context, queue string, body PurgeQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// DeleteQueuePush Stop pushing a queue's messages
+	//
+	// Calls under way run to their end.
+	//
+	// Corresponds with DELETE /v1/queues/{queue}/push (the `DeleteQueuePush` operationId).
+	DeleteQueuePush(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetQueuePush Show a queue's push and how it fares
+	//
+	// Corresponds with GET /v1/queues/{queue}/push (the `GetQueuePush` operationId).
+	GetQueuePush(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutQueuePushWithBody Have a queue's messages pushed to a service
+	//
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PUT /v1/queues/{queue}/push (the `PutQueuePush` operationId).
+	PutQueuePushWithBody(ctx context.Context, queue string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutQueuePush Have a queue's messages pushed to a service
+	//
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with PUT /v1/queues/{queue}/push (the `PutQueuePush` operationId).
+	PutQueuePush(ctx context.Context, queue string, body PutQueuePushJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ReceiveFromQueueWithBody Take messages from a queue
 	//
 	// Answers as soon as there is at least one message, or with none at wait_ms.
@@ -2429,6 +2593,24 @@ type ClientInterface interface {
 	//
 	// Corresponds with POST /v1/selectors/check (the `CheckSelector` operationId).
 	CheckSelector(ctx context.Context, body CheckSelectorJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// CreateTicketWithBody Make a URL that opens one stream without a header
+	//
+	// For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. Its ticket parameter also settles that source's receipts.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v1/tickets (the `CreateTicket` operationId).
+	CreateTicketWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// CreateTicket Make a URL that opens one stream without a header
+	//
+	// For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. Its ticket parameter also settles that source's receipts.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v1/tickets (the `CreateTicket` operationId).
+	CreateTicket(ctx context.Context, body CreateTicketJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ListTopics List topics by name
 	//
@@ -2591,6 +2773,36 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/purge (the `PurgeSubscription` operationId).
 	PurgeSubscription(ctx context.Context, topic string, subscription string, body PurgeSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// DeleteSubscriptionPush Stop pushing a subscription's messages
+	//
+	// Calls under way run to their end.
+	//
+	// Corresponds with DELETE /v1/topics/{topic}/subscriptions/{subscription}/push (the `DeleteSubscriptionPush` operationId).
+	DeleteSubscriptionPush(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetSubscriptionPush Show a subscription's push and how it fares
+	//
+	// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/push (the `GetSubscriptionPush` operationId).
+	GetSubscriptionPush(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutSubscriptionPushWithBody Have a subscription's messages pushed to a service
+	//
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/push (the `PutSubscriptionPush` operationId).
+	PutSubscriptionPushWithBody(ctx context.Context, topic string, subscription string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutSubscriptionPush Have a subscription's messages pushed to a service
+	//
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/push (the `PutSubscriptionPush` operationId).
+	PutSubscriptionPush(ctx context.Context, topic string, subscription string, body PutSubscriptionPushJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ReceiveFromSubscriptionWithBody Take messages from a subscription
 	//
 	// Answers as soon as there is at least one message, or with none at wait_ms.
@@ -2713,8 +2925,8 @@ func (c *Client) CheckReadiness(ctx context.Context, reqEditors ...RequestEditor
 // Takes any type of body and a specified content type.
 //
 // Corresponds with POST /v1/ack (the `Ack` operationId).
-func (c *Client) AckWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
-	req, err := NewAckRequestWithBody(c.Server, contentType, body)
+func (c *Client) AckWithBody(ctx context.Context, params *AckParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAckRequestWithBody(c.Server, params, contentType, body)
 	if err != nil {
 		return nil, err
 	}
@@ -2732,8 +2944,8 @@ func (c *Client) AckWithBody(ctx context.Context, contentType string, body io.Re
 // Takes a body of the `application/json` content type.
 //
 // Corresponds with POST /v1/ack (the `Ack` operationId).
-func (c *Client) Ack(ctx context.Context, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
-	req, err := NewAckRequest(c.Server, body)
+func (c *Client) Ack(ctx context.Context, params *AckParams, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAckRequest(c.Server, params, body)
 	if err != nil {
 		return nil, err
 	}
@@ -2749,8 +2961,8 @@ func (c *Client) Ack(ctx context.Context, body AckJSONRequestBody, reqEditors ..
 // Takes any type of body and a specified content type.
 //
 // Corresponds with POST /v1/extend (the `Extend` operationId).
-func (c *Client) ExtendWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
-	req, err := NewExtendRequestWithBody(c.Server, contentType, body)
+func (c *Client) ExtendWithBody(ctx context.Context, params *ExtendParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewExtendRequestWithBody(c.Server, params, contentType, body)
 	if err != nil {
 		return nil, err
 	}
@@ -2766,8 +2978,8 @@ func (c *Client) ExtendWithBody(ctx context.Context, contentType string, body io
 // Takes a body of the `application/json` content type.
 //
 // Corresponds with POST /v1/extend (the `Extend` operationId).
-func (c *Client) Extend(ctx context.Context, body ExtendJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
-	req, err := NewExtendRequest(c.Server, body)
+func (c *Client) Extend(ctx context.Context, params *ExtendParams, body ExtendJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewExtendRequest(c.Server, params, body)
 	if err != nil {
 		return nil, err
 	}
@@ -2813,8 +3025,8 @@ func (c *Client) GetMessage(ctx context.Context, id string, params *GetMessagePa
 // Takes any type of body and a specified content type.
 //
 // Corresponds with POST /v1/nack (the `Nack` operationId).
-func (c *Client) NackWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
-	req, err := NewNackRequestWithBody(c.Server, contentType, body)
+func (c *Client) NackWithBody(ctx context.Context, params *NackParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewNackRequestWithBody(c.Server, params, contentType, body)
 	if err != nil {
 		return nil, err
 	}
@@ -2830,8 +3042,8 @@ func (c *Client) NackWithBody(ctx context.Context, contentType string, body io.R
 // Takes a body of the `application/json` content type.
 //
 // Corresponds with POST /v1/nack (the `Nack` operationId).
-func (c *Client) Nack(ctx context.Context, body NackJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
-	req, err := NewNackRequest(c.Server, body)
+func (c *Client) Nack(ctx context.Context, params *NackParams, body NackJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewNackRequest(c.Server, params, body)
 	if err != nil {
 		return nil, err
 	}
@@ -3135,6 +3347,76 @@ func (c *Client) PurgeQueue(ctx context.Context, queue string, body PurgeQueueJS
 	return c.Client.Do(req)
 }
 
+// DeleteQueuePush Stop pushing a queue's messages
+//
+// Calls under way run to their end.
+//
+// Corresponds with DELETE /v1/queues/{queue}/push (the `DeleteQueuePush` operationId).
+func (c *Client) DeleteQueuePush(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDeleteQueuePushRequest(c.Server, queue)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetQueuePush Show a queue's push and how it fares
+//
+// Corresponds with GET /v1/queues/{queue}/push (the `GetQueuePush` operationId).
+func (c *Client) GetQueuePush(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetQueuePushRequest(c.Server, queue)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutQueuePushWithBody Have a queue's messages pushed to a service
+//
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PUT /v1/queues/{queue}/push (the `PutQueuePush` operationId).
+func (c *Client) PutQueuePushWithBody(ctx context.Context, queue string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutQueuePushRequestWithBody(c.Server, queue, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutQueuePush Have a queue's messages pushed to a service
+//
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with PUT /v1/queues/{queue}/push (the `PutQueuePush` operationId).
+func (c *Client) PutQueuePush(ctx context.Context, queue string, body PutQueuePushJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutQueuePushRequest(c.Server, queue, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // ReceiveFromQueueWithBody Take messages from a queue
 //
 // Answers as soon as there is at least one message, or with none at wait_ms.
@@ -3381,6 +3663,44 @@ func (c *Client) CheckSelectorWithBody(ctx context.Context, contentType string, 
 // Corresponds with POST /v1/selectors/check (the `CheckSelector` operationId).
 func (c *Client) CheckSelector(ctx context.Context, body CheckSelectorJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewCheckSelectorRequest(c.Server, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// CreateTicketWithBody Make a URL that opens one stream without a header
+//
+// For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. Its ticket parameter also settles that source's receipts.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v1/tickets (the `CreateTicket` operationId).
+func (c *Client) CreateTicketWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCreateTicketRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// CreateTicket Make a URL that opens one stream without a header
+//
+// For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. Its ticket parameter also settles that source's receipts.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v1/tickets (the `CreateTicket` operationId).
+func (c *Client) CreateTicket(ctx context.Context, body CreateTicketJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCreateTicketRequest(c.Server, body)
 	if err != nil {
 		return nil, err
 	}
@@ -3762,6 +4082,76 @@ func (c *Client) PurgeSubscription(ctx context.Context, topic string, subscripti
 	return c.Client.Do(req)
 }
 
+// DeleteSubscriptionPush Stop pushing a subscription's messages
+//
+// Calls under way run to their end.
+//
+// Corresponds with DELETE /v1/topics/{topic}/subscriptions/{subscription}/push (the `DeleteSubscriptionPush` operationId).
+func (c *Client) DeleteSubscriptionPush(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDeleteSubscriptionPushRequest(c.Server, topic, subscription)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetSubscriptionPush Show a subscription's push and how it fares
+//
+// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/push (the `GetSubscriptionPush` operationId).
+func (c *Client) GetSubscriptionPush(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetSubscriptionPushRequest(c.Server, topic, subscription)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutSubscriptionPushWithBody Have a subscription's messages pushed to a service
+//
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/push (the `PutSubscriptionPush` operationId).
+func (c *Client) PutSubscriptionPushWithBody(ctx context.Context, topic string, subscription string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutSubscriptionPushRequestWithBody(c.Server, topic, subscription, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutSubscriptionPush Have a subscription's messages pushed to a service
+//
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/push (the `PutSubscriptionPush` operationId).
+func (c *Client) PutSubscriptionPush(ctx context.Context, topic string, subscription string, body PutSubscriptionPushJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutSubscriptionPushRequest(c.Server, topic, subscription, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // ReceiveFromSubscriptionWithBody Take messages from a subscription
 //
 // Answers as soon as there is at least one message, or with none at wait_ms.
@@ -4001,18 +4391,18 @@ func NewCheckReadinessRequest(server string) (*http.Request, error) {
 }
 
 // NewAckRequest calls the generic Ack builder with application/json body
-func NewAckRequest(server string, body AckJSONRequestBody) (*http.Request, error) {
+func NewAckRequest(server string, params *AckParams, body AckJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
 	buf, err := runtime.JSONMarshal(body)
 	if err != nil {
 		return nil, err
 	}
 	bodyReader = bytes.NewReader(buf)
-	return NewAckRequestWithBody(server, "application/json", bodyReader)
+	return NewAckRequestWithBody(server, params, "application/json", bodyReader)
 }
 
 // NewAckRequestWithBody constructs an http.Request for the Ack method, with any body, and a specified content type
-func NewAckRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+func NewAckRequestWithBody(server string, params *AckParams, contentType string, body io.Reader) (*http.Request, error) {
 	var err error
 
 	serverURL, err := url.Parse(server)
@@ -4030,6 +4420,33 @@ func NewAckRequestWithBody(server string, contentType string, body io.Reader) (*
 		return nil, err
 	}
 
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Ticket != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "ticket", *params.Ticket, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
 	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
 	if err != nil {
 		return nil, err
@@ -4041,18 +4458,18 @@ func NewAckRequestWithBody(server string, contentType string, body io.Reader) (*
 }
 
 // NewExtendRequest calls the generic Extend builder with application/json body
-func NewExtendRequest(server string, body ExtendJSONRequestBody) (*http.Request, error) {
+func NewExtendRequest(server string, params *ExtendParams, body ExtendJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
 	buf, err := runtime.JSONMarshal(body)
 	if err != nil {
 		return nil, err
 	}
 	bodyReader = bytes.NewReader(buf)
-	return NewExtendRequestWithBody(server, "application/json", bodyReader)
+	return NewExtendRequestWithBody(server, params, "application/json", bodyReader)
 }
 
 // NewExtendRequestWithBody constructs an http.Request for the Extend method, with any body, and a specified content type
-func NewExtendRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+func NewExtendRequestWithBody(server string, params *ExtendParams, contentType string, body io.Reader) (*http.Request, error) {
 	var err error
 
 	serverURL, err := url.Parse(server)
@@ -4068,6 +4485,33 @@ func NewExtendRequestWithBody(server string, contentType string, body io.Reader)
 	queryURL, err := serverURL.Parse(operationPath)
 	if err != nil {
 		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Ticket != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "ticket", *params.Ticket, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
 	}
 
 	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
@@ -4176,18 +4620,18 @@ func NewGetMessageRequest(server string, id string, params *GetMessageParams) (*
 }
 
 // NewNackRequest calls the generic Nack builder with application/json body
-func NewNackRequest(server string, body NackJSONRequestBody) (*http.Request, error) {
+func NewNackRequest(server string, params *NackParams, body NackJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
 	buf, err := runtime.JSONMarshal(body)
 	if err != nil {
 		return nil, err
 	}
 	bodyReader = bytes.NewReader(buf)
-	return NewNackRequestWithBody(server, "application/json", bodyReader)
+	return NewNackRequestWithBody(server, params, "application/json", bodyReader)
 }
 
 // NewNackRequestWithBody constructs an http.Request for the Nack method, with any body, and a specified content type
-func NewNackRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+func NewNackRequestWithBody(server string, params *NackParams, contentType string, body io.Reader) (*http.Request, error) {
 	var err error
 
 	serverURL, err := url.Parse(server)
@@ -4203,6 +4647,33 @@ func NewNackRequestWithBody(server string, contentType string, body io.Reader) (
 	queryURL, err := serverURL.Parse(operationPath)
 	if err != nil {
 		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Ticket != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "ticket", *params.Ticket, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
 	}
 
 	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
@@ -5056,6 +5527,121 @@ func NewPurgeQueueRequestWithBody(server string, queue string, contentType strin
 	return req, nil
 }
 
+// NewDeleteQueuePushRequest constructs an http.Request for the DeleteQueuePush method
+func NewDeleteQueuePushRequest(server string, queue string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/push"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetQueuePushRequest constructs an http.Request for the GetQueuePush method
+func NewGetQueuePushRequest(server string, queue string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/push"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewPutQueuePushRequest calls the generic PutQueuePush builder with application/json body
+func NewPutQueuePushRequest(server string, queue string, body PutQueuePushJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewPutQueuePushRequestWithBody(server, queue, "application/json", bodyReader)
+}
+
+// NewPutQueuePushRequestWithBody constructs an http.Request for the PutQueuePush method, with any body, and a specified content type
+func NewPutQueuePushRequestWithBody(server string, queue string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/push"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewReceiveFromQueueRequest calls the generic ReceiveFromQueue builder with application/json body
 func NewReceiveFromQueueRequest(server string, queue string, body ReceiveFromQueueJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
@@ -5524,6 +6110,18 @@ func NewStreamQueueRequest(server string, queue string, params *StreamQueueParam
 
 		}
 
+		if params.Ticket != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "ticket", *params.Ticket, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
 		if encoded := queryValues.Encode(); encoded != "" {
 			rawQueryFragments = append(rawQueryFragments, encoded)
 		}
@@ -5574,6 +6172,46 @@ func NewCheckSelectorRequestWithBody(server string, contentType string, body io.
 	}
 
 	operationPath := "/v1/selectors/check"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewCreateTicketRequest calls the generic CreateTicket builder with application/json body
+func NewCreateTicketRequest(server string, body CreateTicketJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewCreateTicketRequestWithBody(server, "application/json", bodyReader)
+}
+
+// NewCreateTicketRequestWithBody constructs an http.Request for the CreateTicket method, with any body, and a specified content type
+func NewCreateTicketRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/tickets"
 	if operationPath[0] == '/' {
 		operationPath = "." + operationPath
 	}
@@ -6279,6 +6917,18 @@ func NewStreamTopicRequest(server string, topic string, params *StreamTopicParam
 
 		}
 
+		if params.Ticket != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "ticket", *params.Ticket, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
 		if encoded := queryValues.Encode(); encoded != "" {
 			rawQueryFragments = append(rawQueryFragments, encoded)
 		}
@@ -6687,6 +7337,142 @@ func NewPurgeSubscriptionRequestWithBody(server string, topic string, subscripti
 	return req, nil
 }
 
+// NewDeleteSubscriptionPushRequest constructs an http.Request for the DeleteSubscriptionPush method
+func NewDeleteSubscriptionPushRequest(server string, topic string, subscription string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "subscription", subscription, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/subscriptions/" + pathParam1 + "/push"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetSubscriptionPushRequest constructs an http.Request for the GetSubscriptionPush method
+func NewGetSubscriptionPushRequest(server string, topic string, subscription string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "subscription", subscription, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/subscriptions/" + pathParam1 + "/push"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewPutSubscriptionPushRequest calls the generic PutSubscriptionPush builder with application/json body
+func NewPutSubscriptionPushRequest(server string, topic string, subscription string, body PutSubscriptionPushJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewPutSubscriptionPushRequestWithBody(server, topic, subscription, "application/json", bodyReader)
+}
+
+// NewPutSubscriptionPushRequestWithBody constructs an http.Request for the PutSubscriptionPush method, with any body, and a specified content type
+func NewPutSubscriptionPushRequestWithBody(server string, topic string, subscription string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "subscription", subscription, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/subscriptions/" + pathParam1 + "/push"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewReceiveFromSubscriptionRequest calls the generic ReceiveFromSubscription builder with application/json body
 func NewReceiveFromSubscriptionRequest(server string, topic string, subscription string, body ReceiveFromSubscriptionJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
@@ -7028,6 +7814,18 @@ func NewStreamSubscriptionRequest(server string, topic string, subscription stri
 
 		}
 
+		if params.Ticket != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "ticket", *params.Ticket, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
 		if encoded := queryValues.Encode(); encoded != "" {
 			rawQueryFragments = append(rawQueryFragments, encoded)
 		}
@@ -7188,7 +7986,7 @@ type ClientWithResponsesInterface interface {
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with POST /v1/ack (the `Ack` operationId).
-	AckWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AckResponse, error)
+	AckWithBodyWithResponse(ctx context.Context, params *AckParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AckResponse, error)
 
 	// AckWithResponse Finish messages
 	//
@@ -7197,21 +7995,21 @@ type ClientWithResponsesInterface interface {
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with POST /v1/ack (the `Ack` operationId).
-	AckWithResponse(ctx context.Context, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*AckResponse, error)
+	AckWithResponse(ctx context.Context, params *AckParams, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*AckResponse, error)
 
 	// ExtendWithBodyWithResponse Extend leases
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with POST /v1/extend (the `Extend` operationId).
-	ExtendWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ExtendResponse, error)
+	ExtendWithBodyWithResponse(ctx context.Context, params *ExtendParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ExtendResponse, error)
 
 	// ExtendWithResponse Extend leases
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with POST /v1/extend (the `Extend` operationId).
-	ExtendWithResponse(ctx context.Context, body ExtendJSONRequestBody, reqEditors ...RequestEditorFn) (*ExtendResponse, error)
+	ExtendWithResponse(ctx context.Context, params *ExtendParams, body ExtendJSONRequestBody, reqEditors ...RequestEditorFn) (*ExtendResponse, error)
 
 	// DeleteMessageWithResponse Remove a message everywhere, history included
 	//
@@ -7232,14 +8030,14 @@ type ClientWithResponsesInterface interface {
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with POST /v1/nack (the `Nack` operationId).
-	NackWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*NackResponse, error)
+	NackWithBodyWithResponse(ctx context.Context, params *NackParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*NackResponse, error)
 
 	// NackWithResponse Hand messages back
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with POST /v1/nack (the `Nack` operationId).
-	NackWithResponse(ctx context.Context, body NackJSONRequestBody, reqEditors ...RequestEditorFn) (*NackResponse, error)
+	NackWithResponse(ctx context.Context, params *NackParams, body NackJSONRequestBody, reqEditors ...RequestEditorFn) (*NackResponse, error)
 
 	// ListPluginsWithResponse List plugins by name
 	//
@@ -7378,6 +8176,40 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /v1/queues/{queue}/purge (the `PurgeQueue` operationId).
 	PurgeQueueWithResponse(ctx context.Context, queue string, body PurgeQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*PurgeQueueResponse, error)
 
+	// DeleteQueuePushWithResponse Stop pushing a queue's messages
+	//
+	// Calls under way run to their end.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /v1/queues/{queue}/push (the `DeleteQueuePush` operationId).
+	DeleteQueuePushWithResponse(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*DeleteQueuePushResponse, error)
+
+	// GetQueuePushWithResponse Show a queue's push and how it fares
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/queues/{queue}/push (the `GetQueuePush` operationId).
+	GetQueuePushWithResponse(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*GetQueuePushResponse, error)
+
+	// PutQueuePushWithBodyWithResponse Have a queue's messages pushed to a service
+	//
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/queues/{queue}/push (the `PutQueuePush` operationId).
+	PutQueuePushWithBodyWithResponse(ctx context.Context, queue string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutQueuePushResponse, error)
+
+	// PutQueuePushWithResponse Have a queue's messages pushed to a service
+	//
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/queues/{queue}/push (the `PutQueuePush` operationId).
+	PutQueuePushWithResponse(ctx context.Context, queue string, body PutQueuePushJSONRequestBody, reqEditors ...RequestEditorFn) (*PutQueuePushResponse, error)
+
 	// ReceiveFromQueueWithBodyWithResponse Take messages from a queue
 	//
 	// Answers as soon as there is at least one message, or with none at wait_ms.
@@ -7497,6 +8329,24 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with POST /v1/selectors/check (the `CheckSelector` operationId).
 	CheckSelectorWithResponse(ctx context.Context, body CheckSelectorJSONRequestBody, reqEditors ...RequestEditorFn) (*CheckSelectorResponse, error)
+
+	// CreateTicketWithBodyWithResponse Make a URL that opens one stream without a header
+	//
+	// For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. Its ticket parameter also settles that source's receipts.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/tickets (the `CreateTicket` operationId).
+	CreateTicketWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*CreateTicketResponse, error)
+
+	// CreateTicketWithResponse Make a URL that opens one stream without a header
+	//
+	// For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. Its ticket parameter also settles that source's receipts.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/tickets (the `CreateTicket` operationId).
+	CreateTicketWithResponse(ctx context.Context, body CreateTicketJSONRequestBody, reqEditors ...RequestEditorFn) (*CreateTicketResponse, error)
 
 	// ListTopicsWithResponse List topics by name
 	//
@@ -7674,6 +8524,40 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/purge (the `PurgeSubscription` operationId).
 	PurgeSubscriptionWithResponse(ctx context.Context, topic string, subscription string, body PurgeSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*PurgeSubscriptionResponse, error)
+
+	// DeleteSubscriptionPushWithResponse Stop pushing a subscription's messages
+	//
+	// Calls under way run to their end.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /v1/topics/{topic}/subscriptions/{subscription}/push (the `DeleteSubscriptionPush` operationId).
+	DeleteSubscriptionPushWithResponse(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*DeleteSubscriptionPushResponse, error)
+
+	// GetSubscriptionPushWithResponse Show a subscription's push and how it fares
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/push (the `GetSubscriptionPush` operationId).
+	GetSubscriptionPushWithResponse(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*GetSubscriptionPushResponse, error)
+
+	// PutSubscriptionPushWithBodyWithResponse Have a subscription's messages pushed to a service
+	//
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/push (the `PutSubscriptionPush` operationId).
+	PutSubscriptionPushWithBodyWithResponse(ctx context.Context, topic string, subscription string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutSubscriptionPushResponse, error)
+
+	// PutSubscriptionPushWithResponse Have a subscription's messages pushed to a service
+	//
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/push (the `PutSubscriptionPush` operationId).
+	PutSubscriptionPushWithResponse(ctx context.Context, topic string, subscription string, body PutSubscriptionPushJSONRequestBody, reqEditors ...RequestEditorFn) (*PutSubscriptionPushResponse, error)
 
 	// ReceiveFromSubscriptionWithBodyWithResponse Take messages from a subscription
 	//
@@ -9760,6 +10644,311 @@ func (r PurgeQueueResponse) ContentType() string {
 	return ""
 }
 
+// DeleteQueuePushResponse503Headers the declared response headers of an HTTP 503 response for DeleteQueuePush
+type DeleteQueuePushResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type DeleteQueuePushResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *DeleteQueuePushResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r DeleteQueuePushResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r DeleteQueuePushResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r DeleteQueuePushResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r DeleteQueuePushResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r DeleteQueuePushResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r DeleteQueuePushResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r DeleteQueuePushResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r DeleteQueuePushResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DeleteQueuePushResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DeleteQueuePushResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DeleteQueuePushResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetQueuePushResponse503Headers the declared response headers of an HTTP 503 response for GetQueuePush
+type GetQueuePushResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type GetQueuePushResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Push
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *GetQueuePushResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetQueuePushResponse) GetJSON200() *Push {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r GetQueuePushResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r GetQueuePushResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r GetQueuePushResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r GetQueuePushResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r GetQueuePushResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r GetQueuePushResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r GetQueuePushResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r GetQueuePushResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetQueuePushResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetQueuePushResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetQueuePushResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// PutQueuePushResponse503Headers the declared response headers of an HTTP 503 response for PutQueuePush
+type PutQueuePushResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type PutQueuePushResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Push
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *Push
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *PutQueuePushResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r PutQueuePushResponse) GetJSON200() *Push {
+	return r.JSON200
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r PutQueuePushResponse) GetJSON201() *Push {
+	return r.JSON201
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r PutQueuePushResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r PutQueuePushResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r PutQueuePushResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r PutQueuePushResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r PutQueuePushResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r PutQueuePushResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r PutQueuePushResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r PutQueuePushResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r PutQueuePushResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r PutQueuePushResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r PutQueuePushResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r PutQueuePushResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r PutQueuePushResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // ReceiveFromQueueResponse503Headers the declared response headers of an HTTP 503 response for ReceiveFromQueue
 type ReceiveFromQueueResponse503Headers struct {
 	RetryAfter *int64
@@ -10684,6 +11873,117 @@ func (r CheckSelectorResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r CheckSelectorResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// CreateTicketResponse503Headers the declared response headers of an HTTP 503 response for CreateTicket
+type CreateTicketResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type CreateTicketResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *Ticket
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *CreateTicketResponse503Headers
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r CreateTicketResponse) GetJSON201() *Ticket {
+	return r.JSON201
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r CreateTicketResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r CreateTicketResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r CreateTicketResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r CreateTicketResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r CreateTicketResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r CreateTicketResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r CreateTicketResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r CreateTicketResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r CreateTicketResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r CreateTicketResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r CreateTicketResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r CreateTicketResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r CreateTicketResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -12327,6 +13627,311 @@ func (r PurgeSubscriptionResponse) ContentType() string {
 	return ""
 }
 
+// DeleteSubscriptionPushResponse503Headers the declared response headers of an HTTP 503 response for DeleteSubscriptionPush
+type DeleteSubscriptionPushResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type DeleteSubscriptionPushResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *DeleteSubscriptionPushResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r DeleteSubscriptionPushResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r DeleteSubscriptionPushResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r DeleteSubscriptionPushResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r DeleteSubscriptionPushResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r DeleteSubscriptionPushResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r DeleteSubscriptionPushResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r DeleteSubscriptionPushResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r DeleteSubscriptionPushResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DeleteSubscriptionPushResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DeleteSubscriptionPushResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DeleteSubscriptionPushResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetSubscriptionPushResponse503Headers the declared response headers of an HTTP 503 response for GetSubscriptionPush
+type GetSubscriptionPushResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type GetSubscriptionPushResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Push
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *GetSubscriptionPushResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetSubscriptionPushResponse) GetJSON200() *Push {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r GetSubscriptionPushResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r GetSubscriptionPushResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r GetSubscriptionPushResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r GetSubscriptionPushResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r GetSubscriptionPushResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r GetSubscriptionPushResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r GetSubscriptionPushResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r GetSubscriptionPushResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetSubscriptionPushResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetSubscriptionPushResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetSubscriptionPushResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// PutSubscriptionPushResponse503Headers the declared response headers of an HTTP 503 response for PutSubscriptionPush
+type PutSubscriptionPushResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type PutSubscriptionPushResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Push
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *Push
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *PutSubscriptionPushResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r PutSubscriptionPushResponse) GetJSON200() *Push {
+	return r.JSON200
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r PutSubscriptionPushResponse) GetJSON201() *Push {
+	return r.JSON201
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r PutSubscriptionPushResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r PutSubscriptionPushResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r PutSubscriptionPushResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r PutSubscriptionPushResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r PutSubscriptionPushResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r PutSubscriptionPushResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r PutSubscriptionPushResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r PutSubscriptionPushResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r PutSubscriptionPushResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r PutSubscriptionPushResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r PutSubscriptionPushResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r PutSubscriptionPushResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r PutSubscriptionPushResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // ReceiveFromSubscriptionResponse503Headers the declared response headers of an HTTP 503 response for ReceiveFromSubscription
 type ReceiveFromSubscriptionResponse503Headers struct {
 	RetryAfter *int64
@@ -13047,8 +14652,8 @@ func (c *ClientWithResponses) CheckReadinessWithResponse(ctx context.Context, re
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
 // Corresponds with POST /v1/ack (the `Ack` operationId).
-func (c *ClientWithResponses) AckWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AckResponse, error) {
-	rsp, err := c.AckWithBody(ctx, contentType, body, reqEditors...)
+func (c *ClientWithResponses) AckWithBodyWithResponse(ctx context.Context, params *AckParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AckResponse, error) {
+	rsp, err := c.AckWithBody(ctx, params, contentType, body, reqEditors...)
 	if err != nil {
 		return nil, err
 	}
@@ -13062,8 +14667,8 @@ func (c *ClientWithResponses) AckWithBodyWithResponse(ctx context.Context, conte
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
 // Corresponds with POST /v1/ack (the `Ack` operationId).
-func (c *ClientWithResponses) AckWithResponse(ctx context.Context, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*AckResponse, error) {
-	rsp, err := c.Ack(ctx, body, reqEditors...)
+func (c *ClientWithResponses) AckWithResponse(ctx context.Context, params *AckParams, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*AckResponse, error) {
+	rsp, err := c.Ack(ctx, params, body, reqEditors...)
 	if err != nil {
 		return nil, err
 	}
@@ -13075,8 +14680,8 @@ func (c *ClientWithResponses) AckWithResponse(ctx context.Context, body AckJSONR
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
 // Corresponds with POST /v1/extend (the `Extend` operationId).
-func (c *ClientWithResponses) ExtendWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ExtendResponse, error) {
-	rsp, err := c.ExtendWithBody(ctx, contentType, body, reqEditors...)
+func (c *ClientWithResponses) ExtendWithBodyWithResponse(ctx context.Context, params *ExtendParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ExtendResponse, error) {
+	rsp, err := c.ExtendWithBody(ctx, params, contentType, body, reqEditors...)
 	if err != nil {
 		return nil, err
 	}
@@ -13088,8 +14693,8 @@ func (c *ClientWithResponses) ExtendWithBodyWithResponse(ctx context.Context, co
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
 // Corresponds with POST /v1/extend (the `Extend` operationId).
-func (c *ClientWithResponses) ExtendWithResponse(ctx context.Context, body ExtendJSONRequestBody, reqEditors ...RequestEditorFn) (*ExtendResponse, error) {
-	rsp, err := c.Extend(ctx, body, reqEditors...)
+func (c *ClientWithResponses) ExtendWithResponse(ctx context.Context, params *ExtendParams, body ExtendJSONRequestBody, reqEditors ...RequestEditorFn) (*ExtendResponse, error) {
+	rsp, err := c.Extend(ctx, params, body, reqEditors...)
 	if err != nil {
 		return nil, err
 	}
@@ -13127,8 +14732,8 @@ func (c *ClientWithResponses) GetMessageWithResponse(ctx context.Context, id str
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
 // Corresponds with POST /v1/nack (the `Nack` operationId).
-func (c *ClientWithResponses) NackWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*NackResponse, error) {
-	rsp, err := c.NackWithBody(ctx, contentType, body, reqEditors...)
+func (c *ClientWithResponses) NackWithBodyWithResponse(ctx context.Context, params *NackParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*NackResponse, error) {
+	rsp, err := c.NackWithBody(ctx, params, contentType, body, reqEditors...)
 	if err != nil {
 		return nil, err
 	}
@@ -13140,8 +14745,8 @@ func (c *ClientWithResponses) NackWithBodyWithResponse(ctx context.Context, cont
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
 // Corresponds with POST /v1/nack (the `Nack` operationId).
-func (c *ClientWithResponses) NackWithResponse(ctx context.Context, body NackJSONRequestBody, reqEditors ...RequestEditorFn) (*NackResponse, error) {
-	rsp, err := c.Nack(ctx, body, reqEditors...)
+func (c *ClientWithResponses) NackWithResponse(ctx context.Context, params *NackParams, body NackJSONRequestBody, reqEditors ...RequestEditorFn) (*NackResponse, error) {
+	rsp, err := c.Nack(ctx, params, body, reqEditors...)
 	if err != nil {
 		return nil, err
 	}
@@ -13387,6 +14992,64 @@ func (c *ClientWithResponses) PurgeQueueWithResponse(ctx context.Context, queue 
 	return ParsePurgeQueueResponse(rsp)
 }
 
+// DeleteQueuePushWithResponse Stop pushing a queue's messages
+//
+// Calls under way run to their end.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /v1/queues/{queue}/push (the `DeleteQueuePush` operationId).
+func (c *ClientWithResponses) DeleteQueuePushWithResponse(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*DeleteQueuePushResponse, error) {
+	rsp, err := c.DeleteQueuePush(ctx, queue, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDeleteQueuePushResponse(rsp)
+}
+
+// GetQueuePushWithResponse Show a queue's push and how it fares
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/queues/{queue}/push (the `GetQueuePush` operationId).
+func (c *ClientWithResponses) GetQueuePushWithResponse(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*GetQueuePushResponse, error) {
+	rsp, err := c.GetQueuePush(ctx, queue, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetQueuePushResponse(rsp)
+}
+
+// PutQueuePushWithBodyWithResponse Have a queue's messages pushed to a service
+//
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/queues/{queue}/push (the `PutQueuePush` operationId).
+func (c *ClientWithResponses) PutQueuePushWithBodyWithResponse(ctx context.Context, queue string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutQueuePushResponse, error) {
+	rsp, err := c.PutQueuePushWithBody(ctx, queue, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutQueuePushResponse(rsp)
+}
+
+// PutQueuePushWithResponse Have a queue's messages pushed to a service
+//
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/queues/{queue}/push (the `PutQueuePush` operationId).
+func (c *ClientWithResponses) PutQueuePushWithResponse(ctx context.Context, queue string, body PutQueuePushJSONRequestBody, reqEditors ...RequestEditorFn) (*PutQueuePushResponse, error) {
+	rsp, err := c.PutQueuePush(ctx, queue, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutQueuePushResponse(rsp)
+}
+
 // ReceiveFromQueueWithBodyWithResponse Take messages from a queue
 //
 // Answers as soon as there is at least one message, or with none at wait_ms.
@@ -13589,6 +15252,36 @@ func (c *ClientWithResponses) CheckSelectorWithResponse(ctx context.Context, bod
 		return nil, err
 	}
 	return ParseCheckSelectorResponse(rsp)
+}
+
+// CreateTicketWithBodyWithResponse Make a URL that opens one stream without a header
+//
+// For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. Its ticket parameter also settles that source's receipts.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/tickets (the `CreateTicket` operationId).
+func (c *ClientWithResponses) CreateTicketWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*CreateTicketResponse, error) {
+	rsp, err := c.CreateTicketWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCreateTicketResponse(rsp)
+}
+
+// CreateTicketWithResponse Make a URL that opens one stream without a header
+//
+// For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. Its ticket parameter also settles that source's receipts.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/tickets (the `CreateTicket` operationId).
+func (c *ClientWithResponses) CreateTicketWithResponse(ctx context.Context, body CreateTicketJSONRequestBody, reqEditors ...RequestEditorFn) (*CreateTicketResponse, error) {
+	rsp, err := c.CreateTicket(ctx, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCreateTicketResponse(rsp)
 }
 
 // ListTopicsWithResponse List topics by name
@@ -13892,6 +15585,64 @@ func (c *ClientWithResponses) PurgeSubscriptionWithResponse(ctx context.Context,
 		return nil, err
 	}
 	return ParsePurgeSubscriptionResponse(rsp)
+}
+
+// DeleteSubscriptionPushWithResponse Stop pushing a subscription's messages
+//
+// Calls under way run to their end.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /v1/topics/{topic}/subscriptions/{subscription}/push (the `DeleteSubscriptionPush` operationId).
+func (c *ClientWithResponses) DeleteSubscriptionPushWithResponse(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*DeleteSubscriptionPushResponse, error) {
+	rsp, err := c.DeleteSubscriptionPush(ctx, topic, subscription, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDeleteSubscriptionPushResponse(rsp)
+}
+
+// GetSubscriptionPushWithResponse Show a subscription's push and how it fares
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/push (the `GetSubscriptionPush` operationId).
+func (c *ClientWithResponses) GetSubscriptionPushWithResponse(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*GetSubscriptionPushResponse, error) {
+	rsp, err := c.GetSubscriptionPush(ctx, topic, subscription, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetSubscriptionPushResponse(rsp)
+}
+
+// PutSubscriptionPushWithBodyWithResponse Have a subscription's messages pushed to a service
+//
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/push (the `PutSubscriptionPush` operationId).
+func (c *ClientWithResponses) PutSubscriptionPushWithBodyWithResponse(ctx context.Context, topic string, subscription string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutSubscriptionPushResponse, error) {
+	rsp, err := c.PutSubscriptionPushWithBody(ctx, topic, subscription, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutSubscriptionPushResponse(rsp)
+}
+
+// PutSubscriptionPushWithResponse Have a subscription's messages pushed to a service
+//
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/push (the `PutSubscriptionPush` operationId).
+func (c *ClientWithResponses) PutSubscriptionPushWithResponse(ctx context.Context, topic string, subscription string, body PutSubscriptionPushJSONRequestBody, reqEditors ...RequestEditorFn) (*PutSubscriptionPushResponse, error) {
+	rsp, err := c.PutSubscriptionPush(ctx, topic, subscription, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutSubscriptionPushResponse(rsp)
 }
 
 // ReceiveFromSubscriptionWithBodyWithResponse Take messages from a subscription
@@ -15864,6 +17615,287 @@ func ParsePurgeQueueResponse(rsp *http.Response) (*PurgeQueueResponse, error) {
 	return response, nil
 }
 
+// ParseDeleteQueuePushResponse parses an HTTP response from a DeleteQueuePushWithResponse call
+func ParseDeleteQueuePushResponse(rsp *http.Response) (*DeleteQueuePushResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DeleteQueuePushResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers DeleteQueuePushResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetQueuePushResponse parses an HTTP response from a GetQueuePushWithResponse call
+func ParseGetQueuePushResponse(rsp *http.Response) (*GetQueuePushResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetQueuePushResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Push
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers GetQueuePushResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParsePutQueuePushResponse parses an HTTP response from a PutQueuePushWithResponse call
+func ParsePutQueuePushResponse(rsp *http.Response) (*PutQueuePushResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &PutQueuePushResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Push
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest Push
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers PutQueuePushResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
 // ParseReceiveFromQueueResponse parses an HTTP response from a ReceiveFromQueueWithResponse call
 func ParseReceiveFromQueueResponse(rsp *http.Response) (*ReceiveFromQueueResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -16718,6 +18750,108 @@ func ParseCheckSelectorResponse(rsp *http.Response) (*CheckSelectorResponse, err
 	switch {
 	case rsp.StatusCode == 503:
 		var headers CheckSelectorResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseCreateTicketResponse parses an HTTP response from a CreateTicketWithResponse call
+func ParseCreateTicketResponse(rsp *http.Response) (*CreateTicketResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &CreateTicketResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest Ticket
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers CreateTicketResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -18235,6 +20369,287 @@ func ParsePurgeSubscriptionResponse(rsp *http.Response) (*PurgeSubscriptionRespo
 	switch {
 	case rsp.StatusCode == 503:
 		var headers PurgeSubscriptionResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseDeleteSubscriptionPushResponse parses an HTTP response from a DeleteSubscriptionPushWithResponse call
+func ParseDeleteSubscriptionPushResponse(rsp *http.Response) (*DeleteSubscriptionPushResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DeleteSubscriptionPushResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers DeleteSubscriptionPushResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetSubscriptionPushResponse parses an HTTP response from a GetSubscriptionPushWithResponse call
+func ParseGetSubscriptionPushResponse(rsp *http.Response) (*GetSubscriptionPushResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetSubscriptionPushResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Push
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers GetSubscriptionPushResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParsePutSubscriptionPushResponse parses an HTTP response from a PutSubscriptionPushWithResponse call
+func ParsePutSubscriptionPushResponse(rsp *http.Response) (*PutSubscriptionPushResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &PutSubscriptionPushResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Push
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest Push
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers PutSubscriptionPushResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {

@@ -1,0 +1,253 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	postern "github.com/postern/postern/sdk/go"
+)
+
+const patience = time.Minute
+
+var modes = map[string]postern.Mode{
+	"auto": postern.AutoAck, "client": postern.ClientAck, "dups_ok": postern.DupsOK, "transacted": postern.Transacted,
+}
+
+// goDriver is the twin of ../typescript/test/driver.ts.
+type goDriver struct {
+	t         *testing.T
+	conn      *postern.Connection
+	sessions  map[string]*postern.Session
+	listening context.Context
+	stop      context.CancelFunc
+	listeners sync.WaitGroup
+	gate      chan struct{}
+
+	mu                  sync.Mutex
+	heard               []string
+	running, mostAtOnce int
+}
+
+func startGo(t *testing.T, urls []string) driver {
+	conn, err := postern.Connect(postern.Config{URLs: urls, RetryFor: 2 * time.Second, Timeout: 5 * time.Second, Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := &goDriver{t: t, conn: conn, sessions: map[string]*postern.Session{}, gate: make(chan struct{})}
+	d.listening, d.stop = context.WithCancel(t.Context())
+	t.Cleanup(func() {
+		d.listeners.Wait()
+		for _, session := range d.sessions {
+			_ = session.Close(context.Background())
+		}
+	})
+	return func(s step) outcome {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		got, err := d.run(ctx, s)
+		return outcome{got, errorName(err)}
+	}
+}
+
+func errorName(err error) string {
+	switch code := string(postern.CodeOf(err)); {
+	case err == nil:
+		return ""
+	case errors.Is(err, postern.ErrIllegalState):
+		return "illegal_state"
+	case errors.Is(err, postern.ErrRolledBack):
+		return "rolled_back " + code
+	case code != "":
+		return code
+	}
+	return err.Error()
+}
+
+func labels(messages ...*postern.Received) (all []string) {
+	for _, m := range messages {
+		if m != nil && m.Redelivered {
+			all = append(all, fmt.Sprint(m.Text(), "#", m.DeliveryCount))
+		} else if m != nil {
+			all = append(all, m.Text())
+		}
+	}
+	return all
+}
+
+func (d *goDriver) run(ctx context.Context, s step) (got []string, err error) {
+	session := d.sessions[s.Session]
+	var messages []postern.Message
+	for _, body := range s.Bodies {
+		messages = append(messages, postern.Message{Body: body, Properties: map[string]any{"name": body}})
+	}
+	var wait time.Duration
+	if s.WaitMillis != nil {
+		wait = time.Duration(*s.WaitMillis) * time.Millisecond
+	}
+	switch s.Do {
+	case "open":
+		d.sessions[s.Session] = d.conn.Session(modes[s.Mode])
+	case "send":
+		if session != nil {
+			_, err = session.Send(ctx, s.Path, messages...)
+		} else {
+			_, err = d.conn.Send(ctx, s.Path, messages...)
+		}
+	case "receive":
+		var m *postern.Received
+		switch consumer := session.Consumer(s.Path, postern.ConsumerOptions{Selector: s.Selector}); {
+		case s.WaitMillis == nil:
+			m, err = consumer.Receive(ctx)
+		case wait == 0:
+			m, err = consumer.ReceiveNoWait(ctx)
+		default:
+			m, err = consumer.ReceiveTimeout(ctx, wait)
+		}
+		got = labels(m)
+	case "acknowledge":
+		err = session.Acknowledge(ctx)
+	case "recover":
+		err = session.Recover(ctx)
+	case "commit":
+		_, err = session.Commit(ctx)
+	case "rollback":
+		err = session.Rollback(ctx)
+	case "close":
+		err = session.Close(ctx)
+	case "listen":
+		d.listen(d.listening, session, s)
+	case "subscribe":
+		err = d.subscribe(d.listening, s)
+	case "heard":
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		got = slices.Clone(d.heard)
+	case "most_at_once":
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		got = []string{strconv.Itoa(d.mostAtOnce)}
+	case "open_gate":
+		close(d.gate)
+	case "stop":
+		d.stop()
+		d.listening, d.stop = context.WithCancel(d.t.Context())
+	case "join":
+		d.listeners.Wait()
+	case "request":
+		var replies []*postern.Received
+		replies, err = d.conn.Request(ctx, s.Path, postern.RequestOptions{Replies: s.Replies, Wait: wait}, messages...)
+		got = labels(replies...)
+		slices.Sort(got)
+	case "browse":
+		var m *postern.Received
+		for m, err = range d.conn.Browse(ctx, s.Path, postern.BrowseOptions{Selector: s.Selector}) {
+			got = append(got, labels(m)...)
+		}
+	case "round_trip":
+		return d.roundTrip(ctx, s.Path)
+	default:
+		err = fmt.Errorf("unknown step %s", s.Do)
+	}
+	return got, err
+}
+
+func (d *goDriver) hear(running int, labels ...string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.heard, d.running = append(d.heard, labels...), d.running+running
+	d.mostAtOnce = max(d.mostAtOnce, d.running)
+}
+
+func (d *goDriver) listen(ctx context.Context, session *postern.Session, s step) {
+	handler := func(ctx context.Context, m *postern.Received) error {
+		d.hear(1, labels(m)...)
+		defer d.hear(-1)
+		time.Sleep(time.Duration(s.WorkMillis) * time.Millisecond)
+		switch body := m.Text(); {
+		case strings.HasPrefix(body, "hold"):
+			select {
+			case <-d.gate:
+			case <-d.t.Context().Done():
+			}
+		case body == "until lost":
+			<-ctx.Done()
+			d.hear(0, "lost")
+		case body == "fail" && !m.Redelivered:
+			return errors.New("it failed")
+		case body == "panic" && !m.Redelivered:
+			panic("it panicked")
+		}
+		if m.ReplyTo == "" {
+			return nil
+		}
+		return d.conn.Reply(ctx, m, postern.Message{Body: "re " + m.Text()})
+	}
+	d.listeners.Go(func() {
+		var err error
+		if session != nil {
+			err = session.Consumer(s.Path, postern.ConsumerOptions{}).Listen(ctx, handler)
+		} else {
+			err = d.conn.Listen(ctx, s.Path, postern.ListenOptions{Concurrency: s.Concurrency}, handler)
+		}
+		if err != nil {
+			d.hear(0, errorName(err))
+		}
+	})
+}
+
+func (d *goDriver) subscribe(ctx context.Context, s step) error {
+	started := make(chan error, 2)
+	d.listeners.Go(func() {
+		for m, err := range d.conn.Subscribe(ctx, s.Path, postern.SubscribeOptions{Selector: s.Selector, Ready: func() { started <- nil }}) {
+			if errors.Is(err, postern.ErrGap) {
+				d.hear(0, "gap")
+			} else if err != nil {
+				started <- err
+			}
+			d.hear(0, labels(m)...)
+		}
+	})
+	return <-started
+}
+
+// roundTrip sends a value of each kind, and names those that come back unchanged.
+func (d *goDriver) roundTrip(ctx context.Context, path string) (unchanged []string, err error) {
+	properties := map[string]any{"long": int64(math.MaxInt64), "small": int64(-7), "double": 2.0, "text": "é\n", "flag": true}
+	large := bytes.Repeat([]byte{0, 0xff}, 4<<20)
+	consumer := d.conn.Session(postern.AutoAck).Consumer(path, postern.ConsumerOptions{})
+	for _, c := range []struct {
+		body any
+		text string
+	}{{nil, ""}, {"a\x00é<", "a\x00é<"}, {large, string(large)}, {map[string]int64{"id": 1<<53 + 1}, `{"id":9007199254740993}`}} {
+		sent, err := d.conn.Send(ctx, path, postern.Message{Body: c.body, Properties: properties, Priority: new(0)})
+		if err != nil {
+			return nil, err
+		}
+		stored, err := d.conn.API().GetMessageWithResponse(ctx, sent[0].ID, nil)
+		if err != nil {
+			return nil, err
+		}
+		m, err := consumer.Receive(ctx)
+		if err != nil {
+			return nil, err
+		}
+		same := m.Text() == c.text && m.Priority == 0 && stored.JSON200 != nil && bytes.Equal(stored.JSON200.Body, m.Body)
+		for name, value := range properties {
+			same = same && m.Property(name) == value
+		}
+		if same {
+			unchanged = append(unchanged, string(m.BodyType))
+		}
+	}
+	return unchanged, nil
+}

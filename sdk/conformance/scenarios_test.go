@@ -1,0 +1,202 @@
+// Package conformance holds the Go and TypeScript SDKs to one list of scenarios.
+package conformance
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/gatewaytest"
+	"github.com/postern/postern/internal/pgtest"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+// step is a line of scenarios.json. In a path, $ stands for a prefix of the run's
+// own. In a list, "1..3" stands for "1", "2", "3". A message is named by its body,
+// and a redelivered one by its body and count: "a#2".
+//
+// A handler fails the first delivery of "fail" and of "panic", waits for
+// open_gate on a body that starts with "hold", and replies where it is asked to.
+type step struct {
+	Do          string   `json:"do"`
+	Session     string   `json:"session,omitempty"`
+	Mode        string   `json:"mode,omitempty"`
+	Path        string   `json:"path,omitempty"`
+	Bodies      []string `json:"bodies,omitempty"`
+	Selector    string   `json:"selector,omitempty"`
+	WaitMillis  *int     `json:"wait_ms,omitempty"`
+	WorkMillis  int      `json:"work_ms,omitempty"`
+	Concurrency int      `json:"concurrency,omitempty"`
+	Replies     int      `json:"replies,omitempty"`
+
+	Settings json.RawMessage `json:"settings,omitempty"`
+	Counts   core.Counts     `json:"counts,omitzero"`
+	Want     []string        `json:"want,omitempty"`
+	AnyOrder bool            `json:"any_order,omitempty"`
+	Error    string          `json:"error,omitempty"`
+}
+
+type outcome struct {
+	Got   []string `json:"got"`
+	Error string   `json:"error"`
+}
+
+// driver carries out a step with one of the SDKs.
+type driver func(step) outcome
+
+func TestScenarios(t *testing.T) {
+	t.Parallel()
+	var scenarios []struct {
+		Name  string
+		Steps []step
+	}
+	text, err := os.ReadFile("scenarios.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&scenarios); err != nil {
+		t.Fatal(err)
+	}
+	database := pgtest.Database(t)
+	first, second := gatewaytest.Start(t, database), gatewaytest.Start(t, database)
+
+	for sdk, start := range map[string]func(*testing.T, []string) driver{"go": startGo, "typescript": startTypeScript} {
+		for i, scenario := range scenarios {
+			t.Run(sdk+"/"+scenario.Name, func(t *testing.T) {
+				t.Parallel()
+				has := func(names ...string) bool {
+					return slices.ContainsFunc(scenario.Steps, func(s step) bool { return slices.Contains(names, s.Do) })
+				}
+				r := &run{t: t, observer: apitest.NewClient(t, second.URL)}
+				urls := []string{first.URL, second.URL}
+				switch {
+				case has("kill", "pause", "kill_all"):
+					r.victim = gatewaytest.Start(t, database)
+					if urls[0] = r.victim.URL; has("kill_all") {
+						urls = urls[:1]
+					}
+				case has("lose_next_answer"):
+					urls[0] = r.lossyProxy(first.URL)
+				}
+				r.drive = start(t, urls)
+				for n, s := range scenario.Steps {
+					s.Path = strings.ReplaceAll(s.Path, "$", fmt.Sprint(sdk, i, "."))
+					s.Bodies, s.Want = expand(s.Bodies), expand(s.Want)
+					t.Logf("step %d: %s %s", n+1, s.Do, s.Path)
+					r.do(s)
+				}
+				if r.loseAnswer.Load() {
+					t.Error("no answer was lost")
+				}
+			})
+		}
+	}
+}
+
+type run struct {
+	t          *testing.T
+	drive      driver
+	observer   *apitest.Client
+	victim     *gatewaytest.Gateway
+	loseAnswer atomic.Bool
+}
+
+func (r *run) do(s step) {
+	t := r.t
+	switch s.Do {
+	case "create":
+		r.observer.Put(t, "/v1/"+s.Path, string(s.Settings)).OK(t)
+	case "purge":
+		r.observer.Post(t, "/v1/"+s.Path+"/purge", `{"all": true}`).OK(t)
+	case "send_later":
+		r.observer.Send(t, s.Path, `{"body": "later", "delay_ms": 300}`)
+	case "counts":
+		if got := r.observer.Counts(t, s.Path); got != s.Counts {
+			t.Fatalf("the counts are %+v, want %+v", got, s.Counts)
+		}
+	case "await_counts":
+		r.observer.AwaitCounts(t, s.Path, s.Counts)
+	case "kill", "kill_all":
+		r.victim.Kill()
+	case "pause":
+		r.victim.Pause()
+	case "lose_next_answer":
+		r.loseAnswer.Store(true)
+	case "heard":
+		var got []string
+		apitest.Eventually(t, func() bool { got = r.drive(s).Got; return len(got) >= len(s.Want) }, "heard only %q", &got)
+		r.compare(s, outcome{Got: got})
+	case "heard_at_least":
+		var missing []string
+		apitest.Eventually(t, func() bool {
+			heard := map[string]bool{}
+			for _, label := range r.drive(step{Do: "heard"}).Got {
+				body, _, _ := strings.Cut(label, "#")
+				heard[body] = true
+			}
+			missing = slices.DeleteFunc(slices.Clone(s.Want), func(body string) bool { return heard[body] })
+			return len(missing) == 0
+		}, "never heard %q", &missing)
+	default:
+		r.compare(s, r.drive(s))
+	}
+}
+
+func (r *run) compare(s step, o outcome) {
+	if s.AnyOrder {
+		slices.Sort(o.Got)
+		slices.Sort(s.Want)
+	}
+	if !slices.Equal(o.Got, s.Want) || o.Error != s.Error {
+		r.t.Fatalf("got %q and the error %q, want %q and the error %q", o.Got, o.Error, s.Want, s.Error)
+	}
+}
+
+// lossyProxy passes requests on, and when told to, hangs up instead of passing an answer back.
+func (r *run) lossyProxy(gateway string) string {
+	target, err := url.Parse(gateway)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	server := httptest.NewServer(&httputil.ReverseProxy{
+		Rewrite: func(request *httputil.ProxyRequest) { request.SetURL(target) },
+		ModifyResponse: func(*http.Response) error {
+			if r.loseAnswer.Swap(false) {
+				return http.ErrAbortHandler
+			}
+			return nil
+		},
+		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
+	})
+	r.t.Cleanup(server.Close)
+	return server.URL
+}
+
+func expand(list []string) (all []string) {
+	for _, item := range list {
+		var from, to int
+		if _, err := fmt.Sscanf(item, "%d..%d", &from, &to); err != nil {
+			all = append(all, item)
+			continue
+		}
+		for n := from; n <= to; n++ {
+			all = append(all, strconv.Itoa(n))
+		}
+	}
+	return all
+}

@@ -1,0 +1,101 @@
+import createClient, { type Client } from "openapi-fetch";
+import type { paths } from "./api.gen.js";
+import { PosternError } from "./errors.js";
+import { type Config, Gateways, route } from "./gateways.js";
+import { stringify } from "./json.js";
+import { type Handler, type ListenOptions, listen } from "./listen.js";
+import { decode, encode, type Message, type Received, type Schemas, type Sent } from "./message.js";
+import { type Mode, Session, send } from "./session.js";
+import { type SubscribeOptions, subscribe } from "./subscribe.js";
+
+/**
+ * Reaches destinations and sources by their paths, such as "queues/orders" and
+ * "topics/prices/subscriptions/audit". It holds nothing on the gateways, and needs no closing.
+ */
+export class Connection {
+  /** The generated client of every route, with this connection's key and failover. */
+  readonly api: Client<paths>;
+  readonly #gateways: Gateways;
+
+  constructor(config: Config) {
+    this.#gateways = new Gateways(config);
+    const baseUrl = "http://gateway";
+    this.api = createClient<paths>({
+      baseUrl,
+      bodySerializer: (body: unknown) =>
+        body instanceof Uint8Array || typeof body === "string" ? body : stringify(body),
+      fetch: async (request) => {
+        const { method, headers, signal } = request;
+        const body = method === "GET" || method === "HEAD" ? undefined : await request.arrayBuffer();
+        return this.#gateways.fetch(request.url.slice(baseUrl.length), { method, headers, signal, body });
+      },
+    });
+  }
+
+  /** Stores up to 1,000 messages, all or none. Its retries share an idempotency key, so they never double one. */
+  send(destination: string, messages: Message | Message[]): Promise<Sent[]> {
+    return send(this.#gateways, destination, messages);
+  }
+
+  /**
+   * Sends messages and returns the replies that come in time, which may be none.
+   * It is not repeated once a gateway may have taken it.
+   */
+  async request(
+    destination: string,
+    messages: Message | Message[],
+    { replies, wait_ms, signal }: Omit<Schemas["RepliesRequest"], "messages"> & { signal?: AbortSignal } = {},
+  ): Promise<Received[]> {
+    const request = { messages: encode(messages), replies, wait_ms };
+    const result = await this.#gateways.post<Schemas["RepliesResult"]>(`${destination}/request`, request, { signal });
+    return result.messages.map(decode);
+  }
+
+  /** Sends reply to request's reply_to. Unless it has a correlation_id, it gets the request's, or else its id. */
+  async reply(request: Received, reply: Message): Promise<void> {
+    if (!request.reply_to) {
+      throw new PosternError({ code: "invalid", detail: `${request.id} has no reply_to, so it cannot be replied to` });
+    }
+    const correlation_id = reply.correlation_id ?? request.correlation_id ?? request.id;
+    await this.send(request.reply_to, { ...reply, correlation_id });
+  }
+
+  /**
+   * Calls handler for each of a source's messages. It acks when handler finishes,
+   * and nacks, with the source's backoff, when it throws.
+   *
+   * It outlasts any outage. When the signal aborts it lets running handlers finish,
+   * releases the messages it has not begun, and resolves. It rejects if the gateway
+   * refuses it, as when the source is deleted.
+   */
+  listen(source: string, handler: Handler, options: ListenOptions = {}): Promise<void> {
+    return listen(this.#gateways, source, handler, options);
+  }
+
+  /**
+   * Yields a topic's messages from now on, with no acks and nothing stored. Once ready it
+   * outlasts any outage, and resumes on any gateway with nothing missed or repeated, or else calls onGap.
+   */
+  subscribe(topic: string, options: SubscribeOptions = {}): AsyncGenerator<Received, void> {
+    return subscribe(this.#gateways, topic, options);
+  }
+
+  /** Yields a source's messages without consuming them. */
+  async *browse(
+    source: string,
+    { state = "ready", selector }: { state?: Schemas["UnfinishedState"]; selector?: string } = {},
+  ): AsyncGenerator<Received, void> {
+    const query = new URLSearchParams(selector ? { state, selector } : { state });
+    for (;;) {
+      const page: Schemas["MessagePage"] = await (await this.#gateways.open(route(`${source}/messages`, query))).json();
+      yield* page.items.map(decode);
+      if (!page.next) return;
+      query.set("after", page.next);
+    }
+  }
+
+  /** Starts a session. It contacts no gateway. */
+  session(mode: Mode = "auto"): Session {
+    return new Session(this.#gateways, mode);
+  }
+}

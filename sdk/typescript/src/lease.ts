@@ -1,0 +1,119 @@
+import { PosternError } from "./errors.js";
+import { type Gateways, maxBatch } from "./gateways.js";
+import { decode, type Received, type Schemas } from "./message.js";
+
+/** Which messages to take. `lease_ms` is how soon one comes back if this process dies. */
+export type ConsumerOptions = Pick<Schemas["ReceiveRequest"], "selector" | "plugins" | "lease_ms" | "consumer">;
+
+export interface Lease {
+  message: Received;
+  /** Aborts if the lease is lost. */
+  lost: AbortSignal;
+  /** Stops extending the lease, and returns its receipt. */
+  drop(): string;
+}
+
+/** Takes messages from one source, and extends their leases until they are dropped. */
+export class Leaser {
+  readonly #gateways: Gateways;
+  readonly #source: string;
+  readonly #options: ConsumerOptions;
+  readonly #leases = new Map<string, AbortController>();
+  #timer: ReturnType<typeof setInterval> | undefined;
+  #extending = false;
+
+  constructor(gateways: Gateways, source: string, { selector, plugins, lease_ms, consumer }: ConsumerOptions) {
+    this.#gateways = gateways;
+    this.#source = source;
+    this.#options = { selector, plugins, lease_ms, consumer };
+  }
+
+  /** Acks first, and waits up to waitMs for the first message. */
+  async take(max: number, waitMs: number, signal?: AbortSignal, ack?: string[]): Promise<Lease[]> {
+    const { messages, problems = [] } = await this.#gateways.post<Schemas["ReceiveResult"]>(
+      `${this.#source}/receive`,
+      { ...this.#options, max: Math.min(max, maxBatch), wait_ms: Math.ceil(waitMs), ack },
+      { signal, timeout_ms: waitMs + this.#gateways.timeoutMs },
+    );
+    for (const problem of problems) this.#gateways.report(new PosternError(problem));
+    return messages.map((message) => this.#hold(decode(message)));
+  }
+
+  #hold(message: Received): Lease {
+    const receipt = message.receipt ?? "";
+    const lost = new AbortController();
+    this.#leases.set(receipt, lost);
+    const interval = this.#interval(message);
+    this.#timer ??= setInterval(() => this.#extend(interval), interval);
+    return { message, lost: lost.signal, drop: () => this.#drop(receipt) };
+  }
+
+  #drop(receipt: string): string {
+    this.#leases.delete(receipt);
+    if (this.#leases.size === 0) {
+      clearInterval(this.#timer);
+      this.#timer = undefined;
+    }
+    return receipt;
+  }
+
+  /**
+   * A third of the lease. A source's own lease is known only by its end on the
+   * database's clock, so the bounds limit the harm of a wrong clock here.
+   */
+  #interval(message: Received): number {
+    if (this.#options.lease_ms) return this.#options.lease_ms / 3;
+    const left = Date.parse(message.lease_expires_at ?? "") - Date.now();
+    return left > 0 ? Math.min(Math.max(left / 3, 25), 5000) : 250;
+  }
+
+  async #extend(interval: number): Promise<void> {
+    if (this.#extending) return;
+    this.#extending = true;
+    // A gateway that hangs must be given up on while there is time to ask another.
+    const timeout = Math.min(Math.max(interval, 1000), this.#gateways.timeoutMs);
+    try {
+      const fields = { lease_ms: this.#options.lease_ms };
+      for (const receipt of await settle(this.#gateways, "extend", [...this.#leases.keys()], fields, timeout)) {
+        this.#leases.get(receipt)?.abort(leaseLost(1));
+        this.#drop(receipt);
+      }
+    } catch (error) {
+      this.#gateways.report(error);
+    } finally {
+      this.#extending = false;
+    }
+  }
+}
+
+function leaseLost(count: number): PosternError {
+  const detail = `${count} of the messages had been handed out again or removed, so their work may be repeated`;
+  return new PosternError({ code: "lease_lost", detail });
+}
+
+/** Returns the receipts whose leases were lost. "gone" is only what a retry is told. */
+async function settle(gateways: Gateways, verb: string, receipts: string[], fields = {}, timeout_ms?: number) {
+  const lost: string[] = [];
+  for (let at = 0; at < receipts.length; at += maxBatch) {
+    const request = { ...fields, receipts: receipts.slice(at, at + maxBatch) };
+    const { failed } = await gateways.post<Schemas["SettleResult"]>(verb, request, { timeout_ms });
+    lost.push(...failed.filter(({ code }) => code !== "gone").map(({ receipt }) => receipt));
+  }
+  return lost;
+}
+
+export async function ack(gateways: Gateways, receipts: string[]): Promise<void> {
+  const lost = await settle(gateways, "ack", receipts);
+  if (lost.length > 0) throw leaseLost(lost.length);
+}
+
+/** Ignores lost leases, whose messages are back already. */
+export async function nack(gateways: Gateways, receipts: string[], how: Omit<Schemas["NackRequest"], "receipts">) {
+  await settle(gateways, "nack", receipts, { ...how, reason: how.reason?.slice(0, 4000) });
+}
+
+/** Hands back messages that the application never saw. */
+export function release(gateways: Gateways, leases: Lease[]): Promise<void> {
+  const receipts = leases.map((lease) => lease.drop());
+  return nack(gateways, receipts, { release: true }).catch(gateways.report);
+}

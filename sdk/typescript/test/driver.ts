@@ -1,0 +1,144 @@
+// Carries out the steps of ../../conformance/scenarios.json, which the Go test
+// there sends as lines of JSON. It judges nothing: each line out says what happened.
+import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
+import { Connection, type Handler, type Mode, PosternError, type Received, type Session } from "../src/index.js";
+
+interface Step {
+  do: string;
+  session?: string;
+  mode?: Mode;
+  path: string;
+  bodies?: string[];
+  selector?: string;
+  wait_ms?: number;
+  work_ms?: number;
+  concurrency?: number;
+  replies?: number;
+}
+
+const connection = new Connection({ urls: process.argv.slice(2), retry_ms: 2000, timeout_ms: 5000, onError() {} });
+const sessions = new Map<string | undefined, Session>();
+const heard: string[] = [];
+const listeners: Promise<unknown>[] = [];
+let stop = new AbortController();
+let running = 0;
+let mostAtOnce = 0;
+let openGate = () => {};
+const gate = new Promise<void>((resolve) => {
+  openGate = resolve;
+});
+
+const label = (m: Received) => (m.redelivered ? `${m.body}#${m.delivery_count}` : `${m.body}`);
+
+function handler(step: Step): Handler {
+  return async (message, lost) => {
+    heard.push(label(message));
+    mostAtOnce = Math.max(mostAtOnce, ++running);
+    try {
+      const body = String(message.body);
+      await sleep(step.work_ms ?? 0);
+      if (body.startsWith("hold")) await gate;
+      if (body === "until lost") {
+        await new Promise((resolve) => lost.addEventListener("abort", resolve));
+        heard.push("lost");
+      }
+      if (body === "fail" && !message.redelivered) throw new Error("it failed");
+      if (body === "panic" && !message.redelivered) throw "it panicked";
+      if (message.reply_to) await connection.reply(message, { body: `re ${body}` });
+    } finally {
+      running--;
+    }
+  };
+}
+
+/** Sends a value of each kind, and names those that come back unchanged. */
+async function roundTrip(path: string): Promise<string[]> {
+  const properties = { long: 2n ** 63n - 1n, small: -7, double: 1e19, text: "é\n", flag: true };
+  const bytes = new Uint8Array(8 << 20).map((_, at) => at);
+  const bodies = { none: undefined, text: "a\0é<", bytes, object: { id: 2n ** 53n + 1n, list: [1.5, "x"] } };
+  const consumer = connection.session().consumer(path);
+  const unchanged = [];
+  for (const [kind, body] of Object.entries(bodies)) {
+    const [sent] = await connection.send(path, { body, properties, priority: 0 });
+    const stored = await connection.api.GET("/v1/messages/{id}", { params: { path: { id: sent?.id ?? "" } } });
+    const m = await consumer.receive();
+    const got = [m.body_type, m.body, m.properties, m.priority, stored.data?.properties];
+    if (isDeepStrictEqual(got, [kind, body, properties, 0, properties])) unchanged.push(kind);
+  }
+  return unchanged;
+}
+
+async function run(step: Step): Promise<unknown> {
+  const { path, selector, wait_ms } = step;
+  const session = sessions.get(step.session) as Session;
+  const messages = (step.bodies ?? []).map((body) => ({ body, properties: { name: body } }));
+  switch (step.do) {
+    case "open":
+      return sessions.set(step.session, connection.session(step.mode));
+    case "send":
+      return void (await (session ?? connection).send(path, messages));
+    case "receive": {
+      const consumer = session.consumer(path, { selector });
+      if (wait_ms === undefined) return [label(await consumer.receive())];
+      const message = await (wait_ms === 0 ? consumer.receiveNoWait() : consumer.receiveTimeout(wait_ms));
+      return message && [label(message)];
+    }
+    case "acknowledge":
+    case "recover":
+    case "commit":
+    case "rollback":
+    case "close":
+      return void (await session[step.do]());
+    case "listen":
+      return listeners.push(
+        (session
+          ? session.consumer(path).listen(handler(step), stop.signal)
+          : connection.listen(path, handler(step), { concurrency: step.concurrency, signal: stop.signal })
+        ).catch((error) => heard.push(error.code)),
+      );
+    case "subscribe":
+      return new Promise<void>((onReady, reject) => {
+        const collect = async () => {
+          const options = { selector, onReady, onGap: () => heard.push("gap"), signal: stop.signal };
+          for await (const message of connection.subscribe(path, options)) heard.push(label(message));
+        };
+        listeners.push(collect().catch(reject));
+      });
+    case "heard":
+      return heard;
+    case "most_at_once":
+      return [String(mostAtOnce)];
+    case "open_gate":
+      return openGate();
+    case "stop":
+      stop.abort();
+      stop = new AbortController();
+      return;
+    case "join":
+      return void (await Promise.all(listeners));
+    case "request":
+      return (await connection.request(path, messages, { replies: step.replies, wait_ms })).map(label).sort();
+    case "browse": {
+      const labels = [];
+      for await (const message of connection.browse(path, { selector })) labels.push(label(message));
+      return labels;
+    }
+    case "round_trip":
+      return roundTrip(path);
+  }
+  throw new Error(`unknown step ${step.do}`);
+}
+
+for await (const line of createInterface({ input: process.stdin })) {
+  try {
+    const got = await run(JSON.parse(line));
+    console.log(JSON.stringify({ got: Array.isArray(got) ? got : [] }));
+  } catch (error) {
+    const known = error instanceof PosternError;
+    console.log(
+      JSON.stringify({ error: known ? `${error.rolledBack ? "rolled_back " : ""}${error.code}` : `${error}` }),
+    );
+  }
+}
