@@ -10,12 +10,14 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
 
 	"github.com/postern/postern/bench/internal/gateway"
+	"github.com/postern/postern/bench/internal/load"
 	"github.com/postern/postern/bench/internal/peers"
 	"github.com/postern/postern/bench/internal/postgres"
 	"github.com/postern/postern/bench/internal/report"
@@ -129,6 +131,31 @@ type trial struct {
 	run func() error
 }
 
+// posternTrial gives each run a new database, gateway and queue.
+func (b *bench) posternTrial(ctx context.Context, row string, tracking postgres.Tracking, run func(*gateway.Queue) error, flags ...string) trial {
+	return trial{row, func() error {
+		q, err := b.newQueue(ctx, load.Shape{}, tracking, flags...)
+		if err != nil {
+			return err
+		}
+		return errors.Join(run(q), q.Close())
+	}}
+}
+
+// variant is a trial of one workload, on a queue that prepare may change first.
+func (b *bench) variant(ctx context.Context, row string, measure measurement, workload load.Workload, prepare func(*gateway.Queue) error) trial {
+	return b.posternTrial(ctx, row, postgres.TrackNone, func(q *gateway.Queue) error {
+		if prepare != nil {
+			if err := prepare(q); err != nil {
+				return err
+			}
+		}
+		return measure(ctx, targetOf(q), workload)
+	})
+}
+
+type measurement func(context.Context, target, load.Workload) error
+
 // interleave runs every trial in each round, starting one further along each
 // time. A trial that fails is not run again.
 func (b *bench) interleave(ctx context.Context, rounds int, trials ...trial) {
@@ -155,6 +182,13 @@ func (b *bench) interleave(ctx context.Context, rounds int, trials ...trial) {
 func (b *bench) record(column string, value float64) {
 	log.Printf("%s, round %d: %s: %s %s", b.suite, b.round+1, b.trial, report.Number(value), column)
 	b.table.Add(b.trial, report.Figure{Column: column, Value: value})
+}
+
+func whole(count int) string {
+	if count < 100 {
+		return strconv.Itoa(count)
+	}
+	return report.Number(float64(count))
 }
 
 func sleep(ctx context.Context, duration time.Duration) error {

@@ -98,53 +98,50 @@ func (b *bench) watchCosts(ctx context.Context, t target) (func(messages float64
 		if err != nil {
 			return err
 		}
-		for i, figure := range after {
-			b.record(figure.Column, (figure.Value-before[i].Value)/messages)
-		}
+		b.record("client µs each", float64((after.client-before.client).Microseconds())/messages)
+		b.record("gateway or broker µs each", float64((after.server-before.server).Microseconds())/messages)
 		if work == nil {
 			return nil
 		}
 		done, err := work()
+		b.record("PostgreSQL µs each", float64((after.database-before.database).Microseconds())/messages)
 		b.record("WAL bytes each", done.WALBytes/messages)
 		b.record("buffers each", done.Buffers/messages)
 		b.record("messages a statement", messages/done.Statements)
 		if b.round == 0 {
-			b.table.Notes = append(b.table.Notes, costliest(b.trial, done.Costliest, messages))
+			b.table.Notes = append(b.table.Notes, costliest(b.trial, "message", done.Costliest, messages))
 		}
 		return err
 	}, err
 }
 
-// cpu returns the microseconds used so far by each party.
-func (t target) cpu() (figures []report.Figure, err error) {
-	add := func(party string, read func(int) (time.Duration, error), pid int) {
-		used, readErr := read(pid)
-		err = errors.Join(err, readErr)
-		figures = append(figures, report.Figure{Column: party + " µs each", Value: float64(used.Microseconds())})
-	}
-	add("client", proc.OwnCPU, os.Getpid())
+// usage is the processor time of the load generator, the gateway or broker, and PostgreSQL.
+type usage struct{ client, server, database time.Duration }
+
+func (t target) cpu() (u usage, err error) {
+	var errs [3]error
+	u.client, errs[0] = proc.OwnCPU(os.Getpid())
 	if t.gateway != nil {
-		add("server", proc.OwnCPU, t.gateway.PID())
-	}
-	if t.broker != nil {
-		add("server", proc.TreeCPU, t.broker.PID())
+		u.server, errs[1] = proc.OwnCPU(t.gateway.PID())
+	} else if t.broker != nil {
+		u.server, errs[1] = proc.TreeCPU(t.broker.PID())
 	}
 	if t.database != nil {
-		add("PostgreSQL", proc.TreeCPU, t.database.PID)
+		u.database, errs[2] = proc.TreeCPU(t.database.PID)
 	}
-	return figures, err
+	return u, errors.Join(errs[:]...)
 }
 
-func costliest(row string, statements []postgres.Statement, messages float64) string {
-	text := row + ": the costliest statements of the first round, for each message. Those marked > ran inside another.\n\n" +
+func costliest(row, unit string, statements []postgres.Statement, units float64) string {
+	text := row + ": the costliest statements of the first round, for each " + unit + ". Those marked > ran inside another.\n\n" +
 		"```text\n      µs  buffers      WAL    calls in all\n"
 	for _, s := range statements[:min(15, len(statements))] {
 		nesting := "> "
 		if s.TopLevel {
 			nesting = ""
 		}
-		text += fmt.Sprintf("%8.2f %8.2f %8.0f %8.0f  %s%.160s\n", s.Millis*1000/messages, s.Buffers/messages,
-			s.WALBytes/messages, s.Calls, nesting, strings.Join(strings.Fields(s.Query), " "))
+		text += fmt.Sprintf("%8.2f %8.2f %8.0f %8.0f  %s%.160s\n", s.Millis*1000/units, s.Buffers/units,
+			s.WALBytes/units, s.Calls, nesting, strings.Join(strings.Fields(s.Query), " "))
 	}
 	return text + "```"
 }

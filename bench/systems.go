@@ -32,6 +32,11 @@ type system struct {
 var systems = []system{
 	{name: "postern", row: postern, open: (*bench).openPostern},
 	{name: "table", row: plainTable, open: onDatabase(peers.Table), noTopics: true},
+	{name: "river", row: "River", open: onDatabase(peers.River), noTopics: true},
+	{name: "rabbitmq", row: "RabbitMQ, quorum queue", open: onBroker("rabbitmq", peers.RabbitMQ), rival: true},
+	{name: "activemq", row: "ActiveMQ, KahaDB", open: onBroker("activemq", peers.ActiveMQ), rival: true},
+	{name: "nats-flush", row: "NATS JetStream, flushing", open: onBroker("nats-flush", peers.NATSFlushing), rival: true},
+	{name: "nats", row: "NATS JetStream, confirms unflushed", open: onBroker("nats", peers.NATS)},
 }
 
 // target is a queue, and the processes that serve it.

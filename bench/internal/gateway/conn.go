@@ -129,3 +129,9 @@ func Field(text []byte, opening string) (value, rest []byte, found bool) {
 	value, rest, _ = bytes.Cut(rest, []byte{'"'})
 	return value, rest, found
 }
+
+// SendText sends one text message to a destination's URL path.
+func (c *Conn) SendText(destination string, body []byte) error {
+	_, err := c.Do(http.MethodPost, destination+"/messages", textHeader, body)
+	return err
+}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/postern/postern/bench/internal/load"
 )
@@ -122,4 +123,15 @@ func (q *Queue) Unfinished(ctx context.Context) (total int, err error) {
 		}
 	}
 	return total, nil
+}
+
+// Repeat sends copies of one message, given as JSON, in the largest batches.
+func (q *Queue) Repeat(ctx context.Context, message string, count int) error {
+	for ; count > 0; count -= 1000 {
+		batch := `{"messages":[` + strings.Repeat(message+",", min(count, 1000)-1) + message + "]}"
+		if _, err := q.In.Call(ctx, http.MethodPost, q.Destinations[0]+"/send", batch); err != nil {
+			return err
+		}
+	}
+	return nil
 }

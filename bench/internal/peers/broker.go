@@ -2,7 +2,9 @@ package peers
 
 import (
 	"context"
+	"errors"
 	"strconv"
+	"time"
 
 	"github.com/postern/postern/bench/internal/load"
 	"github.com/postern/postern/bench/internal/proc"
@@ -32,4 +34,34 @@ func (s *server) WarmUpRounds() int { return 0 }
 func (s *server) newName() string {
 	s.queues++
 	return "bench" + strconv.Itoa(s.queues)
+}
+
+// consumeCumulatively suits brokers in which one ack stands for all before it.
+// It acks half a window at a time, or whatever a pause has left.
+func consumeCumulatively[M any](messages <-chan M, stop <-chan struct{}, deliver func(M), ack func(M) error) error {
+	pause := time.NewTicker(10 * time.Millisecond)
+	defer pause.Stop()
+	var last M
+	for unacked, stopped := 0, false; !stopped; {
+		select {
+		case message, open := <-messages:
+			if !open {
+				return errors.New("the broker ended the subscription")
+			}
+			deliver(message)
+			if last, unacked = message, unacked+1; unacked < load.Window/2 {
+				continue
+			}
+		case <-pause.C:
+		case <-stop:
+			stopped = true
+		}
+		if unacked > 0 {
+			if err := ack(last); err != nil {
+				return err
+			}
+			unacked = 0
+		}
+	}
+	return nil
 }

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/bench/internal/gateway"
+	"github.com/postern/postern/bench/internal/load"
+	"github.com/postern/postern/bench/internal/postgres"
+	"github.com/postern/postern/bench/internal/report"
+)
+
+const (
+	holdSnapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM postern_store.deliveries"
+	holdWrite    = "BEGIN; CREATE TABLE unrelated AS SELECT 1 AS n"
+
+	undisturbed, firstMinute, lastStretch = "Undisturbed", "Held, first minute", "Held, last stretch"
+	held, worstStretch, afterwards        = "Held", "Held, worst stretch", "Afterwards"
+)
+
+// endure runs batches on one queue, after a warm-up.
+func (b *bench) endure(ctx context.Context, run func(*gateway.Queue, *load.Session) error) error {
+	return b.posternTrial(ctx, "", postgres.TrackNone, func(q *gateway.Queue) error {
+		return withSession(ctx, q, batches, func(s *load.Session) error {
+			if _, err := s.Flow(b.duration); err != nil {
+				return err
+			}
+			return run(q, s)
+		})
+	}).run()
+}
+
+// stretches runs the flow for a total time, in equal parts, and returns the rate of each.
+func (b *bench) stretches(s *load.Session, row string, total time.Duration, parts int) ([]float64, error) {
+	b.trial = row
+	rates := make([]float64, parts)
+	for b.round = range parts {
+		result, err := s.Flow(total / time.Duration(parts))
+		if err != nil {
+			return nil, err
+		}
+		rates[b.round] = result.Rate()
+		b.record(rate, result.Rate())
+	}
+	return rates, nil
+}
+
+// hold measures before, during and after a transaction that sql leaves open.
+func (b *bench) hold(ctx context.Context, sql string, duration time.Duration) error {
+	parts := max(4, int(duration/(10*time.Second)))
+	stretch := duration / time.Duration(parts)
+	b.table.Notes = append(b.table.Notes, fmt.Sprintf("Held for %v, in stretches of %v.", duration, stretch.Round(time.Millisecond)))
+	return b.endure(ctx, func(q *gateway.Queue, s *load.Session) error {
+		rounds := time.Duration(b.rounds) * b.duration
+		if _, err := b.stretches(s, undisturbed, rounds, b.rounds); err != nil {
+			return err
+		}
+		conn, err := pgx.Connect(ctx, q.In.Database.URL)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = conn.Close(ctx) }()
+		if _, err := conn.Exec(ctx, sql); err != nil {
+			return err
+		}
+		rates, err := b.stretches(s, held, duration, parts)
+		if err != nil {
+			return err
+		}
+		// The commit fails if the transaction did not last.
+		if _, err := conn.Exec(ctx, "COMMIT"); err != nil {
+			return err
+		}
+		for _, r := range rates[:min(parts, int(time.Minute/stretch))] {
+			b.table.Add(firstMinute, report.Figure{Column: rate, Value: r})
+		}
+		b.table.Add(lastStretch, report.Figure{Column: rate, Value: rates[parts-1]})
+		b.table.Add(worstStretch, report.Figure{Column: rate, Value: slices.Min(rates)})
+		if _, err := s.Flow(stretch); err != nil { // time for vacuum to start
+			return err
+		}
+		_, err = b.stretches(s, afterwards, rounds, b.rounds)
+		return err
+	})
+}
+
+func (b *bench) briefSnapshot(ctx context.Context) error {
+	err := b.hold(ctx, holdSnapshot, b.snapshot)
+	b.table.Ratio(held, undisturbed, rate, report.AtLeast(0.8))
+	b.table.Ratio(lastStretch, undisturbed, rate, report.AtLeast(0.8))
+	return err
+}
+
+func (b *bench) longReport(ctx context.Context) error { return b.holdLong(ctx, holdSnapshot) }
+
+func (b *bench) openWriter(ctx context.Context) error { return b.holdLong(ctx, holdWrite) }
+
+func (b *bench) holdLong(ctx context.Context, sql string) error {
+	err := b.hold(ctx, sql, b.long)
+	b.table.Ratio(firstMinute, undisturbed, rate, report.AtLeast(0.8))
+	b.table.Ratio(worstStretch, undisturbed, rate, report.AtLeast(0.5))
+	b.table.Ratio(afterwards, undisturbed, rate, report.AtLeast(0.8))
+	return err
+}
+
+// size compares the last third of the run with the one before: steady growth gives 1.5.
+func (b *bench) size(ctx context.Context) error {
+	const parts, history = 12, `{"history_ms":5000}`
+	b.table.Notes = append(b.table.Notes, "Batches of 100, on a queue with `"+history+"`.")
+	return b.endure(ctx, func(q *gateway.Queue, s *load.Session) error {
+		if _, err := q.In.Call(ctx, http.MethodPut, q.Sources[0], history); err != nil {
+			return err
+		}
+		var sizes [parts]float64
+		for i := range sizes {
+			_, err := b.stretches(s, fmt.Sprint("After ", (b.growth*time.Duration(i+1)/parts).Round(time.Millisecond)), b.growth/parts, 1)
+			var sizeErr error
+			sizes[i], sizeErr = q.In.Database.Size(ctx)
+			if err := errors.Join(err, sizeErr); err != nil {
+				return err
+			}
+			b.record("database MB", sizes[i]/1e6)
+		}
+		b.table.Check("Greatest size in the last third ÷ in the middle third",
+			slices.Max(sizes[2*parts/3:])/slices.Max(sizes[parts/3:2*parts/3]), report.AtMost(1.1))
+		return nil
+	})
+}

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+
+	"github.com/postern/postern/bench/internal/gateway"
+	"github.com/postern/postern/bench/internal/load"
+	"github.com/postern/postern/bench/internal/postgres"
+	"github.com/postern/postern/bench/internal/report"
+)
+
+// pushed is a queue whose consumer is a service that the gateway calls.
+type pushed struct{ *gateway.Queue }
+
+func (q pushed) Consumer(ctx context.Context, _ int) (load.Consume, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	return func(stop <-chan struct{}, deliver func([]byte)) error {
+		service := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			message, err := io.ReadAll(r.Body)
+			if err != nil {
+				w.WriteHeader(http.StatusBadRequest)
+				return
+			}
+			deliver(message)
+			w.WriteHeader(http.StatusNoContent)
+		})}
+		go func() { _ = service.Serve(listener) }()
+		defer func() { _ = service.Shutdown(ctx) }()
+		settings := fmt.Sprintf(`{"url":"http://%s/","concurrency":64}`, listener.Addr())
+		if _, err := q.In.Call(ctx, http.MethodPut, q.Sources[0]+"/push", settings); err != nil {
+			return err
+		}
+		<-stop
+		return nil
+	}, err
+}
+
+// push times 64 senders filling a queue, and then push emptying it.
+func (b *bench) push(ctx context.Context) error {
+	const row, sends = "Concurrency 64", "sends/s of 64 senders"
+	workload := singles
+	workload.Consumers = 1
+	b.interleave(ctx, b.rounds, b.posternTrial(ctx, row, postgres.TrackNone, func(q *gateway.Queue) error {
+		return withSession(ctx, pushed{q}, workload, func(s *load.Session) error {
+			warmUp, err := s.SendFor(b.warmUp)
+			if err != nil {
+				return err
+			}
+			sent, err := s.SendFor(b.duration)
+			if err != nil {
+				return err
+			}
+			b.record(sends, sent.Rate())
+			if _, err := s.Take(warmUp.Count); err != nil {
+				return err
+			}
+			return b.measure(ctx, targetOf(q), s.Drain)
+		})
+	}, "--push-allow", "127.0.0.1/32"))
+	b.table.Check("Pushes ÷ sends", b.table.Median(row, rate)/b.table.Median(row, sends), report.AtLeast(0.5))
+	return nil
+}
