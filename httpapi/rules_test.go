@@ -27,7 +27,6 @@ type need struct {
 
 var needs = map[string]need{
 	"GET /healthz": {}, "GET /readyz": {},
-	"GET /metrics": {all: "metrics"},
 
 	"PUT PATH": {all: "manage"}, "DELETE PATH": {all: "manage"}, "GET PATH": {all: "browse"},
 	"GET /v1/queues": {all: "browse", refusal: 200}, "GET /v1/topics": {all: "browse", refusal: 200},
@@ -167,9 +166,7 @@ func TestEveryOperationAsksForItsScopes(t *testing.T) {
 				}
 				continue
 			}
-			if need.all != "metrics" {
-				refuse("other paths", key("theirs", but()...), need.refusal)
-			}
+			refuse("other paths", key("theirs", but()...), need.refusal)
 			for _, verb := range all {
 				refusal := need.refusal
 				if op.OperationID == "deleteMessage" {
