@@ -71,6 +71,11 @@ linters:
           files: ["$all", "!$test", "!**/plugins/**"]
           deny:
             - { pkg: github.com/tetratelabs/wazero, desc: guests run in plugins }
+        telemetry:
+          files: ["$all", "!$test", "!**/internal/telemetry/**"]
+          deny:
+            - { pkg: github.com/prometheus, desc: metrics belong in internal/telemetry }
+            - { pkg: go.opentelemetry.io, desc: traces belong in internal/telemetry }
         core:
           files: ["**/internal/core/**", "!$test"]
           list-mode: strict

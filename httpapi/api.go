@@ -14,6 +14,7 @@ import (
 	"github.com/postern/postern/internal/auth"
 	"github.com/postern/postern/internal/broker"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/telemetry"
 	"github.com/postern/postern/pgstore"
 )
 
@@ -23,6 +24,8 @@ type Config struct {
 	Broker *broker.Broker
 	Guard  *auth.Guard
 	Log    *slog.Logger
+
+	Telemetry *telemetry.Telemetry
 
 	Access        Access
 	ReadTimeout   time.Duration // for each piece of a body after the first, which is the server's to time
@@ -52,6 +55,7 @@ func newAPI(config Config) *api {
 	a.pushRoutes()
 	a.pluginRoutes()
 	a.healthRoutes()
+	a.metricsRoutes()
 	a.documentRoutes()
 	a.mux.Handle("/", a.handler(&operation{anyQuery: true}, a.noRoute))
 	return a

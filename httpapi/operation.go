@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"runtime/debug"
 	"strings"
+	"time"
 
 	"github.com/postern/postern/internal/core"
 )
@@ -72,7 +73,12 @@ func (a *api) registerEach(kinds []core.Kind, op operation, serve func(*call) er
 var noSniff = []string{"nosniff"}
 
 func (a *api) handler(op *operation, serve func(*call) error) http.HandlerFunc {
+	timer := a.Telemetry.Requests(op.label())
+	_, streams := op.answers[http.StatusOK].(eventStream)
 	return func(w http.ResponseWriter, r *http.Request) {
+		if !streams {
+			defer timer.Since(time.Now())
+		}
 		c := &call{api: a, w: w, r: r, op: op}
 		defer func() {
 			a.budget.release(&c.share)

@@ -96,6 +96,7 @@ func (a *api) fail(c *call, err error) {
 // report logs err and returns its problem document.
 func (a *api) report(c *call, err error) problem {
 	p := problemOf(err)
+	a.Telemetry.Problem(c.op.label(), p.Code)
 	level := slog.LevelDebug
 	switch {
 	case p.Code == core.Internal:

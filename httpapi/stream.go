@@ -66,6 +66,7 @@ func (a *api) stream(c *call) error {
 	if strings.ContainsFunc(lastEventID, func(r rune) bool { return r < ' ' || r >= unicode.MaxASCII }) {
 		return core.Errorf(core.Invalid, "the last event id is not one that a gateway gave out; leave it out to start afresh")
 	}
+	defer a.Telemetry.Stream(c.op.id)()
 	events := &eventWriter{call: c, typed: c.typed()}
 	if c.r.Method == http.MethodHead {
 		if err = a.Broker.Check(c.ctx(), consumer); err == nil {

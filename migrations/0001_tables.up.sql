@@ -206,6 +206,7 @@ CREATE INDEX journal_by_source ON journal (source_id, tx) WHERE source_id IS NOT
 CREATE INDEX journal_by_tx ON journal (tx) WHERE at IS NOT NULL;
 
 -- The journal's sums, from when its entries are trimmed until they are an hour old.
+-- Older ones are added up in a row that starts at -infinity.
 CREATE TABLE minutes (
     source_id  bigint NOT NULL,
     start      timestamptz NOT NULL,

@@ -137,7 +137,11 @@ BEGIN
     FROM old WHERE (SELECT true FROM sources s WHERE s.id = old.source_id) GROUP BY 1, 2
     ON CONFLICT (source_id, start) DO UPDATE
     SET arrived = m.arrived + excluded.arrived, acked = m.acked + excluded.acked, failed = m.failed + excluded.failed;
-    DELETE FROM minutes WHERE start < now() - interval '61 minutes';
+    -- Summing reads all of old, so the earlier totals have gone before the new go in.
+    WITH old AS (DELETE FROM minutes WHERE start < now() - interval '61 minutes' RETURNING *)
+    INSERT INTO minutes
+    SELECT source_id, '-infinity', sum(arrived), sum(acked), sum(failed)
+    FROM old WHERE (SELECT true FROM sources s WHERE s.id = old.source_id) GROUP BY source_id;
     RETURN cardinality(v_rows) >= 10000;
 END $$;
 

@@ -27,14 +27,18 @@ type countCache struct {
 
 // completeCounts replaces the counts that stopped at the limit.
 func (s *Store) completeCounts(ctx context.Context, source int64, c *core.Counts) error {
-	// Parked rows count as ready or scheduled under one limit, hence the sum.
-	if c == nil || max(c.Ready+c.Scheduled, c.Leased, c.Dead) <= exactCounts {
+	if c == nil || !capped(*c) {
 		return nil
 	}
 	full, err := s.fullCounts(ctx, source)
-	if err != nil {
-		return err
-	}
+	uncap(c, full)
+	return err
+}
+
+// Parked rows count as ready or scheduled under one limit, hence the sum.
+func capped(c core.Counts) bool { return max(c.Ready+c.Scheduled, c.Leased, c.Dead) > exactCounts }
+
+func uncap(c *core.Counts, full core.Counts) {
 	if c.Ready+c.Scheduled > exactCounts {
 		c.Ready, c.Scheduled = max(c.Ready, full.Ready), max(c.Scheduled, full.Scheduled)
 	}
@@ -44,7 +48,6 @@ func (s *Store) completeCounts(ctx context.Context, source int64, c *core.Counts
 	if c.Dead > exactCounts {
 		c.Dead = max(c.Dead, full.Dead)
 	}
-	return nil
 }
 
 func (s *Store) fullCounts(ctx context.Context, source int64) (core.Counts, error) {

@@ -108,6 +108,7 @@ func (s *Store) listen(config *pgx.ConnConfig) {
 }
 
 func (s *Store) hear(conn *pgx.Conn) error {
+	defer s.listening.Store(false)
 	for first := true; ; first = false {
 		// Repeating LISTEN is the probe that finds a silently dead connection.
 		ctx, cancel := context.WithTimeout(s.closing, pollTimeout)
@@ -117,6 +118,7 @@ func (s *Store) hear(conn *pgx.Conn) error {
 			return err
 		}
 		if first {
+			s.listening.Store(true)
 			s.pollNow.raise() // for what was missed
 		}
 		ctx, cancel = context.WithTimeout(s.closing, probeEvery)

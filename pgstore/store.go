@@ -15,6 +15,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -48,6 +49,9 @@ type Store struct {
 	counts   countCache
 	keyring  keyringCache
 	backlogs backlogs
+	census   census
+
+	listening atomic.Bool
 
 	closing context.Context // ends with Close
 	stop    context.CancelFunc

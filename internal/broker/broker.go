@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/telemetry"
 	"github.com/postern/postern/pgstore"
 	"github.com/postern/postern/plugins"
 )
@@ -24,6 +25,8 @@ type Broker struct {
 	log     *slog.Logger
 	plugins pluginCache
 
+	telemetry *telemetry.Telemetry
+
 	mu     sync.RWMutex
 	lines  map[int64]*line
 	byPath map[core.Path]*line
@@ -35,9 +38,9 @@ type Broker struct {
 }
 
 // New returns a broker that serves until Close.
-func New(store *pgstore.Store, host *plugins.Host, log *slog.Logger) *Broker {
+func New(store *pgstore.Store, host *plugins.Host, t *telemetry.Telemetry, log *slog.Logger) *Broker {
 	b := &Broker{
-		store: store, host: host, log: log,
+		store: store, host: host, telemetry: t, log: log,
 		lines: map[int64]*line{}, byPath: map[core.Path]*line{}, used: map[int64]struct{}{},
 	}
 	b.closing, b.stop = context.WithCancel(context.Background())
@@ -60,7 +63,9 @@ func (b *Broker) Close() {
 // Commit sends and acks, all or nothing, and says what became of each message.
 func (b *Broker) Commit(ctx context.Context, t core.Transaction) ([]core.Sent, error) {
 	b.use(t.Acks)
+	sending := b.telemetry.Sending(t.Sends)
 	sent, err := b.store.Commit(ctx, t)
+	sending.End(sent, err)
 	if err == nil {
 		b.hold(ctx, t.Sends)
 	}

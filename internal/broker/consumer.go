@@ -110,6 +110,9 @@ func (b *Broker) collect(ctx context.Context, c Consumer, a answer) (h handout, 
 		b.releaseLater(h.deliveries)
 		return handout{}, err
 	}
+	for i := range h.deliveries {
+		b.telemetry.Delivered(h.deliveries[i].message, h.deliveries[i].claimedAt)
+	}
 	return h, nil
 }
 

@@ -61,6 +61,8 @@ type delivery struct {
 	verdict
 	judged bool  // the plugins ran before the claim
 	seq    int64 // its number on a dups_ok stream
+
+	claimedAt time.Time
 }
 
 // round is what one look at the source came to.

@@ -168,6 +168,7 @@ func (l *listener) write(ctx context.Context, events []pgstore.LiveEvent) error 
 		case v.problem != nil:
 			l.sink.Problem(v.problem)
 		case v.fate == delivered:
+			l.broker.telemetry.Heard(v.message)
 			l.sink.Message(e.ID, v.message)
 			l.unsent = ""
 		}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/telemetry"
 	"github.com/postern/postern/pgstore"
 )
 
@@ -95,11 +96,13 @@ type step struct {
 	call              core.PluginCall
 	filter, transform bool
 	consumers         bool // named by the consumer
+
+	meter *telemetry.Plugin // nil in a test run
 }
 
 func newStep(p core.Plugin, ref core.PluginRef, scope string, consumers bool) step {
 	call := core.PluginCall{Name: p.Name, SHA256: p.SHA256, Config: string(ref.Config), Scope: scope}
-	return step{call, p.Filter, p.Transform, consumers}
+	return step{call: call, filter: p.Filter, transform: p.Transform, consumers: consumers}
 }
 
 func (b *Broker) chain(ctx context.Context, source *pgstore.Source, consumers []core.PluginRef, caller string) (c chain, err error) {
@@ -112,6 +115,7 @@ func (b *Broker) chain(ctx context.Context, source *pgstore.Source, consumers []
 			return nil, err
 		}
 		c = append(c, newStep(p, ref, string(source.Path)+" "+caller, i >= len(source.Plugins)))
+		c[i].meter = b.telemetry.Plugin(p.Name)
 	}
 	return c, nil
 }
@@ -151,7 +155,9 @@ func (b *Broker) judge(ctx context.Context, c chain, m *core.Message) (verdict, 
 			if s.consumers {
 				v.fate = passed
 			}
-			switch keep, err := b.host.Filter(ctx, s.call, m); {
+			start := time.Now()
+			keep, err := b.host.Filter(ctx, s.call, m)
+			switch s.meter.Ran(start, err); {
 			case err != nil:
 				return v.fail(s, s.consumers, err)
 			case !keep:
@@ -160,7 +166,9 @@ func (b *Broker) judge(ctx context.Context, c chain, m *core.Message) (verdict, 
 		}
 		if s.transform {
 			var err error
-			if m, err = b.host.Transform(ctx, s.call, m); err != nil {
+			start := time.Now()
+			m, err = b.host.Transform(ctx, s.call, m)
+			if s.meter.Ran(start, err); err != nil {
 				return v.fail(s, false, err)
 			}
 		}

@@ -73,7 +73,7 @@ func (b *Broker) deliveries(claim pgstore.Claim, leases []pgstore.Lease, judged 
 	}
 	taken := make([][]delivery, len(claim.Takers))
 	for i, lease := range leases {
-		d := delivery{judged: judged != nil, seq: claim.Takers[lease.Taker].Seq}
+		d := delivery{judged: judged != nil, seq: claim.Takers[lease.Taker].Seq, claimedAt: lease.From}
 		claim.Takers[lease.Taker].Seq++
 		if d.judged {
 			d.verdict = judged[lease.Receipt.MessageID]

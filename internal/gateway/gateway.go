@@ -18,6 +18,7 @@ import (
 	"github.com/postern/postern/internal/broker"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/push"
+	"github.com/postern/postern/internal/telemetry"
 	"github.com/postern/postern/pgstore"
 	"github.com/postern/postern/plugins"
 )
@@ -54,6 +55,8 @@ type Gateway struct {
 	pusher *push.Pusher
 	server *http.Server
 	log    *slog.Logger
+
+	telemetry *telemetry.Telemetry
 }
 
 // Open connects to a database that has been migrated. ctx bounds only the start.
@@ -68,13 +71,14 @@ func Open(ctx context.Context, config Config) (*Gateway, error) {
 		return nil, err
 	}
 	g := &Gateway{Store: store, Guard: guard, host: plugins.NewHost(config.Plugins, store.Module), log: config.Store.Log}
-	g.Broker = broker.New(store, g.host, g.log)
-	g.pusher = push.New(push.Config{Store: store, Broker: g.Broker, Log: g.log, Allow: config.PushAllow})
+	g.telemetry = telemetry.New(store, g.log)
+	g.Broker = broker.New(store, g.host, g.telemetry, g.log)
+	g.pusher = push.New(push.Config{Store: store, Broker: g.Broker, Telemetry: g.telemetry, Log: g.log, Allow: config.PushAllow})
 	// ReadTimeout ends with a request's body. WriteTimeout would cut streams and long polls.
 	readTimeout := cmp.Or(config.ReadTimeout, defaultReadTimeout)
 	g.server = &http.Server{
 		Handler: httpapi.New(httpapi.Config{
-			Store: store, Broker: g.Broker, Guard: guard, Log: g.log,
+			Store: store, Broker: g.Broker, Guard: guard, Telemetry: g.telemetry, Log: g.log,
 			Access: config.Access, ReadTimeout: readTimeout, RequestMemory: cmp.Or(config.RequestMemory, defaultRequestMemory),
 		}),
 		TLSConfig:   config.TLS,
@@ -111,5 +115,6 @@ func (g *Gateway) Close() {
 	g.pusher.Close(ctx)
 	g.Broker.Close()
 	g.host.Close()
+	g.telemetry.Close()
 	g.Store.Close()
 }

@@ -37,6 +37,8 @@ const (
 	abandoned   // this gateway is closing, or was too late for its slot
 )
 
+var outcomeNames = [...]string{acked: "ok", failed: "failed", gone: "gone", unreachable: "unreachable", abandoned: "abandoned"}
+
 // result never holds text from the service, which could echo the secret headers.
 type result struct {
 	outcome     outcome
@@ -49,8 +51,12 @@ func failure(format string, args ...any) result {
 	return result{outcome: failed, reason: core.CleanText(fmt.Sprintf(format, args...))}
 }
 
-func (d *delivery) call() result {
-	start := time.Now()
+func (d *delivery) call() (r result) {
+	start, span := time.Now(), d.runner.config.Telemetry.Pushing(d.message)
+	defer func() {
+		span.End(r.reason)
+		d.runner.timers[r.outcome].Since(start)
+	}()
 	if start.After(d.startBy) {
 		return result{outcome: abandoned}
 	}
@@ -60,7 +66,7 @@ func (d *delivery) call() result {
 	request, err := d.request(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn: func(string) { connected.Store(false) },
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
-	}), start)
+	}), start, span.Traceparent)
 	if err != nil {
 		return result{outcome: unreachable, reason: "the URL is not valid; set it again"}
 	}
@@ -68,7 +74,6 @@ func (d *delivery) call() result {
 	response, err := d.runner.transport.RoundTrip(request)
 	if err == nil {
 		defer response.Body.Close()
-		var r result
 		if r, err = d.read(response); err == nil {
 			return r
 		}
@@ -88,7 +93,7 @@ func (d *delivery) call() result {
 
 // request is signed as Standard Webhooks specifies. Of the message, only its id
 // and its traceparent, which a send has checked, go into headers.
-func (d *delivery) request(ctx context.Context, now time.Time) (*http.Request, error) {
+func (d *delivery) request(ctx context.Context, now time.Time, traceparent string) (*http.Request, error) {
 	m := d.message
 	body := wire.AppendMessage(make([]byte, 0, 512+len(m.Body)), m, false)
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, d.grant.URL, bytes.NewReader(body))
@@ -111,8 +116,8 @@ func (d *delivery) request(ctx context.Context, now time.Time) (*http.Request, e
 		// out to be closed, which tells a service that is down from one that failed.
 		"Idempotency-Key": nil,
 	}
-	if m.Traceparent != "" {
-		request.Header.Set("Traceparent", m.Traceparent)
+	if traceparent != "" {
+		request.Header.Set("Traceparent", traceparent)
 	}
 	for name, value := range d.grant.Headers {
 		request.Header.Set(name, value)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/broker"
+	"github.com/postern/postern/internal/telemetry"
 	"github.com/postern/postern/pgstore"
 )
 
@@ -21,16 +22,18 @@ const listEvery = time.Minute
 
 // Config is what a Pusher works with.
 type Config struct {
-	Store  *pgstore.Store
-	Broker *broker.Broker
-	Log    *slog.Logger
-	Allow  []netip.Prefix // addresses that may be called although they are not public
+	Store     *pgstore.Store
+	Broker    *broker.Broker
+	Telemetry *telemetry.Telemetry
+	Log       *slog.Logger
+	Allow     []netip.Prefix // addresses that may be called although they are not public
 }
 
 // Pusher is one gateway's part in every push.
 type Pusher struct {
 	config    Config
 	transport *http.Transport
+	timers    [len(outcomeNames)]telemetry.Timer
 	relist    signal
 
 	mu      sync.Mutex
@@ -45,6 +48,9 @@ type Pusher struct {
 // New returns a pusher that works until Drain.
 func New(config Config) *Pusher {
 	p := &Pusher{config: config, transport: newTransport(config.Allow), relist: newSignal(), runners: map[int64]*runner{}}
+	for i, name := range outcomeNames {
+		p.timers[i] = config.Telemetry.PushCalls(name)
+	}
 	p.closing, p.stop = context.WithCancel(context.Background())
 	p.draining, p.drain = context.WithCancel(p.closing)
 	config.Store.Watch(p.hear)

@@ -35,7 +35,8 @@ func RabbitMQ(ctx context.Context, dirs Dirs) (Broker, error) {
 		"HOME="+dirs.Data,
 		"ERL_EPMD_ADDRESS=127.0.0.1",
 		"ERL_EPMD_PORT="+strconv.Itoa(epmdPort),
-		"ERL_AFLAGS=-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+		// The syslog client opens its socket even when it is not used.
+		"ERL_AFLAGS=-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} -syslog protocol {rfc3164,udp,[{ip,{127,0,0,1}}]}",
 		"ERL_CRASH_DUMP_SECONDS=0",
 		"RABBITMQ_NODENAME=bench@localhost",
 		"RABBITMQ_DIST_PORT="+strconv.Itoa(proc.FreePort()),

@@ -14,7 +14,13 @@ const height = 136;
 /** A label and the name of its colour. */
 type Line = readonly [string, string];
 
-function options(lines: readonly Line[], width: number, leastSeconds: number): uPlot.Options {
+/** What the legend shows for a line while the pointer is not on the chart. */
+type Summary = (values: number[]) => number;
+
+const sum: Summary = (values) => values.reduce((total, n) => total + n, 0);
+const latest: Summary = (values) => values.at(-1) ?? 0;
+
+function options(lines: readonly Line[], summary: Summary, width: number, leastSeconds: number): uPlot.Options {
   const axis = { stroke: () => color("soft"), font: "11px Inter, sans-serif", ticks: { show: false } };
   const clock = (seconds: number, timeStyle: "short" | "medium") =>
     new Date(seconds * 1000).toLocaleTimeString([], { timeStyle });
@@ -54,7 +60,7 @@ function options(lines: readonly Line[], width: number, leastSeconds: number): u
           fill: i === 0 ? () => `${color(token)}1a` : undefined,
           width: 1.5,
           points: { show: false },
-          value: (plot, value, series) => number(value ?? plot.data[series]?.at(-1) ?? 0),
+          value: (plot, value, series) => number(value ?? summary((plot.data[series] ?? []) as number[])),
         }),
       ),
     ],
@@ -66,17 +72,18 @@ interface ChartProps {
   note: string;
   lines: readonly Line[];
   data: uPlot.AlignedData;
+  summary: Summary;
   leastSeconds: number;
   error?: Error;
 }
 
-function Chart({ title, note, lines, data, leastSeconds, error }: ChartProps) {
+function Chart({ title, note, lines, data, summary, leastSeconds, error }: ChartProps) {
   const element = useRef<HTMLDivElement>(null);
   const [plot, setPlot] = useState<uPlot>();
   useEffect(() => {
     const parent = element.current;
     if (!parent) return;
-    const made = new uPlot(options(lines, parent.clientWidth, leastSeconds), undefined, parent);
+    const made = new uPlot(options(lines, summary, parent.clientWidth, leastSeconds), undefined, parent);
     const resizes = new ResizeObserver(() => made.setSize({ width: parent.clientWidth, height }));
     resizes.observe(parent);
     const scheme = matchMedia("(prefers-color-scheme: dark)");
@@ -87,7 +94,7 @@ function Chart({ title, note, lines, data, leastSeconds, error }: ChartProps) {
       resizes.disconnect();
       made.destroy();
     };
-  }, [lines, leastSeconds]);
+  }, [lines, summary, leastSeconds]);
   useEffect(() => {
     if (data[0].length) plot?.setData(data);
   }, [plot, data]);
@@ -120,8 +127,9 @@ export function Charts({ path }: { path: string }) {
     <div class="columns">
       <Chart
         title="Rate"
-        note="messages a minute, last hour"
+        note="messages a minute, and the hour's totals"
         lines={rateLines}
+        summary={sum}
         leastSeconds={60}
         error={stats.error}
         data={[minutes.map((m) => Date.parse(m.start) / 1000), ...events.map((event) => minutes.map((m) => m[event]))]}
@@ -130,6 +138,7 @@ export function Charts({ path }: { path: string }) {
         title="Backlog"
         note={`as seen from this tab, up to ${backlogSeconds / 60} minutes`}
         lines={backlogLines}
+        summary={latest}
         leastSeconds={30}
         data={[samples.map((s) => s.at), ...states.map((state) => samples.map((s) => s[state]))]}
       />
@@ -149,7 +158,7 @@ export function Sparkline({ path }: { path: string }) {
   const { data } = useLoad(async (signal) => (visible ? loadStats(path, signal) : undefined), [path, visible], 15_000);
   const arrivals = data?.minutes.map((minute) => minute.arrived) ?? [];
   const most = Math.max(1, ...arrivals);
-  const total = arrivals.reduce((sum, n) => sum + n, 0);
+  const total = sum(arrivals);
   const points = arrivals.map((n, i) => `${i * 2},${23 - (21 * n) / most}`).join(" ");
   return (
     <span ref={element} class={total ? "sparkline" : "sparkline zero"}>

@@ -1,0 +1,18 @@
+package httpapi
+
+import (
+	"cmp"
+	"net/http"
+	"time"
+)
+
+func (a *api) metricsRoutes() {
+	a.register(operation{method: http.MethodGet, path: "/metrics", anyQuery: true}, func(c *call) error {
+		c.setWriteDeadline(time.Now().Add(writeTimeout))
+		a.Telemetry.ServeHTTP(c.w, c.r)
+		return nil
+	})
+}
+
+// label is the operation's name in metrics.
+func (op *operation) label() string { return cmp.Or(op.id, "other") }
