@@ -120,6 +120,7 @@ func newStore(config core.StoreConfig, pooled *pgxpool.Config) (s *Store, err er
 	s.leaseChecks.run = s.runLeaseChecks
 	s.notifier.init()
 	s.backlogs.init(s)
+	s.Watch(s.backlogs.hear)
 	s.timer.changed = newSignal()
 	return s, nil
 }
