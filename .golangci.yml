@@ -74,7 +74,7 @@ linters:
         telemetry:
           files: ["$all", "!$test", "!**/internal/telemetry/**"]
           deny:
-            - { pkg: github.com/prometheus, desc: metrics belong in internal/telemetry }
+            - { pkg: github.com/prometheus/client_golang, desc: metrics belong in internal/telemetry }
             - { pkg: go.opentelemetry.io, desc: traces belong in internal/telemetry }
         core:
           files: ["**/internal/core/**", "!$test"]

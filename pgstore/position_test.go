@@ -12,9 +12,7 @@ import (
 
 func drawView(t *rapid.T) view {
 	v := view{newest: rapid.Uint64Range(2, 30).Draw(t, "newest"), newestAt: rapid.Int64Range(0, 1<<52).Draw(t, "at")}
-	for _, tx := range rapid.SliceOfDistinct(rapid.Uint64Range(1, v.newest-1), rapid.ID).Draw(t, "open") {
-		v.open = append(v.open, tx)
-	}
+	v.open = append(v.open, rapid.SliceOfDistinct(rapid.Uint64Range(1, v.newest-1), rapid.ID).Draw(t, "open")...)
 	slices.Sort(v.open)
 	return v
 }

@@ -92,8 +92,8 @@ func (c *Conn) Do(method, path string, headers, body []byte) ([]byte, error) {
 func (c *Conn) write(method, path string, headers, body []byte) error {
 	b := append(append(append(c.request[:0], method...), ' '), path...)
 	b = append(append(append(b, c.common...), headers...), "Content-Length: "...)
-	b = append(strconv.AppendInt(b, int64(len(body)), 10), "\r\n\r\n"...)
-	c.request = append(b, body...)
+	b = strconv.AppendInt(b, int64(len(body)), 10)
+	c.request = append(append(b, "\r\n\r\n"...), body...)
 	_, err := c.conn.Write(c.request)
 	return err
 }
