@@ -92,6 +92,33 @@ func TestRequestOnAQueueWaitsForAReplyToEachMessage(t *testing.T) {
 	}
 }
 
+func TestRequestDoesNotWaitForMessagesThatReachNobody(t *testing.T) {
+	t.Parallel()
+	a, b, _ := startTwins(t)
+	a.Put(t, "queues/q", nil)
+	first := b.Send(t, "queues/q", `{"body": "old", "dedup_id": "d"}`)[0]
+	b.Ack(t, b.Take(t, "queues/q").Receipt)
+	gone, _ := createTemporaryPath(t, a, "topics", nil)
+	a.Delete(t, gone)
+
+	started := time.Now()
+	answer := apitest.Decode[requestAnswer](t, a.Post(t, "queues/q/request", `{"messages": [{"dedup_id": "d"}], "wait_ms": 60000}`).Body)
+	if answer.Complete || !answer.Sent[0].Duplicate || answer.Sent[0].ID != first.ID {
+		t.Errorf("a duplicate was answered with %+v", answer)
+	}
+	answer = apitest.Decode[requestAnswer](t, a.Post(t, gone+"/request", `{"messages": [{}], "replies": 2, "wait_ms": 60000}`).Body)
+	if answer.Complete || !answer.Sent[0].Dropped {
+		t.Errorf("a dropped message was answered with %+v", answer)
+	}
+	pending := postLater(t, a, "queues/q/request", `{"messages": [{"dedup_id": "d"}, {"dedup_id": "e"}], "wait_ms": 60000}`)
+	replyTo(t, b, b.Take(t, "queues/q"), "to the new one")
+	answer = apitest.Decode[requestAnswer](t, pending().OK(t).Body)
+	wantBodiesInOrder(t, answer.Messages, "to the new one")
+	if answer.Complete || time.Since(started) >= time.Minute {
+		t.Errorf("complete is %v after %v", answer.Complete, time.Since(started))
+	}
+}
+
 func TestRequestLeavesNothingWhenRefusedOrAbandoned(t *testing.T) {
 	t.Parallel()
 	a, b, database := startTwins(t)
@@ -99,6 +126,8 @@ func TestRequestLeavesNothingWhenRefusedOrAbandoned(t *testing.T) {
 	a.Put(t, "topics/t", nil)
 	a.Do(t, http.MethodPost, "topics/t/request", `{"messages": [{}]}`).Problem(t, http.StatusUnprocessableEntity, core.Invalid, "replies")
 	a.Do(t, http.MethodPost, "queues/typo/request", `{"messages": [{}]}`).Problem(t, http.StatusNotFound, core.NotFound, "queues/typo")
+	a.Do(t, http.MethodPost, "queues/q/request", `{"messages": [{}]}`, "Idempotency-Key", "k").Problem(t, http.StatusUnprocessableEntity, core.Invalid, "Idempotency-Key")
+	a.AwaitCounts(t, "queues/q", core.Counts{})
 
 	ctx, hangUp := context.WithCancel(t.Context())
 	var caller sync.WaitGroup

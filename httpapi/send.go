@@ -120,6 +120,10 @@ func (a *api) transact(c *call) error {
 }
 
 func (a *api) request(c *call) error {
+	if c.r.Header.Get(idempotencyHeader.name) != "" {
+		return core.Errorf(core.Invalid, "request takes no Idempotency-Key, since its replies are not kept for a retry; "+
+			"leave the header out, or use send with a lasting queue as reply_to")
+	}
 	request, err := readJSON(c, wire.ParseRequest)
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -20,8 +21,6 @@ func (b *Broker) Request(ctx context.Context, send core.Send, caller string, rep
 	deadline := time.Now().Add(wait)
 	if replies == 0 && send.Destination.Kind() == core.Topic {
 		return r, core.Errorf(core.Invalid, "replies is needed on a topic: say how many answers to wait for")
-	} else if replies == 0 {
-		replies = len(send.Messages)
 	}
 	for i, m := range send.Messages {
 		if m.ReplyTo != "" {
@@ -48,10 +47,22 @@ func (b *Broker) Request(ctx context.Context, send core.Send, caller string, rep
 		return r, err
 	}
 
+	// Nobody can answer a message that was not stored. A duplicate's first copy names another queue.
+	stored := 0
+	for _, sent := range r.Sent {
+		if !sent.Duplicate && !sent.Dropped {
+			stored++
+		}
+	}
+	if stored == 0 {
+		return r, nil
+	}
+	awaited := cmp.Or(replies, stored)
+
 	// The replies are never acked: their leases outlast the queue.
 	c := Consumer{Source: queue, Caller: caller, Lease: 2 * core.MaxWait, unflushed: true}
-	for bytes := 0; len(r.Messages) < replies && bytes < core.MaxAnswerBytes; {
-		batch, err := b.Receive(ctx, c, replies-len(r.Messages), time.Until(deadline))
+	for bytes := 0; len(r.Messages) < awaited && bytes < core.MaxAnswerBytes; {
+		batch, err := b.Receive(ctx, c, awaited-len(r.Messages), time.Until(deadline))
 		// The messages have been sent, which a passing failure must not hide.
 		if code := core.CodeOf(err); len(batch.Messages) == 0 && (code == "" || code == core.Unavailable) {
 			break
@@ -63,6 +74,6 @@ func (b *Broker) Request(ctx context.Context, send core.Send, caller string, rep
 			r.Messages, bytes = append(r.Messages, m), bytes+len(m.Body)
 		}
 	}
-	r.Complete = len(r.Messages) == replies
+	r.Complete = len(r.Messages) == cmp.Or(replies, len(send.Messages))
 	return r, nil
 }
