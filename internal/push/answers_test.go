@@ -217,7 +217,9 @@ func TestLoopbackIsRefusedUnlessAllowed(t *testing.T) {
 	}
 	g.AwaitCounts(t, queue, core.Counts{Ready: 1})
 	s.expectNoMore()
-	if strings.Contains(g.Logs(), "hush-hush") {
-		t.Error("the URL is in the log")
+	g.Do(t, http.MethodDelete, queue+"/push", nil).Want(t, http.StatusNoContent)
+	g.Stop()
+	if log := g.Logs(); strings.Contains(log, "hush-hush") || strings.Count(log, "push is now") != strings.Count(log, `"push is now unreachable" source=`+queue) {
+		t.Error("the log should tell only that the push became unreachable, and not its URL")
 	}
 }

@@ -158,7 +158,7 @@ func (r *runner) hold(ctx context.Context, wanted int) error {
 	if err != nil {
 		return err
 	}
-	if report := request.Report; report.State == grant.State && report.State != r.grant.State {
+	if report := request.Report; report.State != "" && report.State == grant.State && report.State != r.grant.State {
 		r.config.Log.Warn("push is now "+string(grant.State), "source", grant.Path, "error", report.Error)
 	}
 	r.grant, r.grantedAt, r.wanted, r.peak = grant, askedAt, wanted, request.Busy
