@@ -63,7 +63,12 @@ func wantPosternToRefuse(t *testing.T, words string, args ...string) {
 func TestKeyCommandOnThePrivateDatabase(t *testing.T) {
 	t.Parallel()
 	dir := "--data-dir=" + t.TempDir()
-	key := runPosternProgram(t, "key", "create", "ops", "--scope", "manage:queues/*", "--scope", "metrics", dir) // with no gateway running
+	wantPosternToRefuse(t, "no private PostgreSQL", "key", "ls", dir)
+	wantPosternToRefuse(t, "no private PostgreSQL", "key", "revoke", "ops", dir)
+	key, warning, err := tryPosternProgram(t, []string{"key", "create", "ops", "--scope", "manage:queues/*", "--scope", "metrics", dir})
+	if err != nil || !strings.Contains(warning, "a new private PostgreSQL") {
+		t.Fatalf("the first key, with no gateway running: %v: %s", err, warning)
+	}
 	client := apitest.NewClient(t, gatewaytest.Start(t, "", dir).URL)
 	client.As(key).Put(t, "queues/q", nil)
 	client.As(key).Get(t, "/metrics")
@@ -82,6 +87,10 @@ func TestKeyCommandOnThePrivateDatabase(t *testing.T) {
 	list := runPosternProgram(t, "key", "ls", dir)
 	if !regexp.MustCompile(`(?m)^ops +\w+ +\S+Z +- +\S+Z +manage:queues/\* metrics$`).MatchString(list) || strings.Contains(list, key[len(key)-20:]) {
 		t.Errorf("the list is:\n%s", list)
+	}
+	list = runPosternProgram(t, "key", "ls", "--json", dir)
+	if !regexp.MustCompile(`(?m)^{"name":"sender","id":"\w+","created_at":"[^"]+Z","scopes":\["send:\*"\]}$`).MatchString(list) {
+		t.Errorf("the list as JSON is:\n%s", list)
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/postern/postern/internal/auth"
@@ -25,6 +24,18 @@ type keyCommand struct {
 	Create keyCreateCommand `cmd:"" help:"Make a key and print it, once. From the first key on, every call needs one."`
 	Ls     keyListCommand   `cmd:"" help:"List keys."`
 	Revoke keyRevokeCommand `cmd:"" help:"End a key, with its streams and tickets."`
+}
+
+// noDatabase reports whether with would make a private database, which no gateway can be using.
+func (k *keyCommand) noDatabase() bool {
+	return k.DatabaseURL == "" && k.DirectDatabaseURL == "" && localpg.Absent(k.DataDir)
+}
+
+func (k *keyCommand) withExisting(ctx context.Context, do func(*pgstore.KeyTable) error) error {
+	if k.noDatabase() {
+		return fmt.Errorf("there is no private PostgreSQL in %s; give the gateways' --database-url or --data-dir", k.DataDir)
+	}
+	return k.with(ctx, do)
 }
 
 func (k *keyCommand) with(ctx context.Context, do func(*pgstore.KeyTable) error) (err error) {
@@ -61,19 +72,36 @@ func (c *keyCreateCommand) Run(ctx context.Context, k *keyCommand) error {
 	if err != nil {
 		return err
 	}
+	first := k.noDatabase()
 	return k.with(ctx, func(keys *pgstore.KeyTable) error {
-		err := keys.Create(ctx, key, c.ExpiresIn)
-		if err == nil {
-			_, err = fmt.Println(text)
+		if err := keys.Create(ctx, key, c.ExpiresIn); err != nil {
+			return err
 		}
+		if first {
+			fmt.Fprintf(os.Stderr, "postern: warning: this made a new private PostgreSQL in %s, and the key holds only there; "+
+				"for a gateway that is already running, give its --database-url or --data-dir\n", k.DataDir)
+		}
+		_, err := fmt.Println(text)
 		return err
 	})
 }
 
-type keyListCommand struct{}
+type keyListCommand struct {
+	JSON bool `help:"Print one JSON object a line."`
+}
 
-func (keyListCommand) Run(ctx context.Context, k *keyCommand) error {
-	return k.with(ctx, func(keys *pgstore.KeyTable) error {
+// listedKey leaves out the hash.
+type listedKey struct {
+	Name      string    `json:"name"`
+	ID        string    `json:"id"`
+	CreatedAt time.Time `json:"created_at"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	RevokedAt time.Time `json:"revoked_at,omitzero"`
+	Scopes    []string  `json:"scopes"`
+}
+
+func (c *keyListCommand) Run(ctx context.Context, k *keyCommand) error {
+	return k.withExisting(ctx, func(keys *pgstore.KeyTable) error {
 		all, err := keys.List(ctx)
 		if err != nil {
 			return err
@@ -84,13 +112,15 @@ func (keyListCommand) Run(ctx context.Context, k *keyCommand) error {
 			}
 			return t.UTC().Format(time.RFC3339)
 		}
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "NAME\tID\tCREATED\tEXPIRES\tREVOKED\tSCOPES")
+		t := (&client{JSON: c.JSON}).table("NAME", "ID", "CREATED", "EXPIRES", "REVOKED", "SCOPES")
 		for _, key := range all {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n",
-				key.Name, key.ID, when(key.CreatedAt), when(key.ExpiresAt), when(key.RevokedAt), strings.Join(key.Scopes, " "))
+			listed := listedKey{key.Name, key.ID, key.CreatedAt.UTC(), key.ExpiresAt.UTC(), key.RevokedAt.UTC(), key.Scopes}
+			err := t.row(listed, key.Name, key.ID, when(key.CreatedAt), when(key.ExpiresAt), when(key.RevokedAt), strings.Join(key.Scopes, " "))
+			if err != nil {
+				return err
+			}
 		}
-		return table.Flush()
+		return t.flush()
 	})
 }
 
@@ -99,5 +129,5 @@ type keyRevokeCommand struct {
 }
 
 func (c *keyRevokeCommand) Run(ctx context.Context, k *keyCommand) error {
-	return k.with(ctx, func(keys *pgstore.KeyTable) error { return keys.Revoke(ctx, c.Name) })
+	return k.withExisting(ctx, func(keys *pgstore.KeyTable) error { return keys.Revoke(ctx, c.Name) })
 }

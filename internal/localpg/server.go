@@ -179,6 +179,12 @@ func URL(dataDir string) (string, error) {
 	return state.url(), nil
 }
 
+// Absent reports whether dataDir is known to hold no database.
+func Absent(dataDir string) bool {
+	_, err := os.Stat(filepath.Join(dataDir, clusterName))
+	return errors.Is(err, os.ErrNotExist)
+}
+
 // Open returns the URL of the server in dataDir for a short job. If none is
 // running it starts one, which release stops.
 func Open(ctx context.Context, dataDir string) (url string, release func() error, err error) {
