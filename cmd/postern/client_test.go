@@ -214,6 +214,8 @@ func TestMigrateVersionAndKey(t *testing.T) {
 	t.Parallel()
 	u, database := user{t: t}, pgtest.EmptyDatabase(t)
 	u.sees("version", "postern ", "built with go")
+	u.sees("--version", "built with go")
+	u.sees("help send", "--lines")
 	u.sees("migrate --database-url "+database, "up to date")
 	pgtest.Await(t, pgtest.Connect(t, database), `SELECT to_regclass('postern.messages') IS NOT NULL`)
 	key := strings.TrimSpace(u.sees("key create me --scope admin --database-url " + database))

@@ -49,15 +49,25 @@ func main() {
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 	)
-	args := os.Args[1:]
-	if len(args) == 0 {
-		args = []string{"--help"}
-	}
-	command, err := parser.Parse(args)
+	command, err := parser.Parse(arguments())
 	if err == nil {
 		err = command.Run()
 	}
 	if err != nil {
 		parser.FatalIfErrorf(printableError{err})
 	}
+}
+
+// arguments respells the ways in which people ask other programs for help or a version.
+func arguments() []string {
+	args := os.Args[1:]
+	switch {
+	case len(args) == 0:
+		return []string{"--help"}
+	case args[0] == "help":
+		return append(args[1:], "--help")
+	case args[0] == "--version":
+		args[0] = "version"
+	}
+	return args
 }

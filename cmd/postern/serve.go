@@ -157,7 +157,7 @@ func (s *serveCommand) greet(url string, open bool, private *localpg.Server) {
 		slog.Info("listening", "url", url)
 		return
 	}
-	fmt.Printf("Postern is listening on %[1]s, and %[1]s/docs lists its routes. ", url)
+	fmt.Printf("Postern is listening on %[1]s, with a console there and its routes listed at %[1]s/docs\n\n", url)
 	if !open {
 		fmt.Print("Calls need the header Authorization: Bearer KEY.\n\n")
 	} else {
