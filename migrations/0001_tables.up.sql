@@ -139,8 +139,9 @@ CREATE TABLE deliveries (
     keys                bigint[], -- the message's, each XOR source_id, so a look-up stays in its source
     consumer            text,
     last_error          text,
-    PRIMARY KEY (message_id, source_id)
-);
+    -- Here and below, half of each page is left for the rows' leased versions.
+    PRIMARY KEY (message_id, source_id) WITH (fillfactor = 45)
+) WITH (fillfactor = 45);
 CREATE INDEX deliveries_ready ON deliveries (source_id, place) WHERE place IS NOT NULL;
 CREATE INDEX deliveries_leased ON deliveries (source_id, leased_until) WHERE leased_until IS NOT NULL;
 CREATE INDEX deliveries_aside ON deliveries (source_id, state, message_id)

@@ -45,7 +45,8 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN hashtextextended('postern ' || purpose, id);
 
 -- Records a change to deliveries: the rows as they are now, or as they were if
--- p_event ended them. Whatever changes a delivery, except a claim, must call it.
+-- p_event ended them. Whatever changes a delivery, except a claim, must call it or,
+-- as enqueue and finish do for speed, write the same rows itself.
 CREATE FUNCTION announce(p_event journal_event, p_rows deliveries[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -66,6 +67,10 @@ BEGIN
     )
     SELECT bool_or(grouped) INTO v_grouped FROM entries;
 
+    IF v_ended THEN
+        INSERT INTO endings
+        SELECT d.destination_id, array_agg(d.message_id), array_agg(d.size) FROM unnest(p_rows) d GROUP BY d.destination_id;
+    END IF;
     IF v_grouped THEN
         INSERT INTO promotions
         SELECT d.source_id, array_agg(DISTINCT d.group_key) FROM unnest(p_rows) d
@@ -98,17 +103,6 @@ LANGUAGE sql STABLE AS $$
         WHERE source_id = p_source AND tx BETWEEN u.first_tx AND u.last_tx AND first_place IS NOT NULL
         OFFSET 0) j
 $$;
-
--- What the current transaction has done, for the gateway to act on after the commit.
-CREATE FUNCTION hints(OUT readied bigint[], OUT settled bigint[], OUT grouped boolean, OUT due_at timestamptz, OUT now timestamptz)
-LANGUAGE plpgsql AS $$
-BEGIN
-    SELECT array_agg(DISTINCT j.source_id) FILTER (WHERE j.first_place IS NOT NULL),
-        array_agg(DISTINCT j.source_id) FILTER (WHERE j.event <> 'arrived'),
-        coalesce(bool_or(j.grouped), false), min(j.due_at), clock_timestamp()
-    INTO readied, settled, grouped, due_at, now
-    FROM journal j WHERE j.at IS NOT NULL AND j.tx = pg_current_xact_id_if_assigned();
-END $$;
 
 -- Sums up and deletes some of the entries that were visible at p_seen, and any that
 -- came with a dump. Returns whether more may be left.

@@ -92,28 +92,33 @@ END $$;
 
 -- Looks up destinations by path, in order. id is NULL for one that does not exist,
 -- and refusal is set for one that is over its quota.
-CREATE FUNCTION admit(p_paths text[], OUT ids bigint[], OUT refusals text[], OUT dedup_windows bigint[])
+CREATE FUNCTION admit(p_paths text[], OUT ids bigint[], OUT refusals text[], OUT dedup_windows bigint[], OUT ttls bigint[])
 LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT array_agg(d.id ORDER BY p.n),
-        array_agg((SELECT reason FROM over_quota q WHERE q.destination_id = d.id) ORDER BY p.n),
-        array_agg(d.dedup_window_ms ORDER BY p.n)
-    INTO ids, refusals, dedup_windows
-    FROM unnest(p_paths) WITH ORDINALITY p (path, n)
-    LEFT JOIN LATERAL (SELECT * FROM destinations WHERE path = p.path COLLATE "C" OFFSET 0) d ON true;
+    SELECT array_agg(d.id), array_agg((SELECT reason FROM over_quota q WHERE q.destination_id = d.id)),
+        array_agg(d.dedup_window_ms), array_agg(d.default_ttl_ms)
+    INTO ids, refusals, dedup_windows, ttls
+    FROM (SELECT unnest(p_paths) AS path) p LEFT JOIN LATERAL (
+        SELECT id, dedup_window_ms, default_ttl_ms FROM destinations WHERE path = p.path COLLATE "C" OFFSET 0) d ON true;
 END $$;
 
 -- Stores checked messages, given as one array a column; an array that would be all
 -- NULL may be NULL. p_to indexes p_destinations, and a message is left out where
 -- that is NULL or has a refusal. p_keys are array literals. An empty correlation id
 -- stands for the message's own id.
+--
+-- With p_used, which a claim on the one queue that they are for has returned, the
+-- messages are leased as they are stored, until that claim's nonces run out. They
+-- must then have one priority, no group and no delay.
 CREATE FUNCTION enqueue(
     p_destinations bigint[], p_refusals text[], p_now timestamptz, p_ids bigint[], p_to integer[],
     p_bodies bytea[], p_body_types text[], p_priorities smallint[], p_persistent boolean[],
     p_ttls bigint[], p_delays bigint[], p_deliver_ats timestamptz[],
     p_properties text[], p_property_types text[], p_keys text[], p_content_types text[],
     p_correlation_ids text[], p_reply_tos text[], p_types text[], p_group_ids text[],
-    p_dedup_ids text[], p_senders text[], p_traceparents text[]
+    p_dedup_ids text[], p_senders text[], p_traceparents text[],
+    p_used integer = NULL, p_nonces bigint[] = NULL, p_starts integer[] = NULL, p_leases bigint[] = NULL,
+    p_consumers text[] = NULL, p_streams bigint[] = NULL, p_seqs bigint[] = NULL
 ) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -121,10 +126,12 @@ DECLARE
     v_ttls bigint[];
     v_messages envelope[];
 BEGIN
-    SELECT array_agg(d.topic ORDER BY p.n), array_agg(d.default_ttl_ms ORDER BY p.n) INTO v_topics, v_ttls
-    FROM unnest(p_destinations, p_refusals) WITH ORDINALITY p (id, refusal, n)
-    LEFT JOIN LATERAL (SELECT * FROM destinations WHERE id = p.id AND p.refusal IS NULL OFFSET 0) d ON true;
+    SELECT array_agg(d.topic), array_agg(d.default_ttl_ms) INTO v_topics, v_ttls
+    FROM (SELECT unnest(p_destinations) AS id, unnest(p_refusals) AS refusal) p LEFT JOIN LATERAL (
+        SELECT topic, default_ttl_ms FROM destinations WHERE id = p.id AND p.refusal IS NULL OFFSET 0) d ON true;
 
+    -- Plain messages for queues are the bulk of all work, so this one statement does
+    -- for them what fan_out, deliver and announce do for the rest.
     WITH stored AS (
         INSERT INTO messages (id, destination_id, sent_at, deliver_at, expires_at, live_tx, live_cluster,
             size, priority, persistent, body_type, content_type, correlation_id, reply_to, type, group_id,
@@ -152,11 +159,33 @@ BEGIN
             SELECT nullif(greatest(m.deliver_at, p_now + millis(m.delay), p_now), p_now) AS deliver_at
         ) t
         WHERE v_topics[m.n] IS NOT NULL
-        RETURNING ROW(id, destination_id, deliver_at, expires_at, size, priority, live_cluster IS NOT NULL,
-            group_id, keys)::envelope AS envelope
+        RETURNING id, destination_id, deliver_at, expires_at, size, priority, live_cluster IS NOT NULL AS topic, group_id, keys,
+            live_cluster IS NULL AND deliver_at IS NULL AND group_id IS NULL AS plain
+    ), added AS (
+        INSERT INTO deliveries (message_id, source_id, destination_id, available_at, expires_at, size, priority, keys,
+            state, delivery_count, nonce, leased_until, first_delivered_at, last_delivered_at, consumer, stream_id, stream_seq)
+        SELECT id, destination_id, destination_id, p_now, expires_at, size, priority,
+            CASE WHEN keys IS NOT NULL THEN ARRAY(SELECT unnest(keys) # destination_id) END,
+            CASE WHEN taker IS NULL THEN 'ready'::delivery_state ELSE 'leased' END, (taker IS NOT NULL)::integer,
+            p_nonces[n], p_now + millis(p_leases[taker]),
+            CASE WHEN taker IS NOT NULL THEN p_now END, CASE WHEN taker IS NOT NULL THEN p_now END,
+            nullif(p_consumers[taker], ''), nullif(p_streams[taker], 0),
+            CASE WHEN p_streams[taker] <> 0 THEN p_seqs[taker] + n - p_starts[taker] END
+        FROM (
+            SELECT *, CASE WHEN n <= cardinality(p_nonces) THEN width_bucket(n, p_starts) END AS taker
+            FROM (SELECT *, p_used + (row_number() OVER ())::integer AS n FROM stored WHERE plain) numbered OFFSET 0
+        ) m
+        RETURNING source_id, message_id >> 10 AS block, place, expires_at, size
+    ), announced AS (
+        INSERT INTO journal (source_id, destination_id, block, event, first_place, last_place, due_at, bytes, count)
+        SELECT source_id, source_id, block, 'arrived', min(place), max(place), min(expires_at), sum(size), count(*)
+        FROM added GROUP BY source_id, block, place >> 10
     )
-    SELECT array_agg(envelope) INTO v_messages FROM stored;
-    PERFORM fan_out(v_messages, p_now);
+    SELECT array_agg(ROW(id, destination_id, deliver_at, expires_at, size, priority, topic, group_id, keys)::envelope)
+    INTO v_messages FROM stored WHERE NOT plain;
+    IF v_messages IS NOT NULL THEN
+        PERFORM fan_out(v_messages, p_now);
+    END IF;
 END $$;
 
 -- Sends a copy of each delivery's message, with a new id, no delay and no expiry, to

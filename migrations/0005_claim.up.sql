@@ -31,12 +31,13 @@ END $$;
 -- There is a nonce for each message wanted. Taker i gets those from p_starts[i] on.
 -- status is ok, stale (the source has changed or gone), paused or full. left_over
 -- says that ready rows may remain. If another transaction holds them and then rolls
--- back, nobody is woken, so the caller must look again by itself.
+-- back, nobody is woken, so the caller must look again by itself. used is how many
+-- nonces it took, if nothing stands in the way of giving the rest to newer messages.
 CREATE FUNCTION claim(
     p_source bigint, p_version uuid, p_seen pg_snapshot, p_floors bigint[], p_places bigint[],
     p_nonces bigint[], p_starts integer[], p_leases bigint[], p_consumers text[], p_streams bigint[], p_seqs bigint[],
     OUT status text, OUT seen pg_snapshot, OUT floors bigint[], OUT left_over boolean,
-    OUT claimed_at timestamptz, OUT ids bigint[], OUT counts integer[]
+    OUT claimed_at timestamptz, OUT ids bigint[], OUT counts integer[], OUT used integer
 )
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -46,7 +47,7 @@ DECLARE
     v_wanted integer := cardinality(p_nonces);
     v_rows tid[];
 BEGIN
-    SELECT paused, lease_ms, max_in_flight INTO v_source FROM sources WHERE id = p_source AND version = p_version;
+    SELECT paused, max_in_flight INTO v_source FROM sources WHERE id = p_source AND version = p_version;
     status := CASE WHEN NOT FOUND THEN 'stale' WHEN v_source.paused THEN 'paused' ELSE 'ok' END;
     left_over := false;
     IF status <> 'ok' THEN
@@ -86,6 +87,7 @@ BEGIN
             ORDER BY place LIMIT 1
         ) head;
         IF floors IS NULL THEN
+            used := CASE WHEN v_source.max_in_flight = 0 THEN 0 END;
             RETURN;
         END IF;
     END IF;
@@ -112,7 +114,7 @@ BEGIN
 
     WITH leased AS (
         UPDATE deliveries d SET state = 'leased', nonce = p_nonces[r.n], delivery_count = d.delivery_count + 1,
-            leased_until = claimed_at + millis(coalesce(nullif(p_leases[r.taker], 0), v_source.lease_ms)),
+            leased_until = claimed_at + millis(p_leases[r.taker]),
             first_delivered_at = coalesce(d.first_delivered_at, claimed_at), last_delivered_at = claimed_at,
             consumer = nullif(p_consumers[r.taker], ''), stream_id = nullif(p_streams[r.taker], 0),
             stream_seq = CASE WHEN p_streams[r.taker] <> 0 THEN p_seqs[r.taker] + r.n - p_starts[r.taker] END
@@ -129,6 +131,7 @@ BEGIN
                 SELECT FROM deliveries WHERE source_id = p_source AND place BETWEEN start AND band_end(start)
                     AND (expires_at IS NULL OR expires_at > claimed_at)
                 ORDER BY place LIMIT 1) d);
+        used := CASE WHEN v_source.max_in_flight = 0 AND NOT left_over THEN cardinality(ids) END;
     END IF;
 END $$;
 

@@ -32,20 +32,34 @@ CREATE FUNCTION finish(p_rows tid[], p_outcome outcome) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
-    v_rows deliveries[];
+    v_event journal_event := CASE p_outcome WHEN 'acked' THEN 'acked' ELSE 'removed' END;
+    v_sources bigint[];
+    v_groups bigint[];
 BEGIN
     WITH finished AS (
-        DELETE FROM deliveries d WHERE ctid = ANY (p_rows) RETURNING d
+        DELETE FROM deliveries WHERE ctid = ANY (p_rows)
+        RETURNING message_id, source_id, destination_id, available_at, first_delivered_at, last_delivered_at,
+            nonce, group_key, size, delivery_count, consumer, last_error
     ), kept AS (
         INSERT INTO history (message_id, source_id, available_at, finished_at, first_delivered_at,
             last_delivered_at, nonce, outcome, delivery_count, consumer, last_error)
-        SELECT (d).message_id, (d).source_id, (d).available_at, v_now, (d).first_delivered_at, (d).last_delivered_at,
-            CASE WHEN p_outcome = 'acked' THEN (d).nonce END, p_outcome, (d).delivery_count, (d).consumer, (d).last_error
+        SELECT message_id, source_id, available_at, v_now, first_delivered_at, last_delivered_at,
+            CASE WHEN p_outcome = 'acked' THEN nonce END, p_outcome, delivery_count, consumer, last_error
         FROM finished
+    ), blocks AS (
+        SELECT source_id, destination_id, message_id >> 10 AS block, array_agg(message_id) AS ids, array_agg(size) AS sizes,
+            sum(size) AS bytes, bool_or(group_key IS NOT NULL) AS grouped
+        FROM finished GROUP BY 1, 2, 3
+    ), announced AS (
+        INSERT INTO journal (source_id, destination_id, block, event, bytes, count, grouped)
+        SELECT source_id, destination_id, block, v_event, bytes, cardinality(ids), grouped FROM blocks
+    ), ended AS (
+        INSERT INTO endings SELECT destination_id, ids, sizes FROM blocks
     )
-    SELECT array_agg(d) INTO v_rows FROM finished;
-    IF v_rows IS NOT NULL THEN
-        PERFORM announce(CASE p_outcome WHEN 'acked' THEN 'acked' ELSE 'removed' END::journal_event, v_rows);
+    SELECT array_agg(source_id), array_agg(group_key) INTO v_sources, v_groups FROM finished WHERE group_key IS NOT NULL;
+    IF v_groups IS NOT NULL THEN
+        INSERT INTO promotions
+        SELECT source_id, array_agg(group_key) FROM unnest(v_sources, v_groups) g (source_id, group_key) GROUP BY source_id;
     END IF;
 END $$;
 

@@ -60,7 +60,9 @@ BEGIN
     ) due;
     IF v_rows IS NOT NULL THEN
         WITH due AS (
-            DELETE FROM deliveries WHERE ctid = ANY (v_rows) RETURNING destination_id, message_id
+            DELETE FROM deliveries WHERE ctid = ANY (v_rows) RETURNING destination_id, message_id, size
+        ), ended AS (
+            INSERT INTO endings SELECT destination_id, array_agg(message_id), array_agg(size) FROM due GROUP BY destination_id
         ), noted AS (
             INSERT INTO journal (source_id, destination_id, block, event)
             SELECT DISTINCT destination_id, destination_id, message_id >> 10, 'removed'::journal_event FROM due

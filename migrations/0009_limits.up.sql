@@ -67,17 +67,6 @@ ALTER TABLE endings SET (autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off
 ALTER TABLE messages SET (autovacuum_vacuum_cost_delay = 0);
 ALTER TABLE history SET (autovacuum_vacuum_cost_delay = 0);
 
-CREATE FUNCTION note_endings() RETURNS trigger
-LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO postern_store.endings
-    SELECT destination_id, array_agg(message_id), array_agg(size) FROM ended GROUP BY destination_id;
-    RETURN NULL;
-END $$;
-
-CREATE TRIGGER note_endings AFTER DELETE ON deliveries REFERENCING OLD TABLE AS ended
-FOR EACH STATEMENT EXECUTE FUNCTION note_endings();
-
 -- Turns endings into lots, and returns whether more may be left. A topic's message
 -- that a subscription still holds is dropped: its last delivery will note it again.
 CREATE FUNCTION book_endings() RETURNS boolean

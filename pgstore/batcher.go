@@ -15,9 +15,12 @@ const (
 	batchBytes = 4 << 20
 )
 
-// maxRunning bounds one batcher's connections. It uses more than one only when
-// full batches are waiting, since fewer and larger transactions cost less.
-const maxRunning = 4
+// Fewer and larger transactions cost less, so a batcher starts a second only for a
+// batch large enough to pay for itself, and more only when full ones are waiting.
+const (
+	overlapRows = 100
+	maxRunning  = 4
+)
 
 // batcher is group commit: calls that arrive while a transaction is running go
 // together in the next. There is no timer, so a lone call starts at once.
@@ -45,15 +48,15 @@ func (b *batcher[Call]) do(call Call, rows, bytes int) error {
 	if last < 0 || b.waiting[last].rows+rows > batchRows || b.waiting[last].bytes+bytes > batchBytes {
 		b.waiting = append(b.waiting, &batch[Call]{done: make(chan struct{})})
 		last++
-		if b.running == 0 || (last > 0 && b.running < maxRunning) {
-			b.running++
-			go b.drain()
-		}
 	}
 	joined := b.waiting[last]
 	joined.calls = append(joined.calls, call)
 	joined.rows += rows
 	joined.bytes += bytes
+	if b.running == 0 || (last > 0 && b.running < maxRunning) || (joined.rows >= overlapRows && b.running < 2) {
+		b.running++
+		go b.drain()
+	}
 	b.mu.Unlock()
 
 	<-joined.done
@@ -62,6 +65,16 @@ func (b *batcher[Call]) do(call Call, rows, bytes int) error {
 		return b.run([]Call{call})
 	}
 	return joined.err
+}
+
+// next returns one of the calls that will run next, if any is waiting.
+func (b *batcher[Call]) next() (call Call, ok bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.waiting) == 0 {
+		return call, false
+	}
+	return b.waiting[0].calls[0], true
 }
 
 func (b *batcher[Call]) drain() {

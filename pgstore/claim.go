@@ -29,6 +29,9 @@ type Cursor struct {
 	floors []int64 // under seen, no ready row lay below its band's floor, or in a band without one
 }
 
+// Fresh reports whether c is the zero Cursor, or has only been lowered.
+func (c Cursor) Fresh() bool { return c.seen == nil }
+
 // Lower returns a cursor that starts no later than the given places.
 func (c Cursor) Lower(places ...int64) Cursor {
 	return Cursor{c.seen, slices.Concat(c.floors, places)}
@@ -82,15 +85,23 @@ type Lease struct {
 	From, Until   time.Time
 }
 
+// claim is a Claim on its way through a transaction.
 type claim struct {
 	Claim
 	starts []int32
 	nonces []int64
-	result Claimed
+
+	// What postern_store.claim returned.
+	status    Status
+	next      Cursor
+	leftOver  bool
+	claimedAt pgtype.Timestamptz
+	ids       []int64
+	counts    []int32
+	used      pgtype.Int4
 }
 
-// Claim leases ready deliveries. Claims on all sources share one commit.
-func (s *Store) Claim(request Claim) (Claimed, error) {
+func newClaim(request Claim) *claim {
 	c := &claim{Claim: request}
 	wanted := 0
 	for _, t := range c.Takers {
@@ -106,9 +117,17 @@ func (s *Store) Claim(request Claim) (Claimed, error) {
 	for i := range c.nonces {
 		c.nonces[i] = int64(binary.LittleEndian.Uint64(random[8*i:]))
 	}
+	return c
+}
+
+// Claim leases ready deliveries. Claims on all sources share one commit.
+func (s *Store) Claim(request Claim) (Claimed, error) {
+	c := newClaim(request)
 	// Most claims get far fewer than they want, so a batch is bounded by their number.
-	err := s.claims.do(c, batchRows/100, 0)
-	return c.result, err
+	if err := s.claims.do(c, batchRows/100, 0); err != nil {
+		return Claimed{}, err
+	}
+	return s.claimed(c, nil, time.Time{}), nil
 }
 
 func (s *Store) runClaims(calls []*claim) error {
@@ -120,70 +139,71 @@ func (s *Store) runClaims(calls []*claim) error {
 	}
 	// A cursor that starts at the beginning may have a long walk over dead rows.
 	ctx, cancel := s.closing, context.CancelFunc(func() {})
-	if !slices.ContainsFunc(calls, func(c *claim) bool { return c.Cursor.seen == nil }) {
+	if !slices.ContainsFunc(calls, func(c *claim) bool { return c.Cursor.Fresh() }) {
 		ctx, cancel = s.batchContext(0)
 	}
 	defer cancel()
-	err := s.write(ctx, m, func(b *pgx.Batch) {
+	return s.write(ctx, m, func(b *pgx.Batch) {
 		for _, c := range calls {
-			c.queue(b)
+			scanRow(b.Queue(`SELECT `+claimColumns+` FROM postern_store.claim($1, $2, $3::text::pg_snapshot, $4, $5, $6, $7, $8, $9, $10, $11) c`,
+				c.arguments()...), c.targets()...)
 		}
 	})
-	if err != nil {
-		return err
-	}
-	for _, c := range calls {
-		for _, lease := range c.result.Leases {
-			if lease.Until.Sub(lease.From) <= timerHorizon {
-				s.timer.set(lease.Until, lease.From)
-			}
-		}
-	}
-	return nil
 }
 
-func (c *claim) queue(b *pgx.Batch) {
+func (c *claim) arguments() []any {
 	n := len(c.Takers)
 	leases, labels, streams, seqs := make([]int64, n), make([]string, n), make([]int64, n), make([]int64, n)
 	for i, t := range c.Takers {
-		leases[i], labels[i], streams[i], seqs[i] = t.Lease.Milliseconds(), t.Label, t.Stream, t.Seq
+		leases[i], labels[i], streams[i], seqs[i] = cmp.Or(t.Lease, c.Source.Lease).Milliseconds(), t.Label, t.Stream, t.Seq
 	}
 	floors := c.Cursor.floors
-	if c.Cursor.seen == nil {
+	if c.Cursor.Fresh() {
 		floors = make([]int64, bands)
 		for band := range floors {
 			floors[band] = int64(band) << bandBits
 		}
 	}
-	c.result = Claimed{}
-	var next Cursor
-	var claimedAt pgtype.Timestamptz
-	var ids []int64
-	var counts []int32
-	scanRows(b.Queue(`
-		SELECT status, seen::text, floors, left_over, claimed_at, ids, counts
-		FROM postern_store.claim($1, $2, $3::text::pg_snapshot, $4, $5, $6, $7, $8, $9, $10, $11)`,
-		c.Source.ID, c.Source.version, c.Cursor.seen, floors, c.Places, c.nonces, c.starts, leases, labels, streams, seqs),
-		[]any{&c.result.Status, &next.seen, &next.floors, &c.result.LeftOver, &claimedAt, &ids, &counts}, func() error {
-			if c.result.Cursor = next; next.seen == nil {
-				c.result.Cursor = c.Cursor
-			}
-			c.result.Leases = make([]Lease, len(ids))
-			taker := 0
-			for i, id := range ids {
-				for taker+1 < n && int(c.starts[taker+1]) <= i+1 {
-					taker++
-				}
-				c.result.Leases[i] = Lease{
-					Taker:         taker,
-					Receipt:       core.Receipt{SourceID: c.Source.ID, MessageID: core.MessageID(id), Nonce: c.nonces[i]},
-					DeliveryCount: int(counts[i]),
-					From:          claimedAt.Time,
-					Until:         claimedAt.Time.Add(cmp.Or(c.Takers[taker].Lease, c.Source.Lease)),
-				}
-			}
-			return nil
-		})
+	return []any{c.Source.ID, c.Source.version, c.Cursor.seen, floors, c.Places, c.nonces, c.starts, leases, labels, streams, seqs}
+}
+
+const claimColumns = `c.status, c.seen::text, c.floors, c.left_over, c.claimed_at, c.ids, c.counts, c.used`
+
+func (c *claim) targets() []any {
+	return []any{(*string)(&c.status), &c.next.seen, &c.next.floors, &c.leftOver, &c.claimedAt, &c.ids, &c.counts, &c.used}
+}
+
+// claimed sums up a committed claim. The messages that were stored in the same
+// statement at sentAt, if it had nonces to spare for them, come after its own.
+func (s *Store) claimed(c *claim, sent []int64, sentAt time.Time) Claimed {
+	result := Claimed{Status: c.status, Cursor: c.next, LeftOver: c.leftOver}
+	if c.next.Fresh() {
+		result.Cursor = c.Cursor
+	}
+	ids := c.ids
+	if c.used.Valid {
+		ids = append(ids, sent[:min(len(sent), len(c.nonces)-len(ids))]...)
+	}
+	result.Leases = make([]Lease, len(ids))
+	taker := 0
+	for i, id := range ids {
+		for taker+1 < len(c.starts) && int(c.starts[taker+1]) <= i+1 {
+			taker++
+		}
+		lease := Lease{
+			Taker: taker, DeliveryCount: 1, From: sentAt,
+			Receipt: core.Receipt{SourceID: c.Source.ID, MessageID: core.MessageID(id), Nonce: c.nonces[i]},
+		}
+		if i < len(c.counts) {
+			lease.DeliveryCount, lease.From = int(c.counts[i]), c.claimedAt.Time
+		}
+		length := cmp.Or(c.Takers[taker].Lease, c.Source.Lease)
+		if lease.Until = lease.From.Add(length); length <= timerHorizon {
+			s.timer.set(lease.Until, lease.From)
+		}
+		result.Leases[i] = lease
+	}
+	return result
 }
 
 // FirstPlaces returns the first ready place of each source that has one, using

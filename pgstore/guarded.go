@@ -37,15 +37,11 @@ func (s *Store) commitGuarded(ctx context.Context, c *commit) ([]core.Sent, erro
 
 // guardedBatch is what the first round trip found, and what the second will write.
 type guardedBatch struct {
-	to   admission
-	keys keyBook
-	now  time.Time
-	ids  []int64 // unused message ids
-	held map[core.Receipt]heldRow
-
-	acked      []pgtype.TID
-	messageIDs []int64
-	columns    messageColumns
+	parcel
+	keys   keyBook
+	unused []int64 // message ids
+	held   map[core.Receipt]heldRow
+	acked  []pgtype.TID
 }
 
 type heldRow struct {
@@ -54,14 +50,22 @@ type heldRow struct {
 }
 
 func (s *Store) runGuarded(calls []*commit) error {
-	bytes := 0
+	rows, bytes := map[core.Path]int{}, 0
 	for _, c := range calls {
 		bytes += c.bytes
+		for _, send := range c.Sends {
+			rows[send.Destination] = 0 // its messages share a statement, so only a sole destination gets an offer
+		}
+	}
+	var offer *Offer
+	for _, offer = range s.askForOffers(rows) {
+		break
 	}
 	ctx, cancel := s.batchContext(bytes)
 	defer cancel()
-	return s.transact(ctx, flushed, func(w *work) error {
-		var g guardedBatch
+	var g guardedBatch
+	changes, err := s.commit(ctx, flushed, func(w *work) error {
+		g = guardedBatch{parcel: parcel{offer: offer}}
 		if err := g.look(w, calls); err != nil {
 			return err
 		}
@@ -72,13 +76,17 @@ func (s *Store) runGuarded(calls []*commit) error {
 		if len(g.acked) > 0 {
 			w.Queue(`SELECT postern_store.finish($1, 'acked')`, g.acked)
 		}
-		if len(g.messageIDs) > 0 {
-			w.Queue(`SELECT postern_store.enqueue($20, NULL, $21, $22, `+columnParameters+`)`,
-				append(g.columns.arguments(), g.to.ids, g.now, g.messageIDs)...)
+		if len(g.ids) > 0 || offer != nil {
+			g.queueJudged(w.Batch)
 		}
 		g.keys.queueInsert(w.Batch)
 		return nil
 	})
+	g.offer = offer
+	if s.unpack(&g.parcel, err); err == nil {
+		s.act(changes)
+	}
+	return err
 }
 
 func (g *guardedBatch) look(w *work, calls []*commit) error {
@@ -100,7 +108,7 @@ func (g *guardedBatch) look(w *work, calls []*commit) error {
 		}
 	}
 	scanRow(w.Queue(`SELECT a.*, postern_store.next_message_ids($2), clock_timestamp() FROM postern_store.admit($1) a`,
-		g.to.paths, messages), &g.to.ids, &g.to.refusals, &g.to.windows, &g.ids, &g.now)
+		g.to.paths, messages), append(g.to.targets(), &g.unused, &g.now)...)
 	g.keys.queueHold(w.Batch)
 	var rows []pgtype.TID
 	var codes []core.Code
@@ -161,7 +169,7 @@ func (g *guardedBatch) plan(c *commit) (sent []core.Sent, fresh map[key]remember
 			return nil, nil, err
 		}
 		for _, m := range send.Messages {
-			next := core.Sent{ID: core.MessageID(g.ids[len(sent)]), Timestamp: g.now, Dropped: g.to.ids[n] == nil}
+			next := core.Sent{ID: core.MessageID(g.unused[len(sent)]), Timestamp: g.now, Dropped: g.to.ids[n] == nil}
 			if m.DedupID != "" && !next.Dropped && *g.to.windows[n] > 0 {
 				k := dedupKey(send.Destination, m.DedupID)
 				first, known := g.keys.known[k]
@@ -209,13 +217,13 @@ func (g *guardedBatch) accept(c *commit, sent []core.Sent, fresh map[key]remembe
 		}
 		for i, m := range send.Messages {
 			if !sent[i].Duplicate && !sent[i].Dropped {
-				g.messageIDs = append(g.messageIDs, int64(sent[i].ID))
-				g.columns.add(n, m)
+				g.ids = append(g.ids, int64(sent[i].ID))
+				g.add(n, m)
 			}
 		}
 		sent = sent[len(send.Messages):]
 	}
-	g.ids = g.ids[len(answer.sent):]
+	g.unused = g.unused[len(answer.sent):]
 	for k, first := range fresh {
 		g.keys.remember(k, first)
 	}

@@ -29,6 +29,9 @@ func (s *Store) tell(h Hints) {
 	if !h.Reset && len(h.Readied)+len(h.Settled) == 0 {
 		return
 	}
+	if h.Reset {
+		s.recent.clear()
+	}
 	s.watchersMu.RLock()
 	defer s.watchersMu.RUnlock()
 	for _, f := range s.watchers {
@@ -45,6 +48,29 @@ type changes struct {
 }
 
 func (c *changes) targets() []any { return []any{&c.Readied, &c.Settled, &c.grouped, &c.dueAt, &c.now} }
+
+// queueOwn reads what the current transaction has done.
+func (c *changes) queueOwn(b *pgx.Batch) {
+	var source int64
+	var readied, settled, grouped bool
+	var dueAt pgtype.Timestamptz
+	scanRows(b.Queue(`
+		SELECT source_id, first_place IS NOT NULL, event <> 'arrived', grouped, due_at, clock_timestamp()
+		FROM postern_store.journal WHERE at IS NOT NULL AND tx = pg_current_xact_id_if_assigned()`),
+		[]any{&source, &readied, &settled, &grouped, &dueAt, &c.now}, func() error {
+			if readied {
+				c.Readied = append(c.Readied, source)
+			}
+			if settled {
+				c.Settled = append(c.Settled, source)
+			}
+			if dueAt.Valid && (!c.dueAt.Valid || dueAt.Time.Before(c.dueAt.Time)) {
+				c.dueAt = dueAt
+			}
+			c.grouped = c.grouped || grouped
+			return nil
+		})
+}
 
 // act follows up one of this gateway's own commits. Groups get their heads
 // before the caller answers, so that a confirmed send can be received at once.

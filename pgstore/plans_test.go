@@ -121,7 +121,11 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 	}{
 		{"send", func() { r.send(queue.Path, 5, nil, nil) }},
 		{"claim", func() { held = r.claim(queue, &cursor, 4) }},
-		{"load", func() { _, err := r.Load(ctx, queue, []int64{int64(held[0].MessageID)}); r.ok(err) }},
+		{"load", func() {
+			r.recent.clear()
+			_, err := r.Load(ctx, queue, []int64{int64(held[0].MessageID)})
+			r.ok(err)
+		}},
 		{"check leases", func() { _, err := r.Leased(held); r.ok(err) }},
 		{"extend", func() { r.settled(r.Extend(ctx, held[:1], time.Hour)) }},
 		{"ack", func() { r.settled(r.Ack(ctx, held[:1])) }},

@@ -89,6 +89,7 @@ func (p *poller) poll(ctx context.Context) (err error) {
 	p.seen, p.incarnation, p.polledAt, p.answeredAt = &seen, incarnation, c.now, time.Now()
 
 	s := p.store
+	s.recent.age()
 	s.tell(c.Hints)
 	if c.dueAt.Valid {
 		s.timer.set(c.dueAt.Time, c.now)

@@ -1,10 +1,9 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/core"
 )
@@ -45,44 +44,60 @@ func (s *Store) Commit(ctx context.Context, t core.Transaction) ([]core.Sent, er
 
 // runSends stores plain sends, which need no decision from the gateway, in one round trip.
 func (s *Store) runSends(calls []*commit, m mode) error {
-	var to admission
-	var columns messageColumns
+	rows, bytes := map[core.Path]int{}, 0
 	for _, c := range calls {
-		n := to.add(c.Sends[0].Destination)
-		for _, message := range c.Sends[0].Messages {
-			columns.add(n, message)
-		}
+		rows[c.Sends[0].Destination] += c.rows
+		bytes += c.bytes
 	}
-	ctx, cancel := s.batchContext(columns.bytes)
-	defer cancel()
-	var ids []int64
-	var now time.Time
-	err := s.write(ctx, m, func(b *pgx.Batch) {
-		scanRow(b.Queue(`
-			SELECT a.ids, a.refusals, n.ids, n.now
-			FROM postern_store.admit($20) a,
-				(SELECT postern_store.next_message_ids($21) AS ids, clock_timestamp() AS now OFFSET 0) n,
-				postern_store.enqueue(a.ids, a.refusals, n.now, n.ids, `+columnParameters+`)`,
-			append(columns.arguments(), to.paths, len(columns.to))...), &to.ids, &to.refusals, &ids, &now)
-	})
-	if err != nil {
-		return err
+	var offers map[core.Path]*Offer
+	if m == flushed {
+		offers = s.askForOffers(rows)
 	}
+	// A destination with an offer has a statement of its own, and the rest share one.
+	parcels := map[*Offer]*parcel{}
 	for _, c := range calls {
 		send := c.Sends[0]
-		n := to.add(send.Destination)
-		if c.err = to.missing(n); c.err == nil {
-			c.err = to.refusal(n)
+		offer := offers[send.Destination]
+		if parcels[offer] == nil {
+			parcels[offer] = &parcel{offer: offer}
 		}
-		if c.sent = nil; c.err == nil {
+		p := parcels[offer]
+		p.calls = append(p.calls, c)
+		p.add(p.to.add(send.Destination), send.Messages...)
+	}
+	ctx, cancel := s.batchContext(bytes)
+	defer cancel()
+	changes, err := s.commit(ctx, m, func(w *work) error {
+		for _, p := range parcels {
+			p.queueAdmitted(w.Batch)
+		}
+		return nil
+	})
+	for _, p := range parcels {
+		if s.unpack(p, err); err == nil {
+			p.answer()
+		}
+	}
+	if err == nil {
+		s.act(changes)
+	}
+	return err
+}
+
+// answer gives plain sends their results.
+func (p *parcel) answer() {
+	ids := p.ids
+	for _, c := range p.calls {
+		send := c.Sends[0]
+		n := p.to.add(send.Destination)
+		if c.err = cmp.Or(p.to.missing(n), p.to.refusal(n)); c.err == nil {
 			c.sent = make([]core.Sent, len(send.Messages))
 			for i := range c.sent {
-				c.sent[i] = core.Sent{ID: core.MessageID(ids[i]), Timestamp: now, Dropped: to.ids[n] == nil}
+				c.sent[i] = core.Sent{ID: core.MessageID(ids[i]), Timestamp: p.now, Dropped: p.to.ids[n] == nil}
 			}
 		}
 		ids = ids[len(send.Messages):]
 	}
-	return nil
 }
 
 // admission is a batch's distinct destinations, and what admit said of each.
@@ -92,7 +107,10 @@ type admission struct {
 	ids      []*int64
 	refusals []*string
 	windows  []*int64
+	ttls     []*int64
 }
+
+func (a *admission) targets() []any { return []any{&a.ids, &a.refusals, &a.windows, &a.ttls} }
 
 func (a *admission) add(path core.Path) int {
 	n, ok := a.index[path]

@@ -17,6 +17,7 @@ type Source struct {
 	Owner   string // who made it, if it is temporary
 	Lease   time.Duration
 	Plugins []core.PluginRef
+	Gated   bool // it has a max_in_flight
 	Idles   bool // it needs Touch while in use
 
 	destinationID int64
@@ -50,9 +51,9 @@ func (s *Store) findSource(ctx context.Context, condition string, arg any) (*Sou
 	err := s.read(ctx, func(b *pgx.Batch) {
 		scanRow(b.Queue(`
 			SELECT s.id, s.path, (SELECT coalesce(owner, '') FROM postern_store.destinations WHERE id = s.destination_id),
-				s.lease_ms, s.plugins, s.idle_timeout_ms > 0, s.destination_id, s.version
+				s.lease_ms, s.plugins, s.max_in_flight > 0, s.idle_timeout_ms > 0, s.destination_id, s.version
 			FROM postern_store.sources s WHERE `+condition, arg),
-			&source.ID, &source.Path, &source.Owner, &leaseMillis, &source.Plugins, &source.Idles, &source.destinationID, &source.version)
+			&source.ID, &source.Path, &source.Owner, &leaseMillis, &source.Plugins, &source.Gated, &source.Idles, &source.destinationID, &source.version)
 	})
 	if err != nil || source.ID == 0 {
 		return nil, err

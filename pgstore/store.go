@@ -47,6 +47,8 @@ type Store struct {
 	pollNow  signal
 	sweepNow signal
 	counts   countCache
+	recent   recentMessages
+	offers   atomic.Pointer[Offers]
 	keyring  keyringCache
 	backlogs backlogs
 	census   census

@@ -129,7 +129,7 @@ func (s *Store) attempt(ctx context.Context, m mode, body func(*work) error) (c 
 		return c, false, err
 	}
 	if m == flushed || m == unflushed {
-		scanRow(w.Queue(`SELECT * FROM postern_store.hints()`), c.targets()...)
+		c.queueOwn(w.Batch)
 	}
 	w.Queue(`COMMIT`)
 	if err = w.send(); err == nil || pgconn.SafeToRetry(err) {

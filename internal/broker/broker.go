@@ -46,6 +46,7 @@ func New(store *pgstore.Store, host *plugins.Host, t *telemetry.Telemetry, log *
 	b.closing, b.stop = context.WithCancel(context.Background())
 	b.draining, b.drain = context.WithCancel(b.closing)
 	store.Watch(b.hear)
+	store.TakeOffers(b.offer)
 	b.running.Go(b.tend)
 	b.running.Go(b.checkCursors)
 	return b

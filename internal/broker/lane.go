@@ -12,7 +12,8 @@ import (
 const maxTakers = 64
 
 // lane serves, first come first served, the waiters of a line who want the same
-// messages. It works in rounds, one at a time, and only while it has reason to.
+// messages. It works in rounds, and only while it has reason to. It runs one at a
+// time itself; others may ride in the transactions of sends (see offer.go).
 type lane struct {
 	line   *line
 	keys   pgstore.Keys
@@ -31,11 +32,9 @@ type lane struct {
 	resets   uint64
 	freshAt  time.Time // when the cursor was last known to be up to date
 	usedAt   time.Time
+	cursor   pgstore.Cursor
 	lowerTo  []int64
 	patience time.Duration // before looking again at rows that others hold
-
-	// Used by the running round alone.
-	cursor pgstore.Cursor
 }
 
 // waiter is one request for messages. It holds no connection.
@@ -47,6 +46,7 @@ type waiter struct {
 
 	number  uint64
 	element *list.Element // nil once it is answered or has left
+	taking  bool          // it is in a round
 }
 
 type answer struct {
@@ -67,7 +67,7 @@ type delivery struct {
 
 // round is what one look at the source came to.
 type round struct {
-	source   *pgstore.Source
+	cursor   pgstore.Cursor
 	status   pgstore.Status
 	taken    [][]delivery // by taker
 	problems []*core.Error
@@ -109,11 +109,11 @@ func (w *waiter) expire() {
 	defer l.line.mu.Unlock()
 	switch {
 	case w.element == nil:
-	case w.number <= l.looked && !l.running:
+	case w.number <= l.looked && !w.taking && !l.running:
 		l.reply(w, answer{})
 	default:
 		l.overdue = append(l.overdue, w)
-		if !l.running {
+		if !l.running && !w.taking {
 			l.wake()
 		}
 	}
@@ -150,7 +150,13 @@ func messagesOf(deliveries []delivery) []*core.Message {
 }
 
 func (l *lane) wake() {
-	if l.woken = true; !l.running && l.waiters.Len() > 0 {
+	if l.woken = true; !l.awaitsSend() {
+		l.start()
+	}
+}
+
+func (l *lane) start() {
+	if l.woken && !l.running && l.waiters.Len() > 0 {
 		l.running = true
 		l.line.broker.running.Go(l.run)
 	}
@@ -160,40 +166,81 @@ func (l *lane) run() {
 	line := l.line
 	line.mu.Lock()
 	defer line.mu.Unlock()
-	for l.waiters.Len() > 0 && (l.woken || len(l.overdue) > 0) {
-		takers := l.takers()
-		start, joined, readies, settles := time.Now(), l.joined, line.readies, line.settles
-		forget := l.resets != line.resets || start.Sub(l.freshAt) > pgstore.CursorLife
-		l.cursor, l.lowerTo = l.cursor.Lower(l.lowerTo...), nil
-		l.woken, l.empty, l.resets = false, false, line.resets
-
-		line.mu.Unlock()
-		r, err := l.look(takers, forget)
-		line.mu.Lock()
-
-		if err != nil {
-			for l.waiters.Len() > 0 {
-				l.reply(l.waiters.Front().Value.(*waiter), answer{err: err})
-			}
+	for again := true; again; again = l.woken && !l.awaitsSend() {
+		t := l.begin()
+		if t == nil {
 			break
 		}
-		if r.caughtUp {
-			l.readies, l.freshAt = readies, start
-		}
-		l.full = r.status == pgstore.Full
-		l.empty = r.caughtUp && !r.more && !r.held && r.status == pgstore.Serving
-		l.woken = l.woken || r.more || (l.full && settles != line.settles)
-		if !r.more {
-			l.looked = joined
-		}
-		l.hand(takers, r)
-		if l.patience = min(2*l.patience+time.Millisecond, 250*time.Millisecond); !r.held || r.more {
-			l.patience = 0
-		} else {
-			time.AfterFunc(l.patience, l.wakeLater)
-		}
+		line.mu.Unlock()
+		r, err := l.look(t)
+		line.mu.Lock()
+		l.end(t, r, err)
 	}
 	l.running = false
+}
+
+// turn is how things stood when a round began.
+type turn struct {
+	takers                           []*waiter
+	claim                            pgstore.Claim
+	forget                           bool // what the lane remembers of the source cannot be trusted
+	start                            time.Time
+	joined, readies, settles, resets uint64
+}
+
+func (l *lane) outdated() bool {
+	return l.resets != l.line.resets || time.Since(l.freshAt) > pgstore.CursorLife
+}
+
+// begin returns nil if no waiter is free.
+func (l *lane) begin() *turn {
+	line := l.line
+	t := &turn{forget: l.outdated(), start: time.Now(), joined: l.joined, readies: line.readies, settles: line.settles, resets: line.resets}
+	if t.forget {
+		l.cursor = pgstore.Cursor{}
+	}
+	t.claim = pgstore.Claim{Source: line.source.Load(), Cursor: l.cursor.Lower(l.lowerTo...), Unflushed: true}
+	wanted := 0
+	for e := l.waiters.Front(); e != nil && len(t.takers) < maxTakers && wanted < core.MaxBatch; e = e.Next() {
+		if w := e.Value.(*waiter); !w.taking {
+			w.taking, wanted = true, wanted+w.Max
+			t.takers, t.claim.Takers = append(t.takers, w), append(t.claim.Takers, w.Taker)
+			t.claim.Unflushed = t.claim.Unflushed && w.unflushed
+		}
+	}
+	if t.takers == nil {
+		return nil
+	}
+	l.woken, l.empty, l.lowerTo = false, false, nil
+	return t
+}
+
+func (l *lane) end(t *turn, r round, err error) {
+	for _, w := range t.takers {
+		w.taking = false
+	}
+	if err != nil {
+		for l.waiters.Len() > 0 {
+			l.reply(l.waiters.Front().Value.(*waiter), answer{err: err})
+		}
+		return
+	}
+	// Rounds may end in any order: each one's cursor is right as of its own beginning.
+	if r.caughtUp {
+		l.cursor, l.readies, l.resets, l.freshAt = r.cursor, t.readies, t.resets, t.start
+	}
+	l.full = r.status == pgstore.Full
+	l.empty = r.caughtUp && !r.more && !r.held && r.status == pgstore.Serving
+	if !r.more {
+		l.looked = max(l.looked, t.joined)
+	}
+	l.hand(t, r)
+	l.woken = l.woken || r.more || len(l.overdue) > 0 || (l.full && t.settles != l.line.settles)
+	if l.patience = min(2*l.patience+time.Millisecond, 250*time.Millisecond); !r.held || r.more {
+		l.patience = 0
+	} else {
+		time.AfterFunc(l.patience, l.wakeLater)
+	}
 }
 
 func (l *lane) wakeLater() {
@@ -204,19 +251,9 @@ func (l *lane) wakeLater() {
 	}
 }
 
-func (l *lane) takers() []*waiter {
-	var takers []*waiter
-	wanted := 0
-	for e := l.waiters.Front(); e != nil && len(takers) < maxTakers && wanted < core.MaxBatch; e = e.Next() {
-		w := e.Value.(*waiter)
-		takers, wanted = append(takers, w), wanted+w.Max
-	}
-	return takers
-}
-
 // hand answers the takers who got something, and the overdue who will not.
-func (l *lane) hand(takers []*waiter, r round) {
-	for i, w := range takers {
+func (l *lane) hand(t *turn, r round) {
+	for i, w := range t.takers {
 		var taken []delivery
 		if i < len(r.taken) {
 			taken = r.taken[i]
@@ -224,13 +261,13 @@ func (l *lane) hand(takers []*waiter, r round) {
 		if w.element == nil {
 			l.line.broker.releaseLater(taken)
 		} else if len(taken)+len(r.problems) > 0 {
-			l.reply(w, answer{source: r.source, deliveries: taken, problems: r.problems})
+			l.reply(w, answer{source: t.claim.Source, deliveries: taken, problems: r.problems})
 		}
 	}
 	overdue := l.overdue
 	l.overdue = nil
 	for _, w := range overdue {
-		if w.element != nil && w.number <= l.looked {
+		if w.element != nil && w.number <= l.looked && !w.taking {
 			l.reply(w, answer{})
 		} else if w.element != nil {
 			l.overdue = append(l.overdue, w)

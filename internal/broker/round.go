@@ -7,39 +7,30 @@ import (
 	"github.com/postern/postern/pgstore"
 )
 
-// look runs one round for takers, first forgetting the cursor if told to.
-func (l *lane) look(takers []*waiter, forget bool) (r round, err error) {
-	if l.line.gone.Load() {
+// look runs one round.
+func (l *lane) look(t *turn) (r round, err error) {
+	b := l.line.broker
+	switch {
+	case l.line.gone.Load():
 		return r, errGone
-	}
-	claim := pgstore.Claim{Source: l.line.source.Load(), Unflushed: true}
-	for _, w := range takers {
-		claim.Takers = append(claim.Takers, w.Taker)
-		claim.Unflushed = claim.Unflushed && w.unflushed
-	}
-	if l.choice != nil {
-		r, err = l.choice.look(l.line.broker, claim, forget)
-	} else {
-		if forget {
-			l.cursor = pgstore.Cursor{}
+	case l.choice != nil:
+		r, err = l.choice.look(b, t.claim, t.forget)
+	default:
+		var claimed pgstore.Claimed
+		if claimed, err = b.store.Claim(t.claim); err == nil {
+			r, err = b.roundOf(t.claim, claimed)
 		}
-		r, err = l.takeAny(claim)
 	}
-	if r.source = claim.Source; err == nil && r.status == pgstore.Stale {
+	if err == nil && r.status == pgstore.Stale {
 		r.more, err = true, l.line.refresh()
 	}
 	return r, err
 }
 
-func (l *lane) takeAny(claim pgstore.Claim) (round, error) {
-	b := l.line.broker
-	claim.Cursor = l.cursor
-	claimed, err := b.store.Claim(claim)
-	if err != nil {
-		return round{}, err
-	}
-	l.cursor = claimed.Cursor
+// roundOf completes a claim for any messages.
+func (b *Broker) roundOf(claim pgstore.Claim, claimed pgstore.Claimed) (_ round, err error) {
 	r := round{
+		cursor:   claimed.Cursor,
 		status:   claimed.Status,
 		caughtUp: claimed.Status == pgstore.Serving,
 		more:     claimed.LeftOver && len(claimed.Leases) > 0,

@@ -1,0 +1,71 @@
+package pgstore
+
+import (
+	"sync"
+
+	"github.com/postern/postern/internal/core"
+)
+
+const (
+	recentBytes  = 8 << 20 // for each of the two generations
+	messageBytes = 512     // about what a message takes besides its body and properties
+)
+
+// recentMessages holds what this gateway has stored since the poll before last, so
+// that handing it out needs no read. A stored message never changes.
+type recentMessages struct {
+	mu         sync.Mutex
+	young, old map[core.MessageID]*core.Message
+	bytes      int // of young
+}
+
+func (r *recentMessages) add(messages []core.Message) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range messages {
+		if r.young == nil || r.bytes > recentBytes {
+			r.turn()
+		}
+		m := &messages[i]
+		r.young[m.ID] = m
+		r.bytes += messageBytes + len(m.Body)
+		for _, p := range m.Properties {
+			text, _ := p.Value.(string)
+			r.bytes += 64 + len(p.Name) + len(text)
+		}
+	}
+}
+
+func (r *recentMessages) turn() {
+	r.young, r.old, r.bytes = make(map[core.MessageID]*core.Message, len(r.young)), r.young, 0
+}
+
+func (r *recentMessages) age() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.turn()
+}
+
+// clear is for when the database may have lost messages, and given their ids to others.
+func (r *recentMessages) clear() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.young, r.old = nil, nil
+}
+
+// get returns copies, with nil for the messages that it does not hold.
+func (r *recentMessages) get(ids []int64) []*core.Message {
+	messages := make([]*core.Message, len(ids))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, id := range ids {
+		m := r.young[core.MessageID(id)]
+		if m == nil {
+			m = r.old[core.MessageID(id)]
+		}
+		if m != nil {
+			messages[i] = new(*m)
+		}
+	}
+	return messages
+}
