@@ -12,6 +12,7 @@ import (
 	"github.com/postern/postern/httpapi"
 	"github.com/postern/postern/internal/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/telemetry"
 )
 
 func TestDocumentsAreServed(t *testing.T) {
@@ -51,7 +52,8 @@ func TestPanicIsALogged500(t *testing.T) {
 	t.Parallel()
 	var log bytes.Buffer
 	// With no store, any route that needs one panics.
-	server := httptest.NewServer(httpapi.New(httpapi.Config{Log: slog.New(slog.NewTextHandler(&log, nil))}))
+	logger := slog.New(slog.NewTextHandler(&log, nil))
+	server := httptest.NewServer(httpapi.New(httpapi.Config{Log: logger, Telemetry: telemetry.New(nil, logger)}))
 	p := apitest.NewClient(t, server.URL).Do(t, "GET", "/readyz", nil).Problem(t, 500, core.Internal)
 	server.Close()
 	if strings.Contains(p.Detail, "nil pointer") || !strings.Contains(log.String(), "nil pointer") {

@@ -158,7 +158,7 @@ func (s *lineSender) showProgress() {
 			size = info.Size() + 1 // the last chunk is read before it is sent, and a full bar stops drawing
 		}
 		s.bar = progressbar.NewOptions64(size, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowBytes(true),
-			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0))
+			progressbar.OptionSetSpinnerChangeInterval(0))
 	}
 	s.bar.Describe("Sent " + countOfMessages(s.sent))
 	_ = s.bar.Set64(s.bytesRead)
