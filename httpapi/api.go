@@ -8,6 +8,7 @@ package httpapi
 import (
 	"log/slog"
 	"net/http"
+	"path"
 	"strings"
 	"time"
 
@@ -40,7 +41,20 @@ type api struct {
 }
 
 // New returns the handler of every route.
-func New(config Config) http.Handler { return newAPI(config).mux }
+func New(config Config) http.Handler {
+	a := newAPI(config)
+	unclean := a.handler(&operation{anyQuery: true}, func(c *call) error {
+		return core.Errorf(core.NotFound, `there is no route %.300q, which has an empty part, "." or ".."; is a name missing?`, c.r.URL.Path)
+	})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The mux would redirect DELETE /v1/queues//push to the queue named push.
+		if given := r.URL.EscapedPath(); path.Clean(given) != given {
+			unclean(w, r)
+		} else {
+			a.mux.ServeHTTP(w, r)
+		}
+	})
+}
 
 func newAPI(config Config) *api {
 	a := &api{Config: config, mux: http.NewServeMux(), budget: budget{limit: config.RequestMemory}}

@@ -98,6 +98,8 @@ var refusals = []refusal{
 	{"POST queues/q/redrive", `{"ids": ["7"]}`, 422, core.Invalid, "ids[0]"},
 	{"POST queues/q/replay", `{"since": "yesterday"}`, 422, core.Invalid, "RFC 3339"},
 	{"GET /v2/queues", ``, 404, core.NotFound, "/docs"},
+	{"PUT queues//push", ``, 404, core.NotFound, "name missing"},
+	{"DELETE topics/t/subscriptions/..", ``, 404, core.NotFound, "name missing"},
 	{"PATCH queues/q", `{}`, 405, core.MethodNotAllowed, "GET, HEAD, PUT, DELETE"},
 }
 

@@ -3,6 +3,7 @@ package httpapi_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -31,11 +32,7 @@ func start(t *testing.T) *apitest.Gateway {
 	return g
 }
 
-type specContent map[string]struct {
-	Schema struct {
-		Ref string `json:"$ref"`
-	}
-}
+type specContent map[string]struct{ Schema *specSchema }
 
 type specResponse struct {
 	Ref     string `json:"$ref"`
@@ -44,7 +41,10 @@ type specResponse struct {
 
 type specOperation struct {
 	OperationID string
-	Parameters  []struct{ Name, In string }
+	Parameters  []struct {
+		Name, In string
+		Schema   *specSchema
+	}
 	RequestBody *struct{ Content specContent }
 	Responses   map[string]specResponse
 }
@@ -53,10 +53,7 @@ type document struct {
 	Paths      map[string]map[string]*specOperation
 	Components struct {
 		Responses map[string]specResponse
-		Schemas   map[string]struct {
-			Properties map[string]any
-			Enum       []string
-		}
+		Schemas   map[string]*specSchema
 	}
 
 	routes     http.ServeMux
@@ -119,24 +116,27 @@ func conforms(t testing.TB, r *apitest.Response) {
 	if !found || r.Request.Method == http.MethodHead {
 		return
 	}
-	response, ok := spec().Paths[path][strings.ToLower(method)].Responses[strconv.Itoa(r.Status)]
+	if err := spec().Paths[path][strings.ToLower(method)].describes(r); err != nil {
+		t.Errorf("%s: %.2000v", r, err)
+	}
+}
+
+func (op *specOperation) describes(r *apitest.Response) error {
+	response, ok := op.Responses[strconv.Itoa(r.Status)]
 	if response.Ref != "" {
 		response = spec().Components.Responses[strings.TrimPrefix(response.Ref, "#/components/responses/")]
 	}
 	if ok && response.Content == nil && len(r.Body) == 0 {
-		return
+		return nil
 	}
 	content, ok := response.Content[r.Header.Get("Content-Type")]
 	if !ok {
-		t.Errorf("%s: the document has no such answer", r)
-		return
+		return errors.New("the document has no such answer")
 	}
-	if r.Header.Get("Content-Length") != strconv.Itoa(len(r.Body)) {
-		t.Errorf("%s: Content-Length is %q", r, r.Header.Get("Content-Length"))
+	if length := r.Header.Get("Content-Length"); length != strconv.Itoa(len(r.Body)) {
+		return fmt.Errorf("its Content-Length is %q", length)
 	}
-	if err := validate(content.Schema.Ref, r.Body); err != nil {
-		t.Errorf("%s: %.2000v", r, err)
-	}
+	return validate(content.Schema.Ref, r.Body)
 }
 
 func equal[T comparable](t testing.TB, what string, got, want T) {
