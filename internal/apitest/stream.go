@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strconv"
@@ -38,18 +39,31 @@ var errSilent = errors.New("the stream was silent for " + Patience.String())
 // must answer 200. It is closed when the test ends.
 func (c *Client) Open(t testing.TB, path string, headers ...string) *Stream {
 	t.Helper()
-	ctx, cancel := context.WithCancel(context.Background())
-	t.Cleanup(cancel)
-	defer time.AfterFunc(Patience, cancel).Stop()
-	response, err := c.send(ctx, http.MethodGet, path, nil, headers) //nolint:bodyclose // cancel closes it
+	s, err := c.TryOpen(context.Background(), path, headers...)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if response.StatusCode != http.StatusOK {
+	t.Cleanup(s.Close)
+	return s
+}
+
+// ErrNoStream is TryOpen's error for any status but 200.
+var ErrNoStream = errors.New("no stream")
+
+// TryOpen is Open for other goroutines. The stream ends with ctx or Close.
+func (c *Client) TryOpen(ctx context.Context, path string, headers ...string) (*Stream, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer time.AfterFunc(Patience, cancel).Stop()
+	response, err := c.send(ctx, http.MethodGet, path, nil, headers) //nolint:bodyclose // cancel closes it
+	if err == nil && response.StatusCode != http.StatusOK {
 		body, _ := io.ReadAll(response.Body)
-		t.Fatalf("GET %s answered %s %s", path, response.Status, body)
+		err = fmt.Errorf("%w: GET %s answered %s %s", ErrNoStream, path, response.Status, body)
 	}
-	return &Stream{Header: response.Header, lines: bufio.NewReader(response.Body), cancel: cancel}
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	return &Stream{Header: response.Header, lines: bufio.NewReader(response.Body), cancel: cancel}, nil
 }
 
 // Stream is Open, and then reads the ready event.

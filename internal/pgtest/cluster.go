@@ -82,6 +82,14 @@ func (c *Cluster) Crash(t testing.TB) {
 	}
 }
 
+// Remove frees the disk of a server that has stopped for good.
+func (c *Cluster) Remove(t testing.TB) {
+	t.Helper()
+	if err := os.RemoveAll(c.config.DataDir); err != nil {
+		t.Fatal(err)
+	}
+}
+
 // Start starts the server again after Stop or Crash, and waits for its recovery.
 func (c *Cluster) Start(t testing.TB) {
 	t.Helper()
@@ -105,21 +113,28 @@ func (c *Cluster) Standby(t testing.TB) *Cluster {
 	standby := newCluster(t, config)
 	standby.template.Do(func() {}) // the primary's, if it has one, is in the copy
 
-	c.setSynchronousStandbys(t, "*")
+	c.set(t, "synchronous_standby_names", "*")
 	c.await(t, `SELECT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync' AND state = 'streaming')`)
 	return standby
+}
+
+// Detach cuts a standby off from its primary, whose commits then wait in vain.
+func (c *Cluster) Detach(t testing.TB) {
+	t.Helper()
+	c.set(t, "primary_conninfo", "")
+	c.await(t, `SELECT NOT EXISTS (SELECT FROM pg_stat_wal_receiver)`)
 }
 
 // Promote turns a standby into a primary whose commits wait for nobody.
 func (c *Cluster) Promote(t testing.TB) {
 	t.Helper()
-	c.setSynchronousStandbys(t, "")
+	c.set(t, "synchronous_standby_names", "")
 	c.await(t, `SELECT pg_promote()`)
 }
 
-func (c *Cluster) setSynchronousStandbys(t testing.TB, names string) {
+func (c *Cluster) set(t testing.TB, name, value string) {
 	t.Helper()
-	for _, sql := range []string{"ALTER SYSTEM SET synchronous_standby_names = '" + names + "'", "SELECT pg_reload_conf()"} {
+	for _, sql := range []string{"ALTER SYSTEM SET " + name + " = '" + value + "'", "SELECT pg_reload_conf()"} {
 		if err := execute(t.Context(), c.URL(), sql); err != nil {
 			t.Fatal(err)
 		}

@@ -1,0 +1,170 @@
+package faults
+
+import (
+	"fmt"
+	"hash/crc32"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/pgtest"
+)
+
+// history is what clients asked and were told, and what the database held at the
+// end. The clients and the database share a clock.
+type history struct {
+	sources   []*source
+	messages  []*message // by key
+	calls     []*call
+	leases    []*lease
+	listeners []*listener
+	stops     []stop
+	failovers []span
+	surprises []string // answers that the API does not allow
+
+	stored map[int][]string // ids, by key
+	ends   map[delivery]end
+}
+
+// source is a queue, a subscription or, as far as it applies, a live topic.
+type source struct {
+	path, destination string
+	settings          string
+	selective         bool   // it takes only marked messages
+	ackMode           string // of its consumers
+	transacted        bool   // its consumers ack in transactions
+}
+
+func (s *source) wants(m *message) bool {
+	return m.destination == s.destination && (m.marked || !s.selective)
+}
+
+// outcome is what a client knows of a call, over all its tries.
+type outcome int
+
+const (
+	untried outcome = iota
+	refused
+	unknown
+	confirmed
+)
+
+type span struct{ began, ended time.Time }
+
+// call is a send or a transaction.
+type call struct {
+	span
+	outcome  outcome
+	messages []*message
+	acks     []*lease
+}
+
+// message is one that a client tried to send. Its body starts with its key, and
+// keys rise within a call.
+type message struct {
+	key           int
+	call          *call
+	destination   string
+	group         string
+	marked        bool
+	nonPersistent bool
+	digest        uint32
+	id            string // if it was confirmed
+}
+
+func keyOf(body string) int {
+	digits, _, _ := strings.Cut(body, " ")
+	key, err := strconv.Atoi(digits)
+	if err != nil {
+		return -1
+	}
+	return key
+}
+
+func digestOf(destination, group string, priority int, properties, body string) uint32 {
+	return crc32.ChecksumIEEE(fmt.Append(nil, destination, "|", group, "|", priority, "|", properties, "|", body))
+}
+
+// sighting is a message as a client got it.
+type sighting struct {
+	key     int
+	id      string
+	digest  uint32
+	gateway int
+	at      time.Time
+}
+
+type delivery struct {
+	key    int
+	source string
+}
+
+// lease is a sighting on a source. from and until are the database's.
+type lease struct {
+	sighting
+	source      *source
+	count       int
+	from, until time.Time
+
+	nackedAt time.Time // when the client began to hand it back
+	released bool      // that nack asked for no delivery to be counted
+	ack      outcome   // of a plain ack; a transaction's is in its call
+}
+
+func (l *lease) delivery() delivery { return delivery{l.key, l.source.path} }
+
+// listener is one client of a live topic, over all its connections.
+type listener struct {
+	source    *source
+	stretches []*stretch
+}
+
+// stretch starts with a listener's first ready or with a gap.
+type stretch struct {
+	began     time.Time
+	sightings []sighting
+}
+
+// stop is a time in which one gateway did nothing, and the database was there.
+type stop struct {
+	span
+	gateway int
+}
+
+// end is a delivery's row in postern.deliveries.
+type end struct {
+	state       string
+	count       int
+	first, last time.Time // from its first lease until it was finished or, if it is dead, last leased
+}
+
+// readEnds fills in what the database holds, through the public views.
+func (h *history) readEnds(r *rig) {
+	ctx, conn := r.t.Context(), pgtest.Connect(r.t, r.primary.URL())
+	each := func(query string, targets []any, f func()) {
+		rows, _ := conn.Query(ctx, query) // rows carry the error
+		if _, err := pgx.ForEachRow(rows, targets, func() error { f(); return nil }); err != nil {
+			r.t.Fatal(err)
+		}
+	}
+	h.stored, h.ends = map[int][]string{}, map[delivery]end{}
+	keys := map[string]int{}
+	var id, text string
+	var e end
+	each(`BEGIN ISOLATION LEVEL REPEATABLE READ`, nil, nil)
+	each(`SELECT id, encode(substr(body, 1, 12), 'escape') FROM postern.messages`, []any{&id, &text}, func() {
+		key := keyOf(text)
+		keys[id], h.stored[key] = key, append(h.stored[key], id)
+	})
+	each(`SELECT message_id, source, state, delivery_count, coalesce(first_delivered_at, 'epoch'),
+			coalesce(finished_at, last_delivered_at, 'epoch') FROM postern.deliveries`,
+		[]any{&id, &text, &e.state, &e.count, &e.first, &e.last}, func() {
+			d := delivery{keys[id], text}
+			if _, twice := h.ends[d]; twice {
+				h.surprises = append(h.surprises, fmt.Sprintf("postern.deliveries has %v twice", d))
+			}
+			h.ends[d] = e
+		})
+}

@@ -1,0 +1,184 @@
+package faults
+
+import (
+	"io/fs"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/migrations"
+)
+
+// fault is a kind of fault. One that concerns a single gateway takes the one given.
+type fault struct {
+	name   string
+	share  int // of a long run's faults
+	inject func(*injector, *gateway)
+}
+
+const killInMigration = "kill -9 during a migration"
+
+var faults = []fault{
+	{"kill -9 of a gateway", 6, (*injector).kill},
+	{"SIGSTOP of a gateway", 3, (*injector).pause},
+	{"rolling restart", 2, (*injector).rollingRestart},
+	{"immediate stop of PostgreSQL", 2, (*injector).crash},
+	{"promotion of the standby", 1, (*injector).failOver},
+	{"listeners terminated", 3, func(in *injector, _ *gateway) { in.terminate("postern listener") }},
+	{"pools terminated", 4, func(in *injector, _ *gateway) { in.terminate("postern") }},
+	{"connections cut", 4, func(in *injector, g *gateway) { g.hosts[in.host].each((*link).cut) }},
+	{"connections black-holed", 1, (*injector).blackHole},
+	{"cut between a commit and its answer", 6, (*injector).cutAnswer},
+	{"black hole between a commit and its answer", 1, (*injector).swallowAnswer},
+	{"black hole just before a commit", 1, (*injector).swallowCommit},
+}
+
+// writes are parts of the statements that faults aim at.
+var writes = []string{"postern_store.enqueue(", "postern_store.claim(", "postern_store.settle(", "postern_store.finish(", "postern_store.promote("}
+
+// injector starts each fault while the last one's effects may still be felt.
+type injector struct {
+	*workload
+	random   *rand.Rand
+	silenced []*link // that a gateway may still be waiting on
+}
+
+// killMigrations kills a gateway in each of n migrations, before the database has
+// the file or while it runs it.
+func killMigrations(r *rig, random *rand.Rand, n int) (killed int) {
+	names, err := fs.Glob(migrations.FS, "*.up.sql")
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	chosen := random.Perm(len(names))[:min(n, len(names))]
+	slices.Sort(chosen)
+	for turn, i := range chosen {
+		text, err := fs.ReadFile(migrations.FS, names[i])
+		if err != nil {
+			r.t.Fatal(err)
+		}
+		g := pick(random, r.gateways)
+		sprung := r.setTrap(g, trap{statement: string(text), spring: []func(*link){(*link).mute, (*link).silence}[turn%2]})
+		g.Launch()
+		l := sprung()
+		g.Kill()
+		<-l.abandoned
+		l.cut()
+	}
+	return len(chosen)
+}
+
+// kill comes as a commit goes out, when the gateway has the most to lose.
+func (in *injector) kill(g *gateway) {
+	in.setTrap(g, trap{statement: pick(in.random, writes), atCommit: true, spring: func(*link) {}})()
+	g.Kill()
+	in.rest(between(in.random, 0, 500*time.Millisecond))
+	g.Restart()
+}
+
+// pause comes as the gateway takes locks that it holds until its next round trip.
+func (in *injector) pause(g *gateway) {
+	in.awaitCalm()
+	in.setTrap(g, trap{statement: "postern_store.hold_receipts(", spring: func(*link) { g.Pause() }})()
+	least := time.After(between(in.random, leaseTime/2, 2*leaseTime))
+	in.withStopped(g)
+	<-least
+	g.Resume()
+}
+
+// withStopped waits for the others to serve every source, for as long as they may take.
+func (in *injector) withStopped(g *gateway) {
+	began := time.Now()
+	in.awaitService(slices.Delete(slices.Clone(in.gateways), g.number, g.number+1), serveWithin)
+	in.history.stops = append(in.history.stops, stop{span{began, time.Now()}, g.number})
+}
+
+// awaitCalm waits until earlier faults are over, so that the next is the only one.
+func (in *injector) awaitCalm() {
+	for _, l := range in.silenced {
+		receive(in.t, l.abandoned, "a gateway to give up on a silent connection")
+	}
+	in.silenced = nil
+	if !in.awaitService(in.gateways, apitest.Patience) {
+		in.t.Errorf("the gateways did not serve every source within %v of a fault", apitest.Patience)
+	}
+}
+
+func (in *injector) rollingRestart(*gateway) {
+	for _, g := range in.gateways {
+		if code := g.Terminate(); code != 0 {
+			in.t.Errorf("gateway %d exited with code %d on SIGTERM", g.number, code)
+		}
+		g.Restart()
+	}
+}
+
+// sleepThrough may stop a gateway, so that it misses what happens to the database.
+func (in *injector) sleepThrough(g *gateway) (wake func()) {
+	if in.random.IntN(2) == 0 {
+		g.Pause()
+	}
+	return g.Resume
+}
+
+func (in *injector) crash(g *gateway) {
+	defer in.sleepThrough(g)()
+	in.primary.Crash(in.t)
+	in.rest(between(in.random, 0, time.Second))
+	in.primary.Start(in.t)
+	in.await(`SELECT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')`)
+}
+
+// failOver first cuts the standby off and ends the commits that wait for it. Those
+// are then visible on the primary alone, where clients' retries find them.
+func (in *injector) failOver(g *gateway) {
+	in.awaitCalm()
+	began := time.Now()
+	in.standby.Detach(in.t)
+	for range 4 {
+		in.rest(250 * time.Millisecond)
+		in.await(`SELECT count(pg_terminate_backend(pid)) >= 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)
+	}
+	in.rest(250 * time.Millisecond)
+	wake := in.sleepThrough(g)
+	in.primary.Crash(in.t)
+	in.promote()
+	in.history.failovers = append(in.history.failovers, span{began, time.Now()})
+	wake()
+	in.replaceStandby()
+}
+
+// blackHole is a firewall that forgets a gateway's connections, and lets new ones through.
+func (in *injector) blackHole(g *gateway) {
+	links := g.hosts[in.host].each((*link).silence)
+	if !in.awaitService([]*gateway{g}, apitest.Patience/2) {
+		in.t.Errorf("gateway %d did not serve again within %v of losing its connections", g.number, apitest.Patience/2)
+	}
+	for _, l := range links {
+		l.cut()
+	}
+}
+
+func (in *injector) loseAnswer(g *gateway) *link {
+	l := in.setTrap(g, trap{statement: pick(in.random, writes), atCommit: true, spring: (*link).mute})()
+	receive(in.t, l.answered, "the answer to a commit")
+	return l
+}
+
+func (in *injector) cutAnswer(g *gateway) { in.loseAnswer(g).cut() }
+
+func (in *injector) swallowAnswer(g *gateway) {
+	l := in.loseAnswer(g)
+	l.silence()
+	in.silenced = append(in.silenced, l)
+}
+
+// swallowCommit leaves the database with a transaction that has its locks, and
+// whose gateway it never hears from again.
+func (in *injector) swallowCommit(g *gateway) {
+	in.awaitCalm()
+	l := in.setTrap(g, trap{statement: pick(in.random, writes), atCommit: true, spring: (*link).silence})()
+	in.silenced = append(in.silenced, l)
+	in.withStopped(g)
+}

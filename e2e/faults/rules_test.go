@@ -1,0 +1,310 @@
+package faults
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// serveWithin is how soon the other gateways must serve every source while one is stopped.
+const serveWithin = 10 * time.Second
+
+type report func(format string, args ...any)
+
+var rules = map[string]func(*checker, report){
+	"nothing is lost":                (*checker).nothingIsLost,
+	"an ack is final":                (*checker).ackIsFinal,
+	"the others serve":               (*checker).othersServe,
+	"nothing is refused or invented": (*checker).nothingIsInvented,
+	"one lease at a time":            (*checker).oneLeaseAtATime,
+	"all or nothing":                 (*checker).allOrNothing,
+	"groups keep their order":        (*checker).groupsKeepOrder,
+	"live streams are whole":         (*checker).liveStreamsAreWhole,
+	"answers are of the API":         (*checker).answersAreOfTheAPI,
+}
+
+// checker is a history, with what several rules look up.
+type checker struct {
+	*history
+	leasesOf     map[delivery][]*lease // in the order in which the database granted them
+	transactions map[*lease][]*call
+}
+
+// check returns the violations of each rule that has any.
+func check(h *history) map[string][]string {
+	c := &checker{history: h, leasesOf: map[delivery][]*lease{}, transactions: map[*lease][]*call{}}
+	for _, l := range h.leases {
+		c.leasesOf[l.delivery()] = append(c.leasesOf[l.delivery()], l)
+	}
+	for _, leases := range c.leasesOf {
+		slices.SortFunc(leases, func(a, b *lease) int { return a.from.Compare(b.from) })
+	}
+	for _, call := range h.calls {
+		for _, l := range call.acks {
+			c.transactions[l] = append(c.transactions[l], call)
+		}
+	}
+	violations := map[string][]string{}
+	for name, rule := range rules {
+		rule(c, func(format string, args ...any) {
+			violations[name] = append(violations[name], fmt.Sprintf(format, args...))
+		})
+	}
+	return violations
+}
+
+// message returns nil for a key that nobody sent.
+func (h *history) message(key int) *message {
+	if key < 0 || key >= len(h.messages) {
+		return nil
+	}
+	return h.messages[key]
+}
+
+// ackOf returns the most that the client knows of acking a lease, in any way.
+func (c *checker) ackOf(l *lease) outcome {
+	most := l.ack
+	for _, call := range c.transactions[l] {
+		most = max(most, call.outcome)
+	}
+	return most
+}
+
+func (c *checker) nothingIsLost(report report) {
+	for _, m := range c.messages {
+		if m.call.outcome != confirmed || m.nonPersistent {
+			continue
+		}
+		for _, s := range c.sources {
+			if !s.wants(m) {
+				continue
+			}
+			d := delivery{m.key, s.path}
+			switch state := c.ends[d].state; {
+			case state == "dead":
+			case state != "acked":
+				report("%v was confirmed as %s at %s, and its state is %q", d, m.id, clock(m.call.ended), state)
+			case s.ackMode != "at_most_once" && !slices.ContainsFunc(c.leasesOf[d], func(l *lease) bool { return c.ackOf(l) >= unknown }):
+				report("%v is acked, but no client acked it", d)
+			}
+		}
+	}
+}
+
+// ackIsFinal goes by the database's counts and times, since a gateway that was
+// stopped may write out an earlier lease long after the ack.
+func (c *checker) ackIsFinal(report report) {
+	for d, leases := range c.leasesOf {
+		for _, acked := range leases {
+			if c.ackOf(acked) != confirmed {
+				continue
+			}
+			for _, l := range leases {
+				if l.count > acked.count || l.from.After(acked.from) {
+					report("%v was acked under %v, and then had %v", d, acked, l)
+				}
+			}
+			if e := c.ends[d]; e.state != "acked" || e.count != acked.count {
+				report("%v was acked under %v, and ended %q at count %d", d, acked, e.state, e.count)
+			}
+		}
+	}
+}
+
+// othersServe asks for a message that was sent after the stop began.
+func (c *checker) othersServe(report report) {
+	served := make([]map[string]bool, len(c.stops))
+	for i := range served {
+		served[i] = map[string]bool{}
+	}
+	c.eachSighting(func(s *source, seen sighting) {
+		m := c.message(seen.key)
+		for i, stop := range c.stops {
+			if m != nil && seen.gateway != stop.gateway && m.call.began.After(stop.began) &&
+				seen.at.Before(stop.ended) && seen.at.Sub(stop.began) <= serveWithin {
+				served[i][s.path] = true
+			}
+		}
+	})
+	sources := slices.Clone(c.sources)
+	for _, l := range c.listeners {
+		sources = append(sources, l.source)
+	}
+	for i, stop := range c.stops {
+		for _, s := range sources {
+			if !served[i][s.path] {
+				report("%s was not served while gateway %d was stopped, from %s to %s", s.path, stop.gateway, clock(stop.began), clock(stop.ended))
+			}
+		}
+	}
+}
+
+func (h *history) eachSighting(f func(*source, sighting)) {
+	for _, l := range h.leases {
+		f(l.source, l.sighting)
+	}
+	for _, l := range h.listeners {
+		for _, stretch := range l.stretches {
+			for _, seen := range stretch.sightings {
+				f(l.source, seen)
+			}
+		}
+	}
+}
+
+func (c *checker) nothingIsInvented(report report) {
+	c.eachSighting(func(s *source, seen sighting) {
+		switch m := c.message(seen.key); {
+		case m == nil:
+			report("%s gave %s, which nobody sent", s.path, seen.id)
+		case m.call.outcome == refused:
+			report("%s gave message %d, whose send was refused", s.path, m.key)
+		case !s.wants(m):
+			report("%s gave message %d, which was not for it", s.path, m.key)
+		case seen.digest != m.digest:
+			report("%s gave message %d with other content than was sent", s.path, m.key)
+		// A live listener may see a commit that a failover undoes before it is confirmed. The retry has a new id.
+		case (s.ackMode != "" || !c.spansFailover(m.call)) && !slices.Contains(c.stored[m.key], seen.id):
+			report("%s gave message %d as %s, and it is stored as %v", s.path, m.key, seen.id, c.stored[m.key])
+		}
+	})
+	for key, ids := range c.stored {
+		switch m := c.message(key); {
+		case m == nil:
+			report("%v is stored, and nobody sent it", ids)
+		case m.call.outcome == refused:
+			report("message %d is stored, and its send was refused at %s", key, clock(m.call.ended))
+		case len(ids) > 1 || (m.call.outcome == confirmed && ids[0] != m.id):
+			report("message %d was confirmed as %q, and is stored as %v", key, m.id, ids)
+		}
+	}
+}
+
+func (c *checker) spansFailover(call *call) bool {
+	return slices.ContainsFunc(c.failovers, func(f span) bool { return call.began.Before(f.ended) && call.ended.After(f.began) })
+}
+
+func (c *checker) oneLeaseAtATime(report report) {
+	for d, leases := range c.leasesOf {
+		for i, next := range leases[1:] {
+			l := leases[i]
+			switch handedBack := !l.nackedAt.IsZero() && !next.from.Before(l.nackedAt); {
+			case l.source.ackMode == "at_most_once":
+				report("%v went out twice, though at most once", d)
+			case next.from.Before(l.until) && !handedBack:
+				report("%v had %v during %v", d, next, l)
+			case next.count < l.count || (next.count == l.count && !l.released):
+				report("%v had %v after %v, and the count did not rise", d, next, l)
+			}
+		}
+	}
+}
+
+func (c *checker) allOrNothing(report report) {
+	committed := map[delivery]int{} // transactions that acked it
+	for _, call := range c.calls {
+		found, missing := 0, 0
+		for _, m := range call.messages {
+			for _, s := range c.sources {
+				if _, ok := c.ends[delivery{m.key, s.path}]; ok {
+					found++
+				} else if s.wants(m) {
+					missing++
+				}
+			}
+		}
+		if found == 0 {
+			continue
+		}
+		if missing > 0 {
+			report("the call that sent message %d has %d deliveries and lacks %d", call.messages[0].key, found, missing)
+		}
+		for _, l := range call.acks {
+			committed[l.delivery()]++
+			if e := c.ends[l.delivery()]; e.state != "acked" || e.count != l.count {
+				report("the transaction that sent message %d did not ack %v", call.messages[0].key, l.delivery())
+			}
+		}
+	}
+	for d, leases := range c.leasesOf {
+		if leases[0].source.transacted && c.ends[d].state == "acked" && committed[d] != 1 {
+			report("%v is acked, and the messages of %d transactions went with it", d, committed[d])
+		}
+	}
+}
+
+func (c *checker) groupsKeepOrder(report report) {
+	type turn struct {
+		*message
+		end
+	}
+	groups := map[[2]string][]turn{}
+	for d, e := range c.ends {
+		if m := c.message(d.key); m != nil && m.group != "" && e.count > 0 {
+			if leases := c.leasesOf[d]; len(leases) > 0 && !leases[0].from.IsZero() && leases[0].from.Before(e.first) {
+				e.first = leases[0].from // the database forgets a lease that was released
+			}
+			name := [2]string{d.source, m.group}
+			groups[name] = append(groups[name], turn{m, e})
+		}
+	}
+	for name, turns := range groups {
+		slices.SortFunc(turns, func(a, b turn) int { return a.first.Compare(b.first) })
+		latest := turns[0] // of those so far, the one whose send began last
+		lastOf := map[*call]int{latest.call: latest.key}
+		for i, next := range turns[1:] {
+			if next.first.Before(turns[i].last) {
+				report("in %v, message %d went out before %d was finished", name, next.key, turns[i].key)
+			}
+			if next.call.outcome == confirmed && next.call.ended.Before(latest.call.began) {
+				report("in %v, message %d went out before %d, which was confirmed before it was sent", name, latest.key, next.key)
+			}
+			if lastOf[next.call] > next.key {
+				report("in %v, message %d went out before %d of the same call", name, lastOf[next.call], next.key)
+			}
+			if lastOf[next.call] = next.key; next.call.began.After(latest.call.began) {
+				latest = next
+			}
+		}
+	}
+}
+
+func (c *checker) liveStreamsAreWhole(report report) {
+	for n, l := range c.listeners {
+		var reached time.Time // when the newest message that it has seen was sent
+		for i, stretch := range l.stretches {
+			if i > 0 && !slices.ContainsFunc(c.failovers, func(f span) bool { return f.began.Before(stretch.began) && reached.Before(f.ended) }) {
+				report("listener %d was told of a gap at %s, with no failover to cause it", n, clock(stretch.began))
+			}
+			seen := map[int]bool{}
+			for _, s := range stretch.sightings {
+				if seen[s.key] {
+					report("listener %d got message %d again at %s", n, s.key, clock(s.at))
+				}
+				seen[s.key] = true
+				if m := c.message(s.key); m != nil && m.call.began.After(reached) {
+					reached = m.call.began
+				}
+			}
+			// A gap excuses only what had not been confirmed when the last message before it was sent.
+			for _, m := range c.messages {
+				if !seen[m.key] && m.call.outcome == confirmed && l.source.wants(m) && m.call.began.After(stretch.began) &&
+					(i == len(l.stretches)-1 || m.call.ended.Before(reached)) {
+					report("listener %d missed message %d, confirmed at %s", n, m.key, clock(m.call.ended))
+				}
+			}
+		}
+	}
+}
+
+func (c *checker) answersAreOfTheAPI(report report) {
+	for _, surprise := range c.surprises {
+		report("%s", surprise)
+	}
+}
+
+func (l *lease) String() string {
+	return fmt.Sprintf("lease %d from %s through gateway %d", l.count, clock(l.from), l.gateway)
+}
+
+func clock(t time.Time) string { return t.Local().Format("15:04:05.000") }
