@@ -86,6 +86,17 @@ LANGUAGE sql AS $$
     INSERT INTO journal (source_id, event, first_place, last_place) SELECT unnest(p_sources), 'moved', 0, 0
 $$;
 
+-- For a transaction that may confirm what an earlier one did, as a retry does. The
+-- earlier commit can be visible without having reached a synchronous standby, and
+-- only a transaction that has written something waits for one.
+CREATE FUNCTION vouch() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_current_xact_id_if_assigned() IS NULL THEN
+        INSERT INTO journal (source_id, event) VALUES (0, 'arrived');
+    END IF;
+END $$;
+
 -- The transactions that p_seen could not see, as ranges: each one that was in
 -- progress, and all that began later. Ids beyond the present come from a dump.
 CREATE FUNCTION unseen(p_seen pg_snapshot) RETURNS TABLE (first_tx xid8, last_tx xid8)

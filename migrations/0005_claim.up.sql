@@ -112,6 +112,8 @@ BEGIN
         RETURN;
     END IF;
 
+    -- A lease must not seem to begin before whatever made its row ready.
+    claimed_at := clock_timestamp();
     WITH leased AS (
         UPDATE deliveries d SET state = 'leased', nonce = p_nonces[r.n], delivery_count = d.delivery_count + 1,
             leased_until = claimed_at + millis(p_leases[r.taker]),

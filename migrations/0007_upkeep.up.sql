@@ -108,6 +108,20 @@ BEGIN
     due_at := least(due_at, next_due(p_from, polled_at + interval '1 second'));
 END $$;
 
+-- Ends gateways' transactions that hold locks while the rest of a round trip fails to
+-- arrive. PostgreSQL counts those as active, so its idle timeout does not apply.
+CREATE FUNCTION end_stalled() RETURNS bigint
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT count(pg_terminate_backend(a.pid)) FROM pg_stat_get_activity(NULL) a
+        WHERE a.state = 'active' AND a.wait_event_type = 'Client' AND a.query_start < now() - interval '4 seconds'
+            AND a.datid = (SELECT oid FROM pg_database WHERE datname = current_database())
+            AND a.usesysid = (SELECT oid FROM pg_roles WHERE rolname = session_user)
+            AND a.application_name = current_setting('application_name') AND strpos(a.query, 'postern_store.') > 0
+            AND (a.backend_xid IS NOT NULL OR a.pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory')));
+END $$;
+
 -- Deletes messages of a destination with every trace of them.
 CREATE FUNCTION remove_messages(p_destination bigint, p_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$

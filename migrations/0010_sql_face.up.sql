@@ -454,6 +454,7 @@ BEGIN
         RETURNING message_id INTO v_first;
         EXIT WHEN FOUND;
     END LOOP;
+    PERFORM vouch();
     RETURN v_first;
 END $$;
 

@@ -33,6 +33,12 @@ func (h *health) recover(parent context.Context) bool {
 	return true
 }
 
+// renew cuts short the work under way, and refuses none.
+func (h *health) renew(parent context.Context, cause error) {
+	ctx, end := context.WithCancelCause(parent)
+	h.spell.Swap(&spell{ctx, end}).end(cause)
+}
+
 // fail reports whether the database had been there.
 func (h *health) fail(cause error) bool {
 	s := h.spell.Load()

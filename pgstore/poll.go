@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 const (
@@ -37,7 +38,13 @@ func (p *poller) run() {
 	for s.pause(p.every, s.pollNow) {
 		err := p.poll(s.closing)
 		if err != nil {
-			err = p.poll(s.closing) // one lost connection is no outage
+			// One lost connection is no outage. But if it fell silent, so may the others have.
+			silent := pgconn.Timeout(err)
+			if err = p.poll(s.closing); err == nil && silent && s.health.current().Err() == nil {
+				s.log.Warn("a connection to the database fell silent, so all are replaced")
+				s.pool.Reset()
+				s.health.renew(s.closing, errSlow)
+			}
 		}
 		switch {
 		case s.closing.Err() != nil:

@@ -158,6 +158,13 @@ func parseURL(url string) (*pgxpool.Config, error) {
 	if !strings.Contains(url, "pool_max_conns") {
 		config.MaxConns = int32(min(max(10, 2*runtime.GOMAXPROCS(0)), 24))
 	}
+	// A connection that has fallen silent must not keep its place in the pool.
+	config.PingTimeout = pollTimeout
+	config.BeforeClose = func(conn *pgx.Conn) {
+		if conn.IsClosed() {
+			_ = conn.PgConn().Conn().Close() // or pgx waits 15 s for the server's farewell
+		}
+	}
 	conn := config.ConnConfig
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, 3*time.Second)

@@ -13,6 +13,7 @@ import (
 // skip what another is working on.
 func (s *Store) startUpkeep() {
 	s.startChore("find overdue deliveries", 5*time.Second, 100, nil, s.findOverdue)
+	s.startChore("end stalled transactions", 2*time.Second, 0, nil, s.endStalled)
 	s.startChore("sweep", 3*time.Second, 0, s.sweepNow, s.sweeper())
 	s.startChore("trim the journal", CursorLife/3, 0, nil, s.journalTrimmer())
 	s.startChore("trim history", s.historyGrace()/3, 0, nil, s.trimHistory)
@@ -55,6 +56,17 @@ func (s *Store) repeat(ctx context.Context, query string, args ...any) error {
 		}
 	}
 	return nil
+}
+
+func (s *Store) endStalled(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, pollTimeout, errSlow)
+	defer cancel()
+	var ended int
+	err := s.read(ctx, func(b *pgx.Batch) { scanRow(b.Queue(`SELECT postern_store.end_stalled()`), &ended) })
+	if ended > 0 {
+		s.log.Warn("ended transactions that a gateway had left half sent", "count", ended)
+	}
+	return err
 }
 
 func (s *Store) sweeper() func(context.Context) error {

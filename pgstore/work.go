@@ -87,7 +87,7 @@ func (s *Store) commit(caller context.Context, m mode, body func(*work) error) (
 			return c, context.Canceled
 		}
 		kind := classify(err)
-		if kind == disconnected && ctx.Err() == nil {
+		if kind == disconnected && up.Err() == nil {
 			// The pool's other connections have most likely gone the same way.
 			s.pool.Reset()
 			s.tell(Hints{Reset: true})
@@ -127,6 +127,9 @@ func (s *Store) attempt(ctx context.Context, m mode, body func(*work) error) (c 
 	w.Queue(`SELECT postern_store.begin_work($1)`, m >= flushed)
 	if err := body(w); err != nil {
 		return c, false, err
+	}
+	if m == flushed {
+		w.Queue(`SELECT postern_store.vouch()`)
 	}
 	if m == flushed || m == unflushed {
 		c.queueOwn(w.Batch)
