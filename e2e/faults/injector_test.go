@@ -127,7 +127,7 @@ func (in *injector) crash(g *gateway) {
 	in.primary.Crash(in.t)
 	in.rest(between(in.random, 0, time.Second))
 	in.primary.Start(in.t)
-	in.await(`SELECT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')`)
+	in.awaitStandby()
 }
 
 // failOver first cuts the standby off and ends the commits that wait for it. Those

@@ -61,6 +61,10 @@ func (r *rig) replaceStandby() {
 	}
 }
 
+func (r *rig) awaitStandby() {
+	r.await(`SELECT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')`)
+}
+
 // await repeats a query on the primary until it is true.
 func (r *rig) await(query string, args ...any) {
 	r.t.Helper()

@@ -1,0 +1,172 @@
+package faults
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+func second(n float64) time.Time { return time.Unix(1e9, int64(n*1e9)) }
+
+// sample is a small history that breaks no rule, with names for its parts.
+type sample struct {
+	history
+	first, next, job, result, aside, news, later, rejected *message
+	lapsed, acked, nextLease, jobLease, onceLease          *lease
+	live                                                   *stretch
+}
+
+func newSample() *sample {
+	s := &sample{history: history{stored: map[int][]string{}, ends: map[delivery]end{}}}
+	s.sources = []*source{
+		{path: grouped, destination: grouped, ackMode: "client"},
+		{path: jobs, destination: jobs, ackMode: "client", transacted: true},
+		{path: once, destination: once, ackMode: "at_most_once"},
+	}
+	s.first, s.next = s.send(s.newCall(1, confirmed), grouped), s.send(s.newCall(2, confirmed), grouped)
+	s.first.group, s.next.group = "g", "g"
+	s.lapsed, s.acked, s.nextLease = s.lease(s.first, 1, 3), s.lease(s.first, 2, 5), s.lease(s.next, 1, 6)
+	s.acked.ack, s.nextLease.ack = confirmed, confirmed
+
+	s.job = s.send(s.newCall(1, confirmed), jobs)
+	s.jobLease = s.lease(s.job, 1, 2)
+	transaction := s.newCall(3, confirmed)
+	transaction.acks = []*lease{s.jobLease}
+	s.result, s.aside = s.send(transaction, once), s.send(transaction, once)
+	s.onceLease = s.lease(s.result, 1, 4)
+	s.lease(s.aside, 1, 4)
+
+	s.news, s.later = s.send(s.newCall(2, confirmed), events), s.send(s.newCall(4, confirmed), events)
+	s.live = &stretch{began: second(0), sightings: []sighting{sightingOf(s.news, 3), sightingOf(s.later, 5)}}
+	s.listeners = []*listener{{source: &source{path: events, destination: events}, stretches: []*stretch{s.live}}}
+
+	s.rejected = s.send(s.newCall(1, refused), grouped)
+	delete(s.stored, s.rejected.key)
+	s.stops = []stop{{span{second(0), second(60)}, 1}}
+	return s
+}
+
+func (s *sample) newCall(at float64, known outcome) *call {
+	c := &call{span: span{second(at), second(at + 0.1)}, outcome: known}
+	s.calls = append(s.calls, c)
+	return c
+}
+
+func (s *sample) send(c *call, destination string) *message {
+	key := len(s.messages)
+	m := &message{key: key, call: c, destination: destination, digest: uint32(key), id: fmt.Sprint("ID:", key)}
+	s.messages, c.messages, s.stored[key] = append(s.messages, m), append(c.messages, m), []string{m.id}
+	return m
+}
+
+func sightingOf(m *message, at float64) sighting {
+	return sighting{key: m.key, id: m.id, digest: m.digest, at: second(at)}
+}
+
+// lease hands a message out, and makes that the lease under which it ended acked.
+func (s *sample) lease(m *message, count int, at float64) *lease {
+	l := &lease{sighting: sightingOf(m, at), count: count, from: second(at), until: second(at).Add(leaseTime)}
+	l.source = s.sources[slices.IndexFunc(s.sources, func(s *source) bool { return s.wants(m) })]
+	s.leases = append(s.leases, l)
+	s.changeEnd(l, func(e *end) {
+		if e.state, e.count, e.last = "acked", count, second(at+0.5); e.first.IsZero() {
+			e.first = l.from
+		}
+	})
+	return l
+}
+
+func (s *sample) changeEnd(l *lease, change func(*end)) {
+	e := s.ends[l.delivery()]
+	change(&e)
+	s.ends[l.delivery()] = e
+}
+
+func TestEachRuleCanFail(t *testing.T) {
+	t.Parallel()
+	if violations := check(&newSample().history); len(violations) > 0 {
+		t.Fatalf("a sound history has violations: %q", violations)
+	}
+	type breach struct {
+		words string // of the violation
+		spoil func(*sample)
+	}
+	breaches := map[string][]breach{
+		"nothing is lost": {
+			{`its state is ""`, func(s *sample) { s.send(s.newCall(9, confirmed), jobs) }},
+			{`its state is "ready"`, func(s *sample) { s.changeEnd(s.nextLease, func(e *end) { e.state = "ready" }) }},
+			{"no client acked it", func(s *sample) { s.nextLease.ack = refused }},
+		},
+		"an ack is final": {
+			{"and then had lease 2", func(s *sample) { s.lapsed.ack = confirmed }},
+			{"and then had lease 2", func(s *sample) { s.lease(s.job, 2, 9) }},
+			{`ended "dead"`, func(s *sample) { s.changeEnd(s.acked, func(e *end) { e.state = "dead" }) }},
+		},
+		"the others serve": {
+			{"queues/jobs was not served", func(s *sample) { s.jobLease.at = second(10.5) }},
+			{"queues/jobs was not served", func(s *sample) { s.jobLease.gateway = 1 }},
+			{"topics/events was not served", func(s *sample) { s.stops[0].began = second(4.5) }},
+		},
+		"nothing is refused or invented": {
+			{"which nobody sent", func(s *sample) { s.jobLease.key = -1 }},
+			{"whose send was refused", func(s *sample) { s.lease(s.rejected, 1, 9) }},
+			{"its send was refused", func(s *sample) { s.stored[s.rejected.key] = []string{"ID:99"} }},
+			{"not for it", func(s *sample) { s.listeners[0].source.selective = true }},
+			{"other content", func(s *sample) { s.acked.digest++ }},
+			{"as ID:99", func(s *sample) { s.acked.id = "ID:99" }},
+			{"nobody sent it", func(s *sample) { s.stored[99] = []string{"ID:99"} }},
+			{"is stored as [ID:0 ID:99]", func(s *sample) { s.stored[0] = append(s.stored[0], "ID:99") }},
+		},
+		"one lease at a time": {
+			{"during lease 1", func(s *sample) { s.lapsed.until = second(5.001) }},
+			{"did not rise", func(s *sample) { s.lapsed.count = 2 }},
+			{"went out twice", func(s *sample) { s.lease(s.result, 2, 9) }},
+		},
+		"all or nothing": {
+			{"has 1 deliveries and lacks 1", func(s *sample) { delete(s.ends, s.onceLease.delivery()) }},
+			{"did not ack", func(s *sample) { s.changeEnd(s.jobLease, func(e *end) { e.state = "ready" }) }},
+			{"of 0 transactions", func(s *sample) {
+				delete(s.ends, delivery{s.result.key, once})
+				delete(s.ends, delivery{s.aside.key, once})
+			}},
+			{"of 2 transactions", func(s *sample) {
+				again := s.newCall(4, unknown)
+				again.acks = []*lease{s.jobLease}
+				s.lease(s.send(again, once), 1, 5)
+			}},
+		},
+		"groups keep their order": {
+			{"before 0 was finished", func(s *sample) { s.nextLease.from = second(5.2) }},
+			{"confirmed before it was sent", func(s *sample) { s.first.call.span = span{second(2.5), second(2.6)} }},
+			{"of the same call", func(s *sample) {
+				s.next.call = s.first.call
+				s.changeEnd(s.nextLease, func(e *end) { e.first, e.last = second(2), second(2.5) })
+			}},
+		},
+		"live streams are whole": {
+			{"missed message", func(s *sample) { s.live.sightings = s.live.sightings[1:] }},
+			{"again", func(s *sample) { s.live.sightings = append(s.live.sightings, s.live.sightings[0]) }},
+			{"no failover to cause it", func(s *sample) {
+				s.listeners[0].stretches = append(s.listeners[0].stretches, &stretch{began: second(9)})
+			}},
+		},
+		"answers are of the API": {
+			{"500", func(s *sample) { s.surprises = []string{"a 500"} }},
+		},
+	}
+	for _, rule := range slices.Sorted(maps.Keys(rules)) {
+		if len(breaches[rule]) == 0 {
+			t.Errorf("no history breaks %q", rule)
+		}
+		for _, b := range breaches[rule] {
+			s := newSample()
+			b.spoil(s)
+			if found := check(&s.history)[rule]; !strings.Contains(strings.Join(found, "\n"), b.words) {
+				t.Errorf("%q found %q, want a violation that says %q", rule, found, b.words)
+			}
+		}
+	}
+}
