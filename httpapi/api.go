@@ -30,7 +30,8 @@ type Config struct {
 
 	Access        Access
 	ReadTimeout   time.Duration // for each piece of a body after the first, which is the server's to time
-	RequestMemory int64         // the bytes of bodies held at once
+	WriteTimeout  time.Duration // for each piece of an answer
+	RequestMemory int64         // the bytes of bodies held at once, and again of answers that wait for slow clients
 }
 
 type api struct {
@@ -38,6 +39,7 @@ type api struct {
 	mux        *http.ServeMux
 	operations []*operation
 	budget     budget
+	stalls     stallBudget
 }
 
 // New returns the handler of every route.
@@ -58,6 +60,7 @@ func New(config Config) http.Handler {
 
 func newAPI(config Config) *api {
 	a := &api{Config: config, mux: http.NewServeMux(), budget: budget{limit: config.RequestMemory}}
+	a.stalls = stallBudget{limit: config.RequestMemory, holders: map[*core.Message]int{}}
 	a.pathRoutes()
 	a.sendRoutes()
 	a.receiveRoutes()

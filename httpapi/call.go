@@ -26,7 +26,8 @@ type call struct {
 	query  url.Values // holds only op's parameters
 	caller auth.Caller
 	share  share // of the budget for bodies
-	status int   // 0 until the answer has begun
+	load   load
+	status int // 0 until the answer has begun
 }
 
 func (c *call) ctx() context.Context { return c.r.Context() }
@@ -107,6 +108,7 @@ func (c *call) answerBytes(status int, contentType []string, body []byte) error 
 	header["Content-Type"] = contentType
 	header["Content-Length"] = []string{strconv.Itoa(len(body))}
 	c.begin(status)
+	c.load = load{own: len(body), bytes: len(body)}
 	return c.write(body)
 }
 
@@ -121,37 +123,6 @@ func (c *call) answerEmpty(err error) error {
 func (c *call) begin(status int) {
 	c.status = status
 	c.w.WriteHeader(status)
-}
-
-// A client must take each piece within the timeout. The deadline is per piece,
-// so that a slow link can still carry a large answer or an endless stream.
-const (
-	writePieceBytes = 256 << 10
-	writeTimeout    = 30 * time.Second
-)
-
-// write fails only with errHungUp.
-func (c *call) write(data []byte) error {
-	for len(data) > 0 {
-		c.setWriteDeadline(time.Now().Add(writeTimeout))
-		n, err := c.w.Write(data[:min(len(data), writePieceBytes)])
-		if err != nil {
-			return errHungUp
-		}
-		data = data[n:]
-	}
-	return nil
-}
-
-func (c *call) flush() error {
-	if http.NewResponseController(c.w).Flush() != nil {
-		return errHungUp
-	}
-	return nil
-}
-
-func (c *call) setWriteDeadline(t time.Time) {
-	_ = http.NewResponseController(c.w).SetWriteDeadline(t) // on a broken connection, the write fails too
 }
 
 func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }

@@ -40,13 +40,15 @@ func (e *eventWriter) Gap() {
 
 func (e *eventWriter) Problem(err *core.Error) { e.named("problem", "", problemOf(err)) }
 
+func (e *eventWriter) Hold(m *core.Message) { e.call.load.hold(m) }
+
+// Message writes a large body in pieces, so that its listeners do not each hold a copy.
 func (e *eventWriter) Message(id string, m *core.Message) {
+	e.call.load.hold(m) // a transform's result lasts only for this call
+	defer e.call.load.dropLast()
 	b := e.buffer()
 	b.bytes = append(appendEventID(b.bytes, id), "data: "...)
-	b.bytes = append(wire.AppendMessage(b.bytes, m, e.typed), "\n\n"...)
-	if len(b.bytes) >= spillBytes {
-		e.spill()
-	}
+	b.bytes, _ = e.spill(append(wire.AppendMessageInPieces(b.bytes, m, e.typed, e.spill), "\n\n"...))
 }
 
 func (e *eventWriter) Heartbeat(id string) {
@@ -55,10 +57,15 @@ func (e *eventWriter) Heartbeat(id string) {
 }
 
 func (e *eventWriter) Flush() error {
-	e.spill()
+	if e.pending != nil {
+		e.write(e.pending.bytes)
+		e.pending.free()
+		e.pending = nil
+	}
 	if e.err == nil && e.call.status != 0 {
 		e.err = e.call.flush()
 	}
+	e.call.api.stalls.release(&e.call.load)
 	// HTTP/2 would end the stream at the deadline, with no write under way.
 	e.call.setWriteDeadline(time.Time{})
 	return e.err
@@ -103,13 +110,17 @@ func (e *eventWriter) open() {
 	e.call.begin(http.StatusOK)
 }
 
-func (e *eventWriter) spill() {
-	if e.pending == nil {
-		return
+// spill writes b if it has grown large, and returns what is left of it.
+func (e *eventWriter) spill(b []byte) (left []byte, ok bool) {
+	if len(b) >= spillBytes {
+		e.write(b)
+		b = b[:0]
 	}
+	return b, e.err == nil
+}
+
+func (e *eventWriter) write(b []byte) {
 	if e.err == nil {
-		e.err = e.call.write(e.pending.bytes)
+		e.err = e.call.write(b)
 	}
-	e.pending.free()
-	e.pending = nil
 }

@@ -3,12 +3,11 @@ package httpapi
 import (
 	"cmp"
 	"net/http"
-	"time"
 )
 
 func (a *api) metricsRoutes() {
 	a.register(operation{method: http.MethodGet, path: "/metrics", anyQuery: true}, func(c *call) error {
-		c.setWriteDeadline(time.Now().Add(writeTimeout))
+		c.renewWriteDeadline()
 		a.Telemetry.ServeHTTP(c.w, c.r)
 		return nil
 	})

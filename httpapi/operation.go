@@ -82,6 +82,7 @@ func (a *api) handler(op *operation, serve func(*call) error) http.HandlerFunc {
 		c := &call{api: a, w: w, r: r, op: op}
 		defer func() {
 			a.budget.release(&c.share)
+			a.stalls.release(&c.load)
 			if value := recover(); value != nil {
 				a.fail(c, fmt.Errorf("panic: %v\n%s", value, debug.Stack()))
 			}

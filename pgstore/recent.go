@@ -6,10 +6,7 @@ import (
 	"github.com/postern/postern/internal/core"
 )
 
-const (
-	recentBytes  = 8 << 20 // for each of the two generations
-	messageBytes = 512     // about what a message takes besides its body and properties
-)
+const recentBytes = 8 << 20 // for each of the two generations
 
 // recentMessages holds what this gateway has stored since the poll before last, so
 // that handing it out needs no read. A stored message never changes.
@@ -28,11 +25,7 @@ func (r *recentMessages) add(messages []core.Message) {
 		}
 		m := &messages[i]
 		r.young[m.ID] = m
-		r.bytes += messageBytes + len(m.Body)
-		for _, p := range m.Properties {
-			text, _ := p.Value.(string)
-			r.bytes += 64 + len(p.Name) + len(text)
-		}
+		r.bytes += m.Footprint()
 	}
 }
 

@@ -133,7 +133,7 @@ func (c *choice) pick(b *Broker, chain chain, candidates []pgstore.Candidate, en
 				p.problems = addProblem(p.problems, v.problem)
 				continue
 			}
-			p.judged[m.ID], bytes = v, bytes+len(v.message.Body)
+			p.judged[m.ID], bytes = v, bytes+v.message.Footprint()
 		}
 		p.places, p.ids = append(p.places, candidate.Place), append(p.ids, m.ID)
 	}

@@ -137,7 +137,7 @@ func (b *Broker) sift(ctx context.Context, c Consumer, source *pgstore.Source, h
 		h.problems = addProblem(h.problems, d.problem)
 		switch d.fate {
 		case delivered:
-			kept, bytes = append(kept, d), bytes+len(d.message.Body)
+			kept, bytes = append(kept, d), bytes+d.message.Footprint()
 		case passed:
 			unread = append(unread, d)
 		case filtered:

@@ -11,9 +11,8 @@ import (
 
 // A feed keeps events for its slower listeners up to this size and this age.
 const (
-	feedBytes  = 32 << 20
-	feedTicks  = 10
-	eventBytes = 512 // about what an event takes besides its body
+	feedBytes = 32 << 20
+	feedTicks = 10
 )
 
 // errCutOff ends a live stream that cannot go on from where it is. Resuming it
@@ -156,7 +155,7 @@ func (f *feed) add(events []pgstore.LiveEvent) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, e := range events {
-		f.bytes += eventBytes + len(e.Message.Body)
+		f.bytes += e.Message.Footprint()
 	}
 	f.events = append(f.events, events...)
 	f.dropBefore(0)
@@ -168,7 +167,7 @@ func (f *feed) add(events []pgstore.LiveEvent) error {
 // dropBefore drops the events before a number, and more while there are too many.
 func (f *feed) dropBefore(number uint64) {
 	for len(f.events) > 0 && (f.first < number || f.bytes > feedBytes) {
-		f.bytes -= eventBytes + len(f.events[0].Message.Body)
+		f.bytes -= f.events[0].Message.Footprint()
 		f.events[0] = pgstore.LiveEvent{}
 		f.events, f.first = f.events[1:], f.first+1
 	}

@@ -159,6 +159,9 @@ func (l *listener) write(ctx context.Context, events []pgstore.LiveEvent) error 
 		return err
 	}
 	for _, e := range events {
+		l.sink.Hold(e.Message)
+	}
+	for _, e := range events {
 		if l.unsent = e.ID; !matches(l.Selector, e.Message) {
 			continue
 		}

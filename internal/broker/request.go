@@ -71,7 +71,7 @@ func (b *Broker) Request(ctx context.Context, send core.Send, caller string, rep
 		}
 		for _, m := range batch.Messages {
 			m.Receipt, m.LeaseExpiresAt = core.Receipt{}, time.Time{}
-			r.Messages, bytes = append(r.Messages, m), bytes+len(m.Body)
+			r.Messages, bytes = append(r.Messages, m), bytes+m.Footprint()
 		}
 	}
 	r.Complete = len(r.Messages) == cmp.Or(replies, len(send.Messages))

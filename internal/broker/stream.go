@@ -25,6 +25,8 @@ type Sink interface {
 	// Ready comes first. Here and below, an empty id leaves the client's as it is.
 	Ready(id string)
 	Gap()
+	// Hold says that m stays in memory until the next Flush has returned.
+	Hold(m *core.Message)
 	// Message must not change m, which other listeners may share.
 	Message(id string, m *core.Message)
 	Problem(*core.Error)
@@ -152,6 +154,9 @@ func (s *stream) write(ctx context.Context, a answer) error {
 	}
 	if err != nil || len(h.deliveries) == 0 {
 		return err
+	}
+	for _, d := range h.deliveries {
+		s.sink.Hold(d.message)
 	}
 	for _, d := range h.deliveries {
 		s.sink.Message(s.eventID(d.seq), d.message)

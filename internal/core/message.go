@@ -109,6 +109,16 @@ func (m *Message) DeliveryMode() string {
 	return "persistent"
 }
 
+// Footprint is about the memory that the message takes.
+func (m *Message) Footprint() int {
+	bytes := 512 + len(m.Body) + len(m.ContentType) + len(m.CorrelationID) + len(m.Type) + len(m.GroupID) + len(m.DedupID)
+	for _, p := range m.Properties {
+		text, _ := p.Value.(string)
+		bytes += 64 + len(p.Name) + len(text)
+	}
+	return bytes
+}
+
 // Lookup returns what a selector sees under a name, or nil.
 func (m *Message) Lookup(name string) any {
 	switch name {

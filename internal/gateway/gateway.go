@@ -28,6 +28,7 @@ const (
 	idleTimeout  = 2 * time.Minute // longer than load balancers keep theirs, so they close first
 
 	defaultReadTimeout   = 10 * time.Second
+	defaultWriteTimeout  = 30 * time.Second
 	defaultRequestMemory = 256 << 20
 )
 
@@ -40,6 +41,7 @@ type Config struct {
 	Access        httpapi.Access
 	TLS           *tls.Config   // nil serves plain HTTP
 	ReadTimeout   time.Duration // 0 takes the default, here and below
+	WriteTimeout  time.Duration
 	RequestMemory int64
 
 	PushAllow []netip.Prefix // addresses that push may call although they are not public
@@ -74,13 +76,16 @@ func Open(ctx context.Context, config Config) (*Gateway, error) {
 	g.telemetry = telemetry.New(store, g.log)
 	g.Broker = broker.New(store, g.host, g.telemetry, g.log)
 	g.pusher = push.New(push.Config{Store: store, Broker: g.Broker, Telemetry: g.telemetry, Log: g.log, Allow: config.PushAllow})
-	// ReadTimeout ends with a request's body. WriteTimeout would cut streams and long polls.
-	readTimeout := cmp.Or(config.ReadTimeout, defaultReadTimeout)
+	// The server's ReadTimeout ends with a request's body. Its WriteTimeout would cut streams and long polls.
+	readTimeout, writeTimeout := cmp.Or(config.ReadTimeout, defaultReadTimeout), cmp.Or(config.WriteTimeout, defaultWriteTimeout)
 	g.server = &http.Server{
 		Handler: httpapi.New(httpapi.Config{
 			Store: store, Broker: g.Broker, Guard: guard, Telemetry: g.telemetry, Log: g.log,
-			Access: config.Access, ReadTimeout: readTimeout, RequestMemory: cmp.Or(config.RequestMemory, defaultRequestMemory),
+			Access: config.Access, ReadTimeout: readTimeout, WriteTimeout: writeTimeout,
+			RequestMemory: cmp.Or(config.RequestMemory, defaultRequestMemory),
 		}),
+		// A stream's own deadline ends it by a frame, which a connection that is not read cannot take.
+		HTTP2:       &http.HTTP2Config{WriteByteTimeout: writeTimeout},
 		TLSConfig:   config.TLS,
 		ReadTimeout: readTimeout,
 		IdleTimeout: idleTimeout,

@@ -98,14 +98,36 @@ func checkFlat(bodyType core.BodyType, body jsontext.Value) error {
 	return core.Errorf(core.Invalid, "a %s body must be a flat %s of strings, numbers, booleans and nulls; use body_type object for anything else", bodyType, shape)
 }
 
-func appendBody(b []byte, m *core.Message) []byte {
-	switch m.BodyType {
-	case core.BodyNone:
+// pieceBytes is a multiple of 3, so that base64 pads only the last piece.
+const pieceBytes = 12 << 10
+
+func appendBody(b []byte, m *core.Message, spill func([]byte) ([]byte, bool)) []byte {
+	if m.BodyType == core.BodyNone {
 		return b
-	case core.BodyText:
-		return appendString(append(b, `,"body":`...), m.Body)
-	case core.BodyBytes:
-		return append(base64.StdEncoding.AppendEncode(append(b, `,"body":"`...), m.Body), '"')
 	}
-	return append(append(b, `,"body":`...), m.Body...)
+	quote := ""
+	if m.BodyType == core.BodyText || m.BodyType == core.BodyBytes {
+		quote = `"`
+	}
+	b = append(append(b, `,"body":`...), quote...)
+	for rest, more := m.Body, true; more; b, more = spill(b) {
+		n := min(len(rest), pieceBytes)
+		switch m.BodyType {
+		case core.BodyText:
+			for n < len(rest) && !utf8.RuneStart(rest[n]) {
+				n++
+			}
+			start := len(b)
+			b = appendString(b, rest[:n])
+			b = append(b[:start], b[start+1:len(b)-1]...) // without its own quotes
+		case core.BodyBytes:
+			b = base64.StdEncoding.AppendEncode(b, rest[:n])
+		default:
+			b = append(b, rest[:n]...)
+		}
+		if rest = rest[n:]; len(rest) == 0 {
+			break
+		}
+	}
+	return append(b, quote...)
 }

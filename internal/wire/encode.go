@@ -10,11 +10,17 @@ import (
 // AppendMessage appends a received message's JSON, on one line. With typed,
 // every number among its properties names its JMS type.
 func AppendMessage(b []byte, m *core.Message, typed bool) []byte {
+	return AppendMessageInPieces(b, m, typed, func(b []byte) ([]byte, bool) { return b, true })
+}
+
+// AppendMessageInPieces is AppendMessage, and between the pieces of a large body
+// it lets spill take what there is so far. It gives up if spill wants no more.
+func AppendMessageInPieces(b []byte, m *core.Message, typed bool, spill func([]byte) (left []byte, more bool)) []byte {
 	b = appendHeaders(b, m, typed)
 	if m.Receipt != (core.Receipt{}) {
 		b = append(m.Receipt.Append(append(b, `,"receipt":"`...)), '"')
 	}
-	return append(appendBody(b, m), '}')
+	return append(appendBody(b, m, spill), '}')
 }
 
 // appendHeaders leaves the object open.

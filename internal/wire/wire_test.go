@@ -151,3 +151,30 @@ func FuzzParse(f *testing.F) {
 }
 
 func errorOf[T any](_ T, err error) error { return err }
+
+func TestBodiesInPiecesReadBackWhole(t *testing.T) {
+	t.Parallel()
+	for shift := range 4 { // a character lies across the end of a piece in each way
+		text := strings.Repeat("x", shift) + strings.Repeat("😀\"\n\x00é€", 10_000)
+		quoted, _ := json.Marshal(text)
+		for bodyType, body := range map[core.BodyType][]byte{core.BodyText: []byte(text), core.BodyBytes: []byte(text), core.BodyObject: quoted} {
+			var written []byte
+			rest := wire.AppendMessageInPieces(nil, &core.Message{BodyType: bodyType, Body: body}, false, func(b []byte) ([]byte, bool) {
+				if written = append(written, b...); len(b) > len(body)/4 {
+					t.Errorf("%s: a piece has %d of %d bytes", bodyType, len(b), len(body))
+				}
+				return b[:0], true
+			})
+			var asText struct{ Body string }
+			var asBytes struct{ Body []byte }
+			err := json.Unmarshal(append(written, rest...), &asText)
+			if bodyType == core.BodyBytes {
+				err = json.Unmarshal(append(written, rest...), &asBytes)
+				asText.Body = string(asBytes.Body)
+			}
+			if err != nil || asText.Body != text {
+				t.Errorf("%s, shifted by %d, came back changed: %v", bodyType, shift, err)
+			}
+		}
+	}
+}
