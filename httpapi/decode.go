@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"errors"
 	"reflect"
 	"strings"
@@ -13,8 +14,7 @@ import (
 	"github.com/postern/postern/internal/wire"
 )
 
-// Each entry of a list takes far more memory than its two bytes of JSON, so
-// requests that carry no messages get less room than those that do.
+// Requests that carry no messages get less room than those that do.
 const maxDecodedBytes = 2 << 20
 
 // decode reads a request that is off the hot path, as strictly as package wire
@@ -22,6 +22,9 @@ const maxDecodedBytes = 2 << 20
 func decode[T any](data []byte) (value T, err error) {
 	if len(data) > maxDecodedBytes {
 		return value, errTooLarge(maxDecodedBytes)
+	}
+	if err := checkEntries(data); err != nil {
+		return value, err
 	}
 	if err = json.Unmarshal(data, &value, json.RejectUnknownMembers(true)); err == nil {
 		if jsontext.Value(data).Kind() != '{' {
@@ -44,6 +47,25 @@ func decode[T any](data []byte) (value T, err error) {
 			e.JSONPointer.LastToken(), place(e.JSONPointer.Parent()), strings.Join(fieldNames(e.GoType), ", "))
 	}
 	return value, core.Errorf(core.Invalid, "%s must be %s", place(e.JSONPointer), shape(e.GoType))
+}
+
+// checkEntries counts what each field holds before any of it is decoded, since an
+// entry takes far more memory than its two bytes of JSON. It leaves faults of syntax to the decoding.
+func checkEntries(data []byte) error {
+	d := jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true))
+	for _, err := d.ReadToken(); err == nil; _, err = d.ReadToken() {
+		if d.StackDepth() != 2 {
+			continue
+		}
+		kind, entries := d.StackIndex(2)
+		if kind == '{' {
+			entries /= 2 // names and values
+		}
+		if entries > core.MaxBatch {
+			return core.Errorf(core.Invalid, "%.200s has more than %d entries; give fewer", place(d.StackPointer().Parent()), core.MaxBatch)
+		}
+	}
+	return nil
 }
 
 func place(pointer jsontext.Pointer) string {

@@ -143,9 +143,6 @@ func (a *api) selection(c *call, ids []string, selector string, dryRun bool) (s 
 	if s.Selector != nil {
 		return s, core.Errorf(core.Invalid, "ids and selector are both set; give one of them")
 	}
-	if len(ids) > core.MaxBatch {
-		return s, core.Errorf(core.Invalid, "ids has more than %d entries; split the call", core.MaxBatch)
-	}
 	s.IDs = make([]core.MessageID, len(ids))
 	for i, text := range ids {
 		var ok bool

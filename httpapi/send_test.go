@@ -116,6 +116,11 @@ func TestRawBodies(t *testing.T) {
 		}
 	}
 	g.Do(t, "POST", "queues/q/messages", "\xe9", "Content-Type", "text/plain").Problem(t, 400, core.Malformed, "UTF-8", "application/octet-stream")
+	for _, contentType := range []string{"text/plain", form, "application/json", "application/json; charset=utf-16"} {
+		for _, utf16 := range []string{"\xff\xfe1\x00", "\xfe\xff\x001", "\"\x00\xe9\x00\"\x00"} {
+			g.Do(t, "POST", "queues/q/messages", utf16, "Content-Type", contentType).Problem(t, 400, core.Malformed, "UTF-16")
+		}
+	}
 	g.Do(t, "POST", "queues/q/messages", "{oops").Problem(t, 400, core.Malformed, "line 1", "application/octet-stream")
 }
 

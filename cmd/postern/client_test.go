@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -129,6 +130,20 @@ func TestSendReceiveAndMend(t *testing.T) {
 	u.sees("purge queues/q --all --dry-run", "Would purge 2 messages.")
 	u.sees("purge queues/q --selector qty~=~2 --json", `{"count":1}`)
 	u.http.AwaitCounts(t, "queues/q", core.Counts{Ready: 1})
+}
+
+func TestSendAFileAsPeopleSaveIt(t *testing.T) {
+	u := newUser(t)
+	const file = "\ufeff{\r\n\t\"é\": \"日本\"\r\n}\r\n"
+	for bodyType, want := range map[string]string{"object": `{"é":"日本"}`, "text": file, "bytes": base64.StdEncoding.EncodeToString([]byte(file))} {
+		u.run("send queues/q --body-type "+bodyType, file, true)
+		if got := u.http.Take(t, "queues/q").Text(); got != want {
+			t.Errorf("as %s it became %q, want %q", bodyType, got, want)
+		}
+	}
+	u.run("send queues/q", "\xff\xfea\x00", false, "UTF-16")
+	u.run("send queues/q --body-type object", "{\x00}\x00", false, "UTF-16")
+	u.run("send queues/q", "caf\xe9", false, "not UTF-8")
 }
 
 func TestSendLines(t *testing.T) {

@@ -46,6 +46,8 @@ func (c *content) body(data string) (any, error) {
 		return nil, errBodyTooLarge
 	case c.BodyType == "bytes":
 		return []byte(data), nil
+	case core.LooksLikeUTF16(data) && (c.BodyType != "text" || !utf8.ValidString(data)):
+		return nil, errors.New("the text looks like UTF-16; save it as UTF-8, or send it as it is with --body-type bytes")
 	case !utf8.ValidString(data):
 		return nil, errors.New("the text is not UTF-8; save it as UTF-8, or send it as it is with --body-type bytes")
 	case c.BodyType == "text":

@@ -49,6 +49,12 @@ func checkText(name, value string) error {
 	return nil
 }
 
+// LooksLikeUTF16 explains why text could not be read as UTF-8 or as JSON.
+func LooksLikeUTF16[Text ~string | ~[]byte](text Text) bool {
+	start := string(text[:min(len(text), 4)])
+	return strings.HasPrefix(start, "\xff\xfe") || strings.HasPrefix(start, "\xfe\xff") || strings.Contains(start, "\x00")
+}
+
 // CheckRange refuses a number outside low to high.
 func CheckRange(name string, value, low, high int64) error {
 	if value < low || value > high {

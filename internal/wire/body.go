@@ -62,7 +62,11 @@ func SetRawBody(m *core.Message, bodyType core.BodyType, raw []byte) error {
 	case core.BodyBytes:
 	case core.BodyText:
 		if !utf8.Valid(raw) {
-			return core.Errorf(core.Malformed, "the text is not valid UTF-8; convert it, or send it as bytes (Content-Type: application/octet-stream)")
+			fault := "is not valid UTF-8"
+			if core.LooksLikeUTF16(raw) {
+				fault = "looks like UTF-16, not UTF-8"
+			}
+			return core.Errorf(core.Malformed, "the text %s; convert it, or send it as bytes (Content-Type: application/octet-stream)", fault)
 		}
 	case core.BodyObject, core.BodyMap, core.BodyStream:
 		raw = TrimBOM(raw)

@@ -72,7 +72,7 @@ func CheckSyntax(data []byte) error {
 		}
 		return core.Errorf(core.Malformed, "more follows the JSON value that ends on line %d; send one value", lineAt(data, end))
 	}
-	if bytes.IndexByte(data[:min(len(data), 4)], 0) >= 0 {
+	if core.LooksLikeUTF16(data) {
 		return core.Errorf(core.Malformed, "the JSON looks like UTF-16 or UTF-32; save it as UTF-8")
 	}
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
