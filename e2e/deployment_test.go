@@ -200,14 +200,8 @@ func TestOrdinaryRoleRunsBacksUpAndRestores(t *testing.T) {
 	client.Get(t, "/metrics")
 
 	dump := filepath.Join(t.TempDir(), "dump")
-	for _, args := range [][]string{
-		{"pg_dump", "--format=custom", "--schema=postern", "--schema=postern_store", "--file=" + dump, database},
-		{"pg_restore", "--no-owner", "--single-transaction", "--dbname=" + restored, dump},
-	} {
-		if output, err := exec.Command(filepath.Join(pgtest.BinDir(t), args[0]), args[1:]...).CombinedOutput(); err != nil {
-			t.Fatalf("%s: %v: %s", args[0], err, output)
-		}
-	}
+	runPostgresProgram(t, "pg_dump", "--format=custom", "--schema=postern", "--schema=postern_store", "--file="+dump, database)
+	runPostgresProgram(t, "pg_restore", "--no-owner", "--single-transaction", "--dbname="+restored, dump)
 	client = apitest.NewClient(t, gatewaytest.Start(t, restored).URL).As(key)
 	client.Send(t, "topics/t", `{"body": "new", "properties": {"n": 3}}`)
 	wantBodiesInOrder(t, client.Receive(t, "topics/t/subscriptions/s", `{"max": 10}`), "kept", "new")

@@ -185,3 +185,25 @@ func TestALoopingGuestHoldsNoConnectionAndStallsNobody(t *testing.T) {
 		t.Fatalf("the guest was not running meanwhile: %+v", counts)
 	}
 }
+
+func TestOneModuleUnderSeveralNamesOutlivesAnyOfThem(t *testing.T) {
+	t.Parallel()
+	g := apitest.Start(t, pgtest.Database(t))
+	module := plugintest.Guest(t, plugintest.KeepEndingInY)
+	g.Put(t, "queues/q", nil)
+	configs := 0
+	wantFiltering := func(name string) {
+		t.Helper()
+		configs++ // a new config needs a new instance of the compiled code
+		g.SendText(t, "queues/q", "no", "okay")
+		wantBodiesInOrder(t, g.Receive(t, "queues/q", fmt.Sprintf(`{"max": 9, "plugins": [{"name": %q, "config": %d}]}`, name, configs)), "okay")
+	}
+	for _, name := range []string{"kept", "kept", "replaced", "deleted"} {
+		uploadPlugin(t, g, name, module)
+		wantFiltering(name)
+	}
+	uploadPlugin(t, g, "replaced", plugintest.Guest(t, plugintest.SkipAll))
+	wantFiltering("kept")
+	g.Delete(t, "plugins/deleted")
+	wantFiltering("kept")
+}

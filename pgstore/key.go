@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/postern/postern/internal/core"
@@ -20,7 +21,7 @@ func OpenKeyTable(ctx context.Context, url string) (*KeyTable, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // works through a pooler too
+	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // works through a pooler too
 	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
 	if err != nil {
 		return nil, fmt.Errorf("connect to the database: %w", err)
@@ -33,7 +34,7 @@ func (k *KeyTable) Close() { hangUp(k.conn) }
 
 // Create stores a key that lasts for life, or for ever if that is 0.
 func (k *KeyTable) Create(ctx context.Context, key core.Key, life time.Duration) error {
-	tag, err := k.conn.Exec(ctx, `
+	tag, err := k.exec(ctx, `
 		INSERT INTO postern_store.keys (id, name, sha256, scopes, expires_at)
 		VALUES ($1, $2, $3, $4, now() + nullif($5::float8, 0) * interval '1 second')
 		ON CONFLICT (name) WHERE revoked_at IS NULL DO NOTHING`, key.ID, key.Name, key.SHA256, key.Scopes, life.Seconds())
@@ -45,11 +46,20 @@ func (k *KeyTable) Create(ctx context.Context, key core.Key, life time.Duration)
 
 // Revoke ends the key that has a name.
 func (k *KeyTable) Revoke(ctx context.Context, name string) error {
-	tag, err := k.conn.Exec(ctx, `UPDATE postern_store.keys SET revoked_at = now() WHERE name = $1 AND revoked_at IS NULL`, name)
+	tag, err := k.exec(ctx, `UPDATE postern_store.keys SET revoked_at = now() WHERE name = $1 AND revoked_at IS NULL`, name)
 	if err == nil && tag.RowsAffected() == 0 {
 		return core.Errorf(core.NotFound, "there is no key named %s that is not revoked; postern key ls lists them", name)
 	}
 	return err
+}
+
+// exec overrides the database's default isolation, under which two commands could fail each other.
+func (k *KeyTable) exec(ctx context.Context, sql string, args ...any) (tag pgconn.CommandTag, err error) {
+	err = pgx.BeginTxFunc(ctx, k.conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
+		tag, err = tx.Exec(ctx, sql, args...)
+		return err
+	})
+	return tag, err
 }
 
 // List returns every key, revoked ones too, in the order of names.

@@ -223,3 +223,22 @@ func TestLoopbackIsRefusedUnlessAllowed(t *testing.T) {
 		t.Error("the log should tell only that the push became unreachable, and not its URL")
 	}
 }
+
+func TestMessagesCannotForgeHeaders(t *testing.T) {
+	t.Parallel()
+	g, s := apitest.Start(t, pgtest.Database(t), allowLoopback), startService(t)
+	g.Put(t, queue, nil)
+	s.subscribe(g.Client, queue, "")
+	const forged = "forged\r\nX-Forged: 1\r\n\r\nPOST /forged HTTP/1.1\r\n"
+	g.Post(t, queue+"/send", map[string]any{"messages": []any{map[string]any{
+		"body": forged, "type": forged, "correlation_id": forged, "content_type": forged, "group_id": forged, "dedup_id": forged,
+		"properties": map[string]string{forged: forged, "X-Forged": "1", "traceparent": forged},
+	}}}, "Traceparent", "forged", "X-Forged", "1")
+	c := s.expect(forged, 1)
+	if head := fmt.Sprint(c.header); strings.Contains(strings.ToLower(head), "forged") || c.Type != forged || c.ContentType != forged {
+		t.Errorf("the call has the headers %s and the body %s", head, c.body)
+	}
+	c.ok()
+	g.AwaitCounts(t, queue, core.Counts{})
+	s.expectNoMore()
+}

@@ -125,6 +125,8 @@ func (r *run) do(s step) {
 		r.observer.Post(t, "/v1/"+s.Path+"/purge", `{"all": true}`).OK(t)
 	case "send_later":
 		r.observer.Send(t, s.Path, `{"body": "later", "delay_ms": 300}`)
+	case "send_largest":
+		r.observer.Post(t, s.Path+"/messages", largest, "Content-Type", "text/plain")
 	case "counts":
 		if got := r.observer.Counts(t, s.Path); got != s.Counts {
 			t.Fatalf("the counts are %+v, want %+v", got, s.Counts)
@@ -163,7 +165,7 @@ func (r *run) compare(s step, o outcome) {
 		slices.Sort(s.Want)
 	}
 	if !slices.Equal(o.Got, s.Want) || o.Error != s.Error {
-		r.t.Fatalf("got %q and the error %q, want %q and the error %q", o.Got, o.Error, s.Want, s.Error)
+		r.t.Fatalf("got %.200q and the error %q, want %.200q and the error %q", o.Got, o.Error, s.Want, s.Error)
 	}
 }
 
@@ -187,8 +189,15 @@ func (r *run) lossyProxy(gateway string) string {
 	return server.URL
 }
 
+// largest is the body that "largest" stands for. Escaping doubles it.
+var largest = strings.Repeat(`"`, core.MaxBodyBytes)
+
 func expand(list []string) (all []string) {
 	for _, item := range list {
+		if item == "largest" {
+			all = append(all, largest)
+			continue
+		}
 		var from, to int
 		if _, err := fmt.Sscanf(item, "%d..%d", &from, &to); err != nil {
 			all = append(all, item)
