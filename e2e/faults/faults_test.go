@@ -63,6 +63,7 @@ func TestFaults(t *testing.T) {
 	t.Logf("%s %7d confirmed; draining", clock(time.Now()), w.confirmed.Load())
 	in.awaitCalm()
 	h := w.finish()
+	t.Logf("%s %7d confirmed; checking", clock(time.Now()), w.confirmed.Load())
 
 	violations := 0
 	for rule, found := range check(h) {

@@ -68,7 +68,12 @@ func (l *line) ask(ctx context.Context, c Consumer, taker pgstore.Taker) (*waite
 	}
 	taker.Lease, taker.Label = c.Lease, c.Label
 	if c.AckMode == core.AckAtMostOnce {
-		taker.Lease = max(c.Lease, l.source.Load().Lease, time.Minute)
+		// The lease has to last until the gateway acks, and is what a crash before then costs.
+		source, least := l.source.Load(), 5*time.Second
+		if len(source.Plugins)+len(c.Plugins) > 0 {
+			least = time.Minute
+		}
+		taker.Lease = max(c.Lease, source.Lease, least)
 	}
 	w := &waiter{Taker: taker, unflushed: c.unflushed}
 
