@@ -65,11 +65,15 @@ func TestKeyCommandOnThePrivateDatabase(t *testing.T) {
 	dir := "--data-dir=" + t.TempDir()
 	wantPosternToRefuse(t, "no private PostgreSQL", "key", "ls", dir)
 	wantPosternToRefuse(t, "no private PostgreSQL", "key", "revoke", "ops", dir)
+	wantPosternToRefuse(t, "no private PostgreSQL", "migrate", dir)
 	key, warning, err := tryPosternProgram(t, []string{"key", "create", "ops", "--scope", "manage:queues/*", "--scope", "metrics", dir})
 	if err != nil || !strings.Contains(warning, "a new private PostgreSQL") {
 		t.Fatalf("the first key, with no gateway running: %v: %s", err, warning)
 	}
 	client := apitest.NewClient(t, gatewaytest.Start(t, "", dir).URL)
+	if said := runPosternProgram(t, "migrate", dir); !strings.Contains(said, "up to date") {
+		t.Errorf("migrate said %q", said)
+	}
 	client.As(key).Put(t, "queues/q", nil)
 	client.As(key).Get(t, "/metrics")
 	client.Do(t, "GET", "/metrics", nil).Problem(t, 401, core.Unauthenticated)

@@ -231,6 +231,7 @@ func TestMigrateVersionAndKey(t *testing.T) {
 	u.sees("version", "postern ", "built with go")
 	u.sees("--version", "built with go")
 	u.sees("help send", "--lines")
+	u.fails("--json ls", "after the command's name")
 	u.sees("migrate --database-url "+database, "up to date")
 	pgtest.Await(t, pgtest.Connect(t, database), `SELECT to_regclass('postern.messages') IS NOT NULL`)
 	key := strings.TrimSpace(u.sees("key create me --scope admin --database-url " + database))

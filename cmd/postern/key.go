@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,52 +9,34 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/auth"
-	"github.com/postern/postern/internal/localpg"
-	"github.com/postern/postern/internal/migrate"
 	"github.com/postern/postern/pgstore"
 )
 
 // keyCommand works on the database and not through a gateway, so no key can make another.
 type keyCommand struct {
-	DatabaseURL       string `placeholder:"URL" help:"The gateways' PostgreSQL. Without it, the private one in --data-dir."`
-	DirectDatabaseURL string `placeholder:"URL" help:"The same database without a pooler, for migrations."`
-	DataDir           string `default:"${dataDir}" help:"Where the private PostgreSQL keeps its data."`
+	database
 
 	Create keyCreateCommand `cmd:"" help:"Make a key and print it, once. From the first key on, every call needs one."`
 	Ls     keyListCommand   `cmd:"" help:"List keys."`
 	Revoke keyRevokeCommand `cmd:"" help:"End a key, with its streams and tickets."`
 }
 
-// noDatabase reports whether with would make a private database, which no gateway can be using.
-func (k *keyCommand) noDatabase() bool {
-	return k.DatabaseURL == "" && k.DirectDatabaseURL == "" && localpg.Absent(k.DataDir)
-}
-
 func (k *keyCommand) withExisting(ctx context.Context, do func(*pgstore.KeyTable) error) error {
-	if k.noDatabase() {
-		return fmt.Errorf("there is no private PostgreSQL in %s; give the gateways' --database-url or --data-dir", k.DataDir)
+	if err := k.checkPresent(); err != nil {
+		return err
 	}
 	return k.with(ctx, do)
 }
 
-func (k *keyCommand) with(ctx context.Context, do func(*pgstore.KeyTable) error) (err error) {
-	url := cmp.Or(k.DirectDatabaseURL, k.DatabaseURL)
-	if url == "" {
-		var release func() error
-		if url, release, err = localpg.Open(ctx, k.DataDir); err != nil {
+func (k *keyCommand) with(ctx context.Context, do func(*pgstore.KeyTable) error) error {
+	return k.migrated(ctx, func(url string) error {
+		keys, err := pgstore.OpenKeyTable(ctx, url)
+		if err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, release()) }()
-	}
-	if err := migrate.Up(ctx, url); err != nil {
-		return err
-	}
-	keys, err := pgstore.OpenKeyTable(ctx, url)
-	if err != nil {
-		return err
-	}
-	defer keys.Close()
-	return do(keys)
+		defer keys.Close()
+		return do(keys)
+	})
 }
 
 type keyCreateCommand struct {
@@ -72,7 +53,7 @@ func (c *keyCreateCommand) Run(ctx context.Context, k *keyCommand) error {
 	if err != nil {
 		return err
 	}
-	first := k.noDatabase()
+	first := k.absent()
 	return k.with(ctx, func(keys *pgstore.KeyTable) error {
 		if err := keys.Create(ctx, key, c.ExpiresIn); err != nil {
 			return err

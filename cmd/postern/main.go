@@ -4,8 +4,10 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -49,9 +51,12 @@ func main() {
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 	)
-	command, err := parser.Parse(arguments())
+	args := arguments()
+	command, err := parser.Parse(args)
 	if err == nil {
 		err = command.Run()
+	} else if strings.HasPrefix(args[0], "-") {
+		err = fmt.Errorf("%w; flags go after the command's name, as in postern ls --json", err)
 	}
 	if err != nil {
 		parser.FatalIfErrorf(printableError{err})
