@@ -6,9 +6,12 @@
 package httpapi
 
 import (
+	"cmp"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -90,12 +93,32 @@ func (a *api) noRoute(c *call) error {
 			allowed = append(allowed, probe.Method)
 		}
 	}
+	advice := misdirected(c.r)
 	if allowed == nil {
-		return core.Errorf(core.NotFound, "there is no route %.300q; /docs lists them all", c.r.URL.Path)
+		return core.Errorf(core.NotFound, "there is no route %.300q; %s", c.r.URL.Path, cmp.Or(advice, "/docs lists them all"))
 	}
 	allow := strings.Join(allowed, ", ")
 	c.w.Header().Set("Allow", allow)
-	return core.Errorf(core.MethodNotAllowed, "%.300q does not take %.20s; it takes %s", c.r.URL.Path, c.r.Method, allow)
+	return core.Errorf(core.MethodNotAllowed, "%.300q does not take %.20s; %s", c.r.URL.Path, c.r.Method, cmp.Or(advice, "it takes "+allow))
+}
+
+// misdirected gives the way out to a request that treats a topic as a source, or a subscription as a destination.
+func misdirected(r *http.Request) string {
+	parent, action := path.Split(strings.TrimPrefix(r.URL.Path, "/v1/"))
+	target, err := core.ParsePath(strings.TrimSuffix(parent, "/"))
+	if err != nil {
+		return ""
+	}
+	sends := action == "send" || action == "request" || action == "messages" && r.Method == http.MethodPost
+	reads := action == "messages" && r.Method == http.MethodGet ||
+		slices.Contains([]string{"receive", "redrive", "purge", "replay", "stats", "push"}, action)
+	switch {
+	case sends && target.Kind() == core.Subscription:
+		return fmt.Sprintf("a subscription gets what is sent to its topic, so use /v1/%s/%s", target.Destination(), action)
+	case reads && target.Kind() == core.Topic:
+		return fmt.Sprintf("a topic's messages wait in its subscriptions, so use /v1/%s/subscriptions/NAME/%s", target, action)
+	}
+	return ""
 }
 
 type health struct {

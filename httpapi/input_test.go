@@ -100,6 +100,10 @@ var refusals = []refusal{
 	{"GET /v2/queues", ``, 404, core.NotFound, "/docs"},
 	{"PUT queues//push", ``, 404, core.NotFound, "name missing"},
 	{"DELETE topics/t/subscriptions/..", ``, 404, core.NotFound, "name missing"},
+	{"POST topics/t/receive", ``, 404, core.NotFound, "use /v1/topics/t/subscriptions/NAME/receive"},
+	{"GET topics/t/messages", ``, 405, core.MethodNotAllowed, "use /v1/topics/t/subscriptions/NAME/messages"},
+	{"POST topics/t/subscriptions/s/send", `{}`, 404, core.NotFound, "use /v1/topics/t/send"},
+	{"POST topics/t/subscriptions/s/messages", `x`, 405, core.MethodNotAllowed, "use /v1/topics/t/messages"},
 	{"PATCH queues/q", `{}`, 405, core.MethodNotAllowed, "GET, HEAD, PUT, DELETE"},
 }
 
