@@ -227,7 +227,7 @@ func TestEveryFieldAndParameterTakesOddValues(t *testing.T) {
 					}
 				}
 			}
-			if op.RequestBody == nil {
+			if op.RequestBody == nil || op.RequestBody.Content["application/json"].Schema == nil {
 				continue
 			}
 			schema := strings.TrimPrefix(op.RequestBody.Content["application/json"].Schema.Ref, schemaRef)
