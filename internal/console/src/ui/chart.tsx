@@ -20,6 +20,9 @@ type Summary = (values: number[]) => number;
 const sum: Summary = (values) => values.reduce((total, n) => total + n, 0);
 const latest: Summary = (values) => values.at(-1) ?? 0;
 
+/** A time is centred on its tick, so the chart's right edge would cut off one that is too near. */
+const labelFits = (plot: uPlot, tick: number) => plot.valToPos(tick, "x") < plot.bbox.width / uPlot.pxRatio - 24;
+
 function options(lines: readonly Line[], summary: Summary, width: number, leastSeconds: number): uPlot.Options {
   const axis = { stroke: () => color("soft"), font: "11px Inter, sans-serif", ticks: { show: false } };
   const clock = (seconds: number, timeStyle: "short" | "medium") =>
@@ -40,7 +43,8 @@ function options(lines: readonly Line[], summary: Summary, width: number, leastS
         size: 24,
         space: 90,
         grid: { show: false },
-        values: (_, ticks, __, ___, step) => ticks.map((tick) => clock(tick, step < 60 ? "medium" : "short")),
+        values: (plot, ticks, _, __, step) =>
+          ticks.map((tick) => (labelFits(plot, tick) ? clock(tick, step < 60 ? "medium" : "short") : "")),
       },
       {
         ...axis,
