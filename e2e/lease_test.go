@@ -2,9 +2,13 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -203,13 +207,23 @@ func TestWhatIsClaimedForAClientThatHungUpIsReleased(t *testing.T) {
 	if _, err := blocker.Exec(t.Context(), `BEGIN; LOCK postern_store.messages`); err != nil {
 		t.Fatal(err)
 	}
-	ctx, hangUp := context.WithCancel(t.Context())
-	var receiver sync.WaitGroup
-	receiver.Go(func() { _, _ = a.Try(ctx, http.MethodPost, "queues/q/receive", `{"wait_ms":60000}`) })
+	host := strings.TrimPrefix(a.URL, "http://")
+	conn, err := net.Dial("tcp", host)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if _, err := fmt.Fprintf(conn, "POST /v1/queues/q/receive HTTP/1.1\r\nHost: %s\r\n\r\n", host); err != nil {
+		t.Fatal(err)
+	}
 	pgtest.Await(t, observer, `SELECT EXISTS (SELECT FROM postern_store.deliveries WHERE state = 'leased')`)
-	hangUp()
-	receiver.Wait()
-	a.Get(t, "/readyz") // by now the gateway has seen the connection close
+	// Closing one way only leaves the other to tell when the gateway has noticed.
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(apitest.Patience)), conn.(*net.TCPConn).CloseWrite()); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := io.Copy(io.Discard, conn); err != nil {
+		t.Fatal(err)
+	}
 	if _, err := blocker.Exec(t.Context(), `ROLLBACK`); err != nil {
 		t.Fatal(err)
 	}
