@@ -31,7 +31,7 @@ func Go(tb testing.TB, source string) []byte {
 	files := sources(tb, "sdk/guest/go")
 	files["go.mod"] = "module github.com/postern/postern\n\ngo 1.26.0\n"
 	files["plugin/main.go"] = source
-	return build(tb, files, "plugin", "plugin.wasm", "GOWORK=off GOOS=wasip1 GOARCH=wasm go build -trimpath -buildmode=c-shared -o plugin.wasm")
+	return build(tb, files, "plugin", "plugin.wasm", "GOWORK=off GOOS=wasip1 GOARCH=wasm go build -buildmode=c-shared -o plugin.wasm")
 }
 
 // AssemblyScript builds an index.ts against the AssemblyScript kit, with the redact example's package files.
