@@ -2,6 +2,7 @@ package apitest
 
 import (
 	"encoding/json"
+	"math"
 	"strings"
 	"testing"
 	"time"
@@ -181,9 +182,25 @@ func (c *Client) Counts(t testing.TB, source string) core.Counts {
 	return Decode[struct{ Counts core.Counts }](t, c.Get(t, source).Body).Counts
 }
 
-// AwaitCounts returns once a source has these counts.
+// AwaitCounts returns once a source has these counts. Each step nearer to them
+// gets the whole of [Patience], since a busy machine makes a long drain slow.
 func (c *Client) AwaitCounts(t testing.TB, source string, want core.Counts) {
 	t.Helper()
-	var got core.Counts
-	Eventually(t, func() bool { got = c.Counts(t, source); return got == want }, "%s to go from %+v to %+v", source, &got, want)
+	for nearest := int64(math.MaxInt64); nearest > 0; {
+		var got core.Counts
+		Eventually(t, func() bool {
+			got = c.Counts(t, source)
+			return distance(got, want) < nearest
+		}, "%s to go from %+v to %+v", source, &got, want)
+		if nearest = distance(got, want); nearest > 0 {
+			time.Sleep(20 * time.Millisecond)
+		}
+	}
+}
+
+func distance(a, b core.Counts) (sum int64) {
+	for _, d := range []int64{a.Ready - b.Ready, a.Scheduled - b.Scheduled, a.Leased - b.Leased, a.Dead - b.Dead} {
+		sum += max(d, -d)
+	}
+	return sum
 }
