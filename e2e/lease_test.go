@@ -198,9 +198,9 @@ func TestAnotherGatewayNoticesThatAQueueWasReplaced(t *testing.T) {
 
 func TestWhatIsClaimedForAClientThatHungUpIsReleased(t *testing.T) {
 	t.Parallel()
-	a, _, url := startTwins(t)
+	a, b, url := startTwins(t)
 	a.Put(t, "queues/q", `{"lease_ms":3600000}`)
-	a.SendText(t, "queues/q", "work")
+	b.SendText(t, "queues/q", "work") // so that a has no copy of it
 
 	// The claim succeeds, and loading the message waits until the client has gone.
 	blocker, observer := pgtest.Connect(t, url), pgtest.Connect(t, url)
@@ -221,8 +221,8 @@ func TestWhatIsClaimedForAClientThatHungUpIsReleased(t *testing.T) {
 	if err := errors.Join(conn.SetDeadline(time.Now().Add(apitest.Patience)), conn.(*net.TCPConn).CloseWrite()); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := io.Copy(io.Discard, conn); err != nil {
-		t.Fatal(err)
+	if answer, err := io.ReadAll(conn); err != nil || strings.Contains(string(answer), "receipt") {
+		t.Fatalf("the gateway did not wait for the message: %s %v", answer, err)
 	}
 	if _, err := blocker.Exec(t.Context(), `ROLLBACK`); err != nil {
 		t.Fatal(err)
