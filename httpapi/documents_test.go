@@ -53,7 +53,7 @@ func TestPanicIsALogged500(t *testing.T) {
 	var log bytes.Buffer
 	// With no store, any route that needs one panics.
 	logger := slog.New(slog.NewTextHandler(&log, nil))
-	server := httptest.NewServer(httpapi.New(httpapi.Config{Log: logger, Telemetry: telemetry.New(nil, logger)}))
+	server := httptest.NewServer(httpapi.New(httpapi.Config{WriteTimeout: apitest.Patience, Log: logger, Telemetry: telemetry.New(nil, logger)}))
 	p := apitest.NewClient(t, server.URL).Do(t, "GET", "/readyz", nil).Problem(t, 500, core.Internal)
 	server.Close()
 	if strings.Contains(p.Detail, "nil pointer") || !strings.Contains(log.String(), "nil pointer") {
