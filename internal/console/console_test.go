@@ -116,6 +116,12 @@ func createEditDelete(t *testing.T, browser *browsertest.Browser) {
 	p.sees(".heading", "eu Subscription")
 	contains(t, g.Get(t, "topics/events/subscriptions/eu").Body, `"selector":"region = 'eu'"`)
 
+	p.Do(chromedp.EmulateViewport(390, 800))
+	p.press("Destinations")
+	p.Await(`new Set([...document.querySelectorAll("thead th:first-child")].map((th) => th.offsetWidth)).size === 1 &&
+		document.querySelector(".nested th")?.offsetWidth > 150`)
+	p.press("eu")
+
 	p.press("Settings")
 	p.press("Delete subscription")
 	p.enter("Type its name to confirm", "us")

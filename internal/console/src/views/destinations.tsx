@@ -130,9 +130,14 @@ export function Destinations() {
                 {topics.map(({ path, count, sources }) => (
                   <Fragment key={path}>
                     <tr>
-                      <th scope="row" colSpan={6}>
+                      <th scope="row">
                         <a href={href(path)}>{nameOf(path)}</a> <small>{plural(count, "subscription")}</small>
                       </th>
+                      {/* A colSpan would keep the columns that a narrow screen hides. */}
+                      <td class="trend" />
+                      {states.map((state) => (
+                        <td key={state} class={`count ${state}`} />
+                      ))}
                     </tr>
                     {sources.map((source) => (
                       <SourceRow key={source.path} source={source} nested />
