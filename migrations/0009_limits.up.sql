@@ -62,7 +62,8 @@ CREATE TABLE throttles (
 ALTER TABLE endings REPLICA IDENTITY FULL;
 ALTER TABLE lots REPLICA IDENTITY FULL;
 ALTER TABLE history_size REPLICA IDENTITY FULL;
-ALTER TABLE endings SET (autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off);
+-- Its rows are gone in seconds, and not worth compressing.
+ALTER TABLE endings SET (autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off, toast_tuple_target = 8160);
 -- A throttled vacuum frees room more slowly than trimming at full speed leaves it.
 ALTER TABLE messages SET (autovacuum_vacuum_cost_delay = 0);
 ALTER TABLE history SET (autovacuum_vacuum_cost_delay = 0);
@@ -97,19 +98,22 @@ BEGIN
         DELETE FROM endings e WHERE ctid = ANY (v_rows)
         RETURNING e.*, (SELECT topic FROM destinations WHERE id = e.destination_id) AS topic
     ), finished AS (
-        SELECT destination_id, unnest(ids) AS id, unnest(sizes)::bigint + c_delivery_bytes AS bytes FROM taken WHERE NOT topic
+        SELECT destination_id, unnest(ids) AS id, unnest(sizes) + (c_message_bytes + c_delivery_bytes) AS bytes
+        FROM taken WHERE NOT topic
         UNION ALL
-        SELECT destination_id, id, size + c_delivery_bytes * (SELECT count(*) FROM history WHERE message_id = m.id)
+        SELECT destination_id, id, size + c_message_bytes + c_delivery_bytes * (SELECT count(*)::integer FROM history WHERE message_id = m.id)
         FROM (SELECT DISTINCT destination_id, unnest(ids) AS id, unnest(sizes) AS size FROM taken WHERE topic OFFSET 0) m
         WHERE (SELECT true FROM deliveries WHERE message_id = m.id LIMIT 1) IS NULL
     ), booked AS (
         INSERT INTO lots
-        SELECT destination_id, clock_timestamp(), sum(bytes + c_message_bytes), range_agg(int8range(id, id + 1))
+        SELECT destination_id, clock_timestamp(), sum(bytes), range_agg(int8range(first_id, last_id + 1))
         FROM (
-            SELECT *, sum((bytes + c_message_bytes)::integer)
-                OVER (PARTITION BY destination_id ORDER BY id ROWS UNBOUNDED PRECEDING) / c_lot_bytes AS lot
-            FROM finished
-        ) f GROUP BY destination_id, lot ORDER BY min(id)
+            SELECT destination_id, lot, min(id) AS first_id, max(id) AS last_id, sum(bytes) AS bytes
+            FROM (
+                SELECT *, sum(bytes) OVER so_far / c_lot_bytes AS lot, id - dense_rank() OVER so_far AS run FROM finished
+                WINDOW so_far AS (PARTITION BY destination_id ORDER BY id ROWS UNBOUNDED PRECEDING)
+            ) f GROUP BY destination_id, lot, run
+        ) runs GROUP BY destination_id, lot ORDER BY min(first_id)
         RETURNING bytes
     )
     UPDATE history_size SET bytes = bytes + (SELECT coalesce(sum(bytes), 0) FROM booked);

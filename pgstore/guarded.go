@@ -54,11 +54,11 @@ func (s *Store) runGuarded(calls []*commit) error {
 	for _, c := range calls {
 		bytes += c.bytes
 		for _, send := range c.Sends {
-			rows[send.Destination] = 0 // its messages share a statement, so only a sole destination gets an offer
+			rows[send.Destination] += len(send.Messages)
 		}
 	}
 	var offer *Offer
-	for _, offer = range s.askForOffers(rows) {
+	for _, offer = range s.askForOffers(rows, false) {
 		break
 	}
 	ctx, cancel := s.batchContext(bytes)

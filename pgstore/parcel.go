@@ -17,9 +17,9 @@ type Offer struct {
 	Done func(Claimed, error) // is called once, and must not block
 }
 
-// Offers is called for each queue of a transaction that is about to send. It may
-// return an Offer only if there is room for one.
-type Offers func(queue core.Path, room bool) *Offer
+// Offers is called for each queue of a transaction that is about to send, with the
+// number of messages on offer. It may return an Offer only if there are some.
+type Offers func(queue core.Path, messages int) *Offer
 
 // TakeOffers has f asked before sends.
 func (s *Store) TakeOffers(f Offers) { s.offers.Store(&f) }
@@ -38,13 +38,17 @@ func (s *Store) SendIsNext(queue core.Path) bool {
 // Among other destinations, an offer is worth its statement from this many messages on.
 const worthOffer = 8
 
-// askForOffers takes the number of messages for each destination of a batch.
-func (s *Store) askForOffers(rows map[core.Path]int) map[core.Path]*Offer {
+// askForOffers takes the number of messages for each destination of a batch. Unless
+// they can be stored apart, only a sole destination gets an offer.
+func (s *Store) askForOffers(rows map[core.Path]int, apart bool) map[core.Path]*Offer {
 	ask := s.offers.Load()
 	offers := map[core.Path]*Offer{}
 	for path, n := range rows {
+		if len(rows) > 1 && (!apart || n < worthOffer) {
+			n = 0
+		}
 		if ask != nil && path.Kind() == core.Queue {
-			if offer := (*ask)(path, len(rows) == 1 || n >= worthOffer); offer != nil {
+			if offer := (*ask)(path, n); offer != nil {
 				offers[path] = offer
 			}
 		}

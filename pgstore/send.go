@@ -51,7 +51,7 @@ func (s *Store) runSends(calls []*commit, m mode) error {
 	}
 	var offers map[core.Path]*Offer
 	if m == flushed {
-		offers = s.askForOffers(rows)
+		offers = s.askForOffers(rows, true)
 	}
 	// A destination with an offer has a statement of its own, and the rest share one.
 	parcels := map[*Offer]*parcel{}

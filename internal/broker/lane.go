@@ -27,6 +27,7 @@ type lane struct {
 	running  bool
 	woken    bool
 	empty    bool   // nothing was left as of readies
+	behind   bool   // the last round left messages for the next
 	full     bool   // the source was at its max_in_flight
 	readies  uint64 // line.readies when the cursor was last brought up to date
 	resets   uint64
@@ -167,7 +168,7 @@ func (l *lane) run() {
 	line.mu.Lock()
 	defer line.mu.Unlock()
 	for again := true; again; again = l.woken && !l.awaitsSend() {
-		t := l.begin()
+		t := l.begin(core.MaxBatch)
 		if t == nil {
 			break
 		}
@@ -192,8 +193,8 @@ func (l *lane) outdated() bool {
 	return l.resets != l.line.resets || time.Since(l.freshAt) > pgstore.CursorLife
 }
 
-// begin returns nil if no waiter is free.
-func (l *lane) begin() *turn {
+// begin takes waiters until they want enough messages. It returns nil if none is free.
+func (l *lane) begin(enough int) *turn {
 	line := l.line
 	t := &turn{forget: l.outdated(), start: time.Now(), joined: l.joined, readies: line.readies, settles: line.settles, resets: line.resets}
 	if t.forget {
@@ -201,7 +202,7 @@ func (l *lane) begin() *turn {
 	}
 	t.claim = pgstore.Claim{Source: line.source.Load(), Cursor: l.cursor.Lower(l.lowerTo...), Unflushed: true}
 	wanted := 0
-	for e := l.waiters.Front(); e != nil && len(t.takers) < maxTakers && wanted < core.MaxBatch; e = e.Next() {
+	for e := l.waiters.Front(); e != nil && len(t.takers) < maxTakers && wanted < enough; e = e.Next() {
 		if w := e.Value.(*waiter); !w.taking {
 			w.taking, wanted = true, wanted+w.Max
 			t.takers, t.claim.Takers = append(t.takers, w), append(t.claim.Takers, w.Taker)
@@ -229,7 +230,7 @@ func (l *lane) end(t *turn, r round, err error) {
 	if r.caughtUp {
 		l.cursor, l.readies, l.resets, l.freshAt = r.cursor, t.readies, t.resets, t.start
 	}
-	l.full = r.status == pgstore.Full
+	l.full, l.behind = r.status == pgstore.Full, r.more
 	l.empty = r.caughtUp && !r.more && !r.held && r.status == pgstore.Serving
 	if !r.more {
 		l.looked = max(l.looked, t.joined)

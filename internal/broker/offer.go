@@ -19,7 +19,7 @@ func (l *lane) rides() bool {
 func (l *lane) awaitsSend() bool { return l.rides() && l.line.broker.store.SendIsNext(l.line.path) }
 
 // offer is called as a send to a queue starts.
-func (b *Broker) offer(queue core.Path, room bool) *pgstore.Offer {
+func (b *Broker) offer(queue core.Path, messages int) *pgstore.Offer {
 	b.mu.RLock()
 	line := b.byPath[queue]
 	b.mu.RUnlock()
@@ -32,11 +32,15 @@ func (b *Broker) offer(queue core.Path, room bool) *pgstore.Offer {
 	if l == nil {
 		return nil
 	}
-	if !room || !l.rides() {
+	if messages == 0 || !l.rides() {
 		l.start()
 		return nil
 	}
-	t := l.begin()
+	// Waiters that these messages will not need stay free for the next send.
+	if l.behind {
+		messages = core.MaxBatch
+	}
+	t := l.begin(messages)
 	if t == nil {
 		return nil
 	}
