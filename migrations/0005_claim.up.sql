@@ -32,7 +32,7 @@ END $$;
 -- status is ok, stale (the source has changed or gone), paused or full. left_over
 -- says that ready rows may remain. If another transaction holds them and then rolls
 -- back, nobody is woken, so the caller must look again by itself. used is how many
--- nonces it took, if nothing stands in the way of giving the rest to newer messages.
+-- nonces it took, if it took every row that it could and newer messages may have the rest.
 CREATE FUNCTION claim(
     p_source bigint, p_version uuid, p_seen pg_snapshot, p_floors bigint[], p_places bigint[],
     p_nonces bigint[], p_starts integer[], p_leases bigint[], p_consumers text[], p_streams bigint[], p_seqs bigint[],
@@ -96,7 +96,10 @@ BEGIN
         RETURN;
     END IF;
 
-    SELECT array_agg(row_id) FILTER (WHERE n = 1 OR bytes <= c_max_bytes) INTO v_rows FROM (
+    SELECT array_agg(row_id) FILTER (WHERE n = 1 OR bytes <= c_max_bytes),
+        CASE WHEN p_places IS NULL AND v_source.max_in_flight = 0 AND count(*) < v_wanted
+            AND coalesce(max(bytes), 0) <= c_max_bytes THEN count(*) END
+    INTO v_rows, used FROM (
         SELECT row_id, row_number() OVER so_far AS n, sum(size) OVER so_far AS bytes FROM (
             SELECT d.* FROM unnest(coalesce(p_places, floors)) start, LATERAL (
                 SELECT ctid AS row_id, size FROM deliveries
@@ -133,7 +136,6 @@ BEGIN
                 SELECT FROM deliveries WHERE source_id = p_source AND place BETWEEN start AND band_end(start)
                     AND (expires_at IS NULL OR expires_at > claimed_at)
                 ORDER BY place LIMIT 1) d);
-        used := CASE WHEN v_source.max_in_flight = 0 AND NOT left_over THEN cardinality(ids) END;
     END IF;
 END $$;
 

@@ -75,6 +75,7 @@ type Claimed struct {
 	Leases   []Lease
 	Cursor   Cursor
 	LeftOver bool // ready rows may remain, and nobody will be woken for them
+	Spent    bool // it took all that it could: any that remain are held by others
 }
 
 // Lease is one delivery that a claim took.
@@ -176,7 +177,7 @@ func (c *claim) targets() []any {
 // claimed sums up a committed claim. The messages that were stored in the same
 // statement at sentAt, if it had nonces to spare for them, come after its own.
 func (s *Store) claimed(c *claim, sent []int64, sentAt time.Time) Claimed {
-	result := Claimed{Status: c.status, Cursor: c.next, LeftOver: c.leftOver}
+	result := Claimed{Status: c.status, Cursor: c.next, LeftOver: c.leftOver, Spent: c.used.Valid}
 	if c.next.Fresh() {
 		result.Cursor = c.Cursor
 	}

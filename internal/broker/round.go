@@ -33,7 +33,7 @@ func (b *Broker) roundOf(claim pgstore.Claim, claimed pgstore.Claimed) (_ round,
 		cursor:   claimed.Cursor,
 		status:   claimed.Status,
 		caughtUp: claimed.Status == pgstore.Serving,
-		more:     claimed.LeftOver && len(claimed.Leases) > 0,
+		more:     claimed.LeftOver && !claimed.Spent && len(claimed.Leases) > 0,
 		held:     claimed.LeftOver,
 	}
 	r.taken, err = b.deliveries(claim, claimed.Leases, nil)
