@@ -36,19 +36,21 @@ func (a *api) receive(c *call) error {
 	if err != nil {
 		return err
 	}
-	ackFailed, err := a.ackBeforeReceive(c, consumer, request.Ack)
-	if err != nil {
+	receipts := parseReceipts(request.Ack)
+	if err := a.allowReceipts(c, receipts); err != nil {
 		return err
 	}
+	var codes []core.Code
 	var batch broker.Batch
 	err = a.whileAdmitted(c, func(ctx context.Context) (err error) {
-		batch, err = a.Broker.Receive(ctx, consumer, int(request.Max), millis(request.WaitMillis))
+		codes, batch, err = a.Broker.AckAndReceive(ctx, consumer, receipts, int(request.Max), millis(request.WaitMillis))
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	if err = c.ctx().Err(); err == nil {
+		ackFailed := failuresOf(request.Ack, codes)
 		err = c.answerWith(http.StatusOK, func(b []byte) []byte { return appendBatch(b, batch, ackFailed, request.Typed) })
 	}
 	if err == nil {
@@ -71,17 +73,6 @@ func (a *api) consumer(c *call, selector string, consumer broker.Consumer) (_ br
 		core.CheckPluginRefs(consumer.Plugins),
 		a.allowSelector(c, selector),
 	)
-}
-
-// ackBeforeReceive acks nothing if the receive is bound to be refused.
-func (a *api) ackBeforeReceive(c *call, consumer broker.Consumer, receipts []string) ([]settleFailure, error) {
-	if len(receipts) == 0 {
-		return nil, nil
-	}
-	if err := a.Broker.Check(c.ctx(), consumer); err != nil {
-		return nil, err
-	}
-	return a.settle(c, receipts, a.Broker.Ack)
 }
 
 func appendBatch(b []byte, batch broker.Batch, ackFailed []settleFailure, typed bool) []byte {

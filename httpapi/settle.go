@@ -72,10 +72,15 @@ func (a *api) extend(c *call) error {
 }
 
 func (a *api) answerSettled(c *call, receipts []string, do settleFunc) error {
-	failed, err := a.settle(c, receipts, do)
+	parsed := parseReceipts(receipts)
+	if err := a.allowReceipts(c, parsed); err != nil {
+		return err
+	}
+	codes, err := do(c.ctx(), parsed)
 	if err != nil {
 		return err
 	}
+	failed := failuresOf(receipts, codes)
 	return c.answerWith(http.StatusOK, func(b []byte) []byte {
 		b = strconv.AppendInt(append(b, `{"settled":`...), int64(len(receipts)-len(failed)), 10)
 		if len(failed) == 0 {
@@ -85,22 +90,13 @@ func (a *api) answerSettled(c *call, receipts []string, do settleFunc) error {
 	})
 }
 
-// settle is the way of every receipt but a transaction's.
-func (a *api) settle(c *call, receipts []string, do settleFunc) (failed []settleFailure, err error) {
-	if len(receipts) == 0 {
-		return nil, nil
-	}
-	parsed := parseReceipts(receipts)
-	if err := a.allowReceipts(c, parsed); err != nil {
-		return nil, err
-	}
-	codes, err := do(c.ctx(), parsed)
+func failuresOf(receipts []string, codes []core.Code) (failed []settleFailure) {
 	for i, code := range codes {
 		if code != "" {
 			failed = append(failed, settleFailure{receipts[i], settleCode(code)})
 		}
 	}
-	return failed, err
+	return failed
 }
 
 func parseReceipts(texts []string) []core.Receipt {

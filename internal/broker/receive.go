@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore"
 )
@@ -44,6 +46,53 @@ func (b *Broker) Receive(ctx context.Context, c Consumer, limit int, wait time.D
 			return batch, err
 		}
 	}
+}
+
+// AckAndReceive is Ack and then Receive, and acks nothing if the receive is bound to
+// be refused. On a busy queue it does both at once, so that the consumer is waiting
+// when the next send comes (see offer.go).
+func (b *Broker) AckAndReceive(ctx context.Context, c Consumer, receipts []core.Receipt, limit int, wait time.Duration) (codes []core.Code, batch Batch, err error) {
+	if len(receipts) > 0 {
+		if err := b.Check(ctx, c); err != nil {
+			return nil, batch, err
+		}
+	}
+	// One that takes single messages, or will not wait, must see what its ack sets free.
+	if len(receipts) == 0 || limit == 1 || wait == 0 || c.AckMode == core.AckAtMostOnce || !b.busy(c) {
+		if codes, err = b.Ack(ctx, receipts); err == nil {
+			batch, err = b.Receive(ctx, c, limit, wait)
+		}
+		return codes, batch, err
+	}
+	both, receiving := errgroup.WithContext(ctx)
+	both.Go(func() (err error) {
+		codes, err = b.Ack(ctx, receipts)
+		return err
+	})
+	both.Go(func() (err error) {
+		batch, err = b.Receive(receiving, c, limit, wait)
+		return err
+	})
+	if err = both.Wait(); err != nil {
+		b.Release(batch.Messages)
+		return nil, Batch{}, err
+	}
+	return codes, batch, nil
+}
+
+// busy reports whether c's lane has only just been served. A lapsed lease that c is
+// about to ack would then have gone out again already, so c cannot cost itself one.
+func (b *Broker) busy(c Consumer) bool {
+	b.mu.RLock()
+	line := b.byPath[c.Source]
+	b.mu.RUnlock()
+	if line == nil || c.Selector != nil || len(c.Plugins) > 0 {
+		return false
+	}
+	line.mu.Lock()
+	defer line.mu.Unlock()
+	l := line.lanes[""]
+	return l != nil && l.rides() && time.Since(l.freshAt) < 50*time.Millisecond
 }
 
 func (b *Broker) await(ctx context.Context, c Consumer, limit int, wait time.Duration) (answer, error) {
