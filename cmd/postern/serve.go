@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -56,6 +57,9 @@ func (s *serveCommand) Validate() error {
 }
 
 func (s *serveCommand) Run(ctx context.Context) (err error) {
+	// A busy gateway keeps little, so Go would collect many times a second. This block,
+	// never touched, spaces that out without multiplying a large heap as GOGC would.
+	defer runtime.KeepAlive(make([]byte, 32<<20))
 	log := s.logger()
 	slog.SetDefault(log)
 	listener, err := s.listen()
