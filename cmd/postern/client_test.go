@@ -237,6 +237,6 @@ func TestMigrateVersionAndKey(t *testing.T) {
 	key := strings.TrimSpace(u.sees("key create me --scope admin --database-url " + database))
 	key, _, _ = strings.Cut(key, "\n")
 	u.url = gatewaytest.Start(t, database).URL
-	u.fails("ls", "unauthenticated")
+	u.fails("ls", "unauthenticated", "POSTERN_KEY")
 	u.sees("ls --key "+key, "PATH")
 }

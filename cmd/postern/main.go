@@ -13,6 +13,8 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/postern/postern/internal/localpg"
+	postern "github.com/postern/postern/sdk/go"
+	"github.com/postern/postern/sdk/go/api"
 )
 
 // commands has a field for each subcommand, whose Run method may take a
@@ -57,6 +59,9 @@ func main() {
 		err = command.Run()
 	} else if strings.HasPrefix(args[0], "-") {
 		err = fmt.Errorf("%w; flags go after the command's name, as in postern ls --json", err)
+	}
+	if postern.CodeOf(err) == api.CodeUnauthenticated {
+		err = fmt.Errorf("%w; this command takes the key in --key or POSTERN_KEY", err)
 	}
 	if err != nil {
 		parser.FatalIfErrorf(printableError{err})
