@@ -26,6 +26,7 @@ type watchedGateway struct {
 	t        *testing.T
 	addr     string
 	profiles *apitest.Client
+	idleMiB  int
 }
 
 func startWatched(t *testing.T, flags ...string) *watchedGateway {
@@ -36,6 +37,7 @@ func startWatched(t *testing.T, flags ...string) *watchedGateway {
 	for _, path := range []string{"queues/q", "queues/other", "topics/t"} {
 		w.Put(t, path, nil)
 	}
+	w.idleMiB = w.heapMiB()
 	return w
 }
 
@@ -58,10 +60,10 @@ func (w *watchedGateway) sum(r *apitest.Response, prefix string) (total int) {
 
 func (w *watchedGateway) metric(name string) int { return w.sum(w.Get(w.t, "/metrics"), name) }
 
-// heapMiB is what is in use once pools have been emptied, which takes two collections.
+// heapMiB is what is in use beyond that at the start, once two collections have emptied the pools.
 func (w *watchedGateway) heapMiB() int {
 	w.profiles.Get(w.t, "/debug/pprof/heap?gc=1")
-	return w.sum(w.profiles.Get(w.t, "/debug/pprof/heap?gc=1&debug=1"), "# HeapAlloc") >> 20
+	return w.sum(w.profiles.Get(w.t, "/debug/pprof/heap?gc=1&debug=1"), "# HeapAlloc")>>20 - w.idleMiB
 }
 
 // remember returns a function that waits until the gateway holds about as much as it does now.

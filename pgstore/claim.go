@@ -43,6 +43,8 @@ type Taker struct {
 	Lease time.Duration // 0 is the source's
 	Label string
 
+	// Windowed is for a stream, which waits to hear that its leases have ended.
+	Windowed bool
 	// A dups_ok stream numbers its deliveries from Seq.
 	Stream, Seq int64
 }
@@ -116,9 +118,24 @@ func newClaim(request Claim) *claim {
 	_, _ = rand.Read(random) // never fails
 	c.nonces = make([]int64, wanted)
 	for i := range c.nonces {
-		c.nonces[i] = int64(binary.LittleEndian.Uint64(random[8*i:]))
+		c.nonces[i] = int64(binary.LittleEndian.Uint64(random[8*i:])) &^ awaitedBit
+	}
+	for i, t := range c.Takers {
+		if t.Windowed || c.Source.Gated {
+			for n := int(c.starts[i]) - 1; n < min(int(c.starts[i])-1+t.Max, wanted); n++ {
+				c.nonces[n] |= awaitedBit
+			}
+		}
 	}
 	return c
+}
+
+// awaitedBit, in a nonce, says that some gateway may be waiting for the lease to end.
+// Other leases end without a NOTIFY, which would cost about a tenth of a busy queue's rate.
+const awaitedBit = 1
+
+func awaited(receipts []core.Receipt) bool {
+	return slices.ContainsFunc(receipts, func(r core.Receipt) bool { return r.Nonce&awaitedBit != 0 })
 }
 
 // Claim leases ready deliveries. Claims on all sources share one commit.

@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -84,6 +85,7 @@ func (s *Store) runGuarded(calls []*commit) error {
 	})
 	g.offer = offer
 	if s.unpack(&g.parcel, err); err == nil {
+		changes.unawaited = !slices.ContainsFunc(calls, func(c *commit) bool { return awaited(c.Acks) })
 		s.act(changes)
 	}
 	return err

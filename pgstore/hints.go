@@ -42,9 +42,10 @@ func (s *Store) tell(h Hints) {
 // changes is what the journal says that some transactions did.
 type changes struct {
 	Hints
-	grouped bool
-	dueAt   pgtype.Timestamptz
-	now     time.Time
+	unawaited bool // no other gateway need hear of Settled before it polls
+	grouped   bool
+	dueAt     pgtype.Timestamptz
+	now       time.Time
 }
 
 func (c *changes) targets() []any { return []any{&c.Readied, &c.Settled, &c.grouped, &c.dueAt, &c.now} }
@@ -76,6 +77,9 @@ func (c *changes) queueOwn(b *pgx.Batch) {
 // before the caller answers, so that a confirmed send can be received at once.
 func (s *Store) act(c changes) {
 	s.tell(c.Hints)
+	if c.unawaited {
+		c.Settled = nil
+	}
 	s.notifier.add(c.Hints)
 	if c.dueAt.Valid {
 		s.timer.set(c.dueAt.Time, c.now)

@@ -3,6 +3,7 @@ package pgstore
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -128,18 +129,24 @@ func (s *Store) runSettlements(calls []*settlement) error {
 	}
 	ctx, cancel := s.batchContext(0)
 	defer cancel()
-	err := s.write(ctx, flushed, func(b *pgx.Batch) {
+	changes, err := s.commit(ctx, flushed, func(w *work) error {
 		for a, g := range groups {
-			scanRow(b.Queue(`SELECT postern_store.settle($4, $5, $6, $1, $2, $3)`,
+			scanRow(w.Queue(`SELECT postern_store.settle($4, $5, $6, $1, $2, $3)`,
 				append(receiptColumns(g.receipts), a.name, a.millis, a.reason)...), &g.codes)
 		}
+		return nil
 	})
+	if err != nil {
+		return err
+	}
 	for _, g := range groups {
 		for i, code := range g.codes {
 			*g.results[i] = code
 		}
 	}
-	return err
+	changes.unawaited = !slices.ContainsFunc(calls, func(c *settlement) bool { return awaited(c.receipts) })
+	s.act(changes)
+	return nil
 }
 
 // receiptColumns returns the arrays of message ids, source ids and nonces.

@@ -49,10 +49,16 @@ func (l *line) joinFeed() *feed {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.feed == nil {
-		ctx, stop := context.WithCancel(l.broker.closing)
+		ctx, stop := context.WithCancel(l.broker.draining)
 		f := &feed{line: l, stop: stop, stirred: make(chan struct{}, 1), changed: make(chan struct{})}
 		l.feed = f
-		l.broker.running.Go(func() { f.end(f.run(ctx)) })
+		l.broker.running.Go(func() {
+			err := f.run(ctx)
+			if ctx.Err() != nil {
+				err = ErrDraining
+			}
+			f.end(err)
+		})
 	}
 	l.feed.listeners++
 	return l.feed
@@ -107,7 +113,7 @@ func (f *feed) run(ctx context.Context) error {
 		select {
 		case <-f.stirred:
 		case <-ctx.Done():
-			return ErrDraining
+			return ctx.Err()
 		}
 		if f.line.gone.Load() {
 			return f.line.path.NotFound()
@@ -204,19 +210,29 @@ func (f *feed) synced(ctx context.Context) (*feedSync, error) {
 	return nil, f.err
 }
 
-// read copies events from a number on into buffer. If there are none yet, it
-// returns a channel that is closed when there may be.
+// read copies events from a number on into buffer, and returns a channel that is
+// closed when there may be more.
 func (f *feed) read(next uint64, buffer []pgstore.LiveEvent) (n int, changed <-chan struct{}, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if next < f.first {
 		return 0, nil, errCutOff
 	}
-	if n = copy(buffer, f.events[next-f.first:]); n > 0 {
-		return n, nil, nil
+	unread := f.events[next-f.first:]
+	if len(unread) == 0 {
+		return 0, f.changed, f.err
 	}
-	return 0, f.changed, f.err
+	if n = copy(buffer, unread); n < len(unread) {
+		return n, alreadyClosed, nil
+	}
+	return n, f.changed, nil
 }
+
+var alreadyClosed = func() <-chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
 
 func (f *feed) has(next uint64) bool {
 	f.mu.Lock()

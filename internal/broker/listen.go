@@ -126,9 +126,7 @@ func (l *listener) follow(ctx context.Context) error {
 			return err
 		}
 		clear(buffer[:n])
-		if l.next += uint64(n); n > 0 {
-			changed = alreadyClosed
-		}
+		l.next += uint64(n)
 		select {
 		case <-changed:
 		case <-heartbeat.C:
@@ -136,19 +134,11 @@ func (l *listener) follow(ctx context.Context) error {
 			// or what it never wanted would be trimmed and count as a gap.
 			l.sink.Heartbeat(l.unsent)
 			l.unsent = ""
-		case <-l.broker.draining.Done():
-			return ErrDraining
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
-
-var alreadyClosed = func() <-chan struct{} {
-	c := make(chan struct{})
-	close(c)
-	return c
-}()
 
 func (l *listener) write(ctx context.Context, events []pgstore.LiveEvent) error {
 	if l.broker.draining.Err() != nil && len(events) > 0 {

@@ -113,7 +113,7 @@ func (s *stream) run(ctx context.Context) (err error) {
 			return nil
 		}
 		if w == nil && credit > 0 {
-			taker := pgstore.Taker{Max: min(credit, core.MaxBatch), Stream: s.id, Seq: s.seq + 1}
+			taker := pgstore.Taker{Max: min(credit, core.MaxBatch), Windowed: true, Stream: s.id, Seq: s.seq + 1}
 			if w, err = s.line.ask(ctx, s.Consumer, taker); err != nil {
 				return err
 			}
