@@ -20,6 +20,7 @@ import (
 	"github.com/postern/postern/bench/internal/load"
 	"github.com/postern/postern/bench/internal/peers"
 	"github.com/postern/postern/bench/internal/postgres"
+	"github.com/postern/postern/bench/internal/proc"
 	"github.com/postern/postern/bench/internal/report"
 )
 
@@ -72,7 +73,11 @@ func run(ctx context.Context, o options) (err error) {
 			b.stopBrokers()
 		}
 		b.suite, b.table = s.name, &report.Table{Title: s.title}
+		stolen := proc.WatchStolen()
 		b.fail(s.run(b, ctx))
+		if share := stolen(); share > 0.02 {
+			b.table.Notes = append(b.table.Notes, fmt.Sprintf("**The host took %.0f%% of this machine's processor time meanwhile.**", 100*share))
+		}
 		if ctx.Err() != nil {
 			return errors.New("interrupted")
 		}

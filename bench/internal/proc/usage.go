@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"runtime"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -46,4 +47,16 @@ func Memory(pid int) (now, peak float64, err error) {
 	}
 	status, err := process.NewStatus()
 	return float64(status.VmRSS), float64(status.VmHWM), err
+}
+
+// WatchStolen returns a function that gives the share of processor time that a
+// virtual machine's host has taken since, or 0 if that is not known.
+func WatchStolen() func() float64 {
+	read := func() float64 {
+		fs, _ := procfs.NewDefaultFS()
+		stat, _ := fs.Stat()
+		return stat.CPUTotal.Steal
+	}
+	before, start := read(), time.Now()
+	return func() float64 { return (read() - before) / time.Since(start).Seconds() / float64(runtime.NumCPU()) }
 }
