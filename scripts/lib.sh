@@ -21,3 +21,19 @@ npm_run() {
     (cd "$dir" && npm run --if-present "$1")
   done
 }
+
+# Where the scripts keep what they build or install.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/postern
+
+# The commit of the latest release. The upgrade tests start from it, and the API checks compare with it.
+release=51dbe17f5fd4b7f9153e28e07f5a1864d116f0a3
+
+# unpack_release DIR writes the release's files into that directory.
+unpack_release() {
+  if ! git cat-file -e "$release^{commit}" 2>/dev/null; then
+    echo "The release, commit $release, is not in this checkout's history." >&2
+    echo "Use a full clone. In a shallow one, run: git fetch --unshallow" >&2
+    return 1
+  fi
+  git archive "$release" | tar -x -C "$1"
+}

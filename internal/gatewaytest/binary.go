@@ -44,6 +44,35 @@ func Binary(t testing.TB) string {
 	return built.path
 }
 
+var release struct {
+	once sync.Once
+	path string
+	err  error
+}
+
+// ReleaseBinary returns the path of the latest release's postern program, which
+// scripts/release builds from git history and keeps.
+func ReleaseBinary(t testing.TB) string {
+	t.Helper()
+	root := RepositoryRoot(t)
+	release.once.Do(func() {
+		// This file names the release. Looking at it makes `go test` run again when it changes.
+		_, _ = os.Stat(filepath.Join(root, "scripts", "lib.sh"))
+		var complaints strings.Builder
+		script := exec.Command(filepath.Join(root, "scripts", "release"))
+		script.Stderr = &complaints
+		output, err := script.Output()
+		if err != nil {
+			release.err = fmt.Errorf("scripts/release: %w\n%s", err, &complaints)
+		}
+		release.path = strings.TrimSpace(string(output))
+	})
+	if release.err != nil {
+		t.Fatal(release.err)
+	}
+	return release.path
+}
+
 // watchSources lists every source directory. `go test` notes what a test reads,
 // but not what its child processes do, and would otherwise reuse a result from
 // before the program changed.

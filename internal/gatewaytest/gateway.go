@@ -33,6 +33,8 @@ type Gateway struct {
 	URL, Addr string
 	// Env holds extra NAME=value variables for the next launch.
 	Env []string
+	// Binary is the program for the next launch. Empty means this checkout's.
+	Binary string
 	// Client is what asks /readyz.
 	Client *http.Client
 
@@ -49,6 +51,15 @@ type Gateway struct {
 func Start(t testing.TB, databaseURL string, flags ...string) *Gateway {
 	t.Helper()
 	g := New(t, databaseURL, flags...)
+	g.Restart()
+	return g
+}
+
+// StartRelease is like [Start], but runs the latest release's program.
+func StartRelease(t testing.TB, databaseURL string, flags ...string) *Gateway {
+	t.Helper()
+	g := New(t, databaseURL, flags...)
+	g.Binary = ReleaseBinary(t)
 	g.Restart()
 	return g
 }
@@ -107,7 +118,11 @@ func (g *Gateway) Launch() {
 		g.t.Fatal(err)
 	}
 	defer func() { _ = log.Close() }()
-	cmd := exec.Command(Binary(g.t), g.args...)
+	binary := g.Binary
+	if binary == "" {
+		binary = Binary(g.t)
+	}
+	cmd := exec.Command(binary, g.args...)
 	cmd.Env = append(Environ(), g.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	if g.process, err = child.Start(cmd, syscall.SIGKILL); err != nil {
