@@ -1,44 +1,28 @@
 package e2e
 
 import (
-	"bytes"
-	"compress/gzip"
-	"crypto/sha256"
 	"encoding/json"
-	"flag"
-	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
-	"os"
-	"path/filepath"
+	"os/exec"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/postern/postern/internal/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/gateway"
-	"github.com/postern/postern/internal/migrate"
+	"github.com/postern/postern/internal/gatewaytest"
 	"github.com/postern/postern/internal/pgtest"
-	"github.com/postern/postern/migrations"
+	"github.com/postern/postern/internal/plugintest"
 )
 
-const (
-	dumpsDir      = "testdata/upgrades" // a folder for each schema, named by its last migration
-	dumpFile      = "dump.sql.gz"
-	knowledgeFile = "known.json"
-	dumpCommand   = "go test ./e2e -run TestUpgrades -write-dump"
-)
-
-var writeDumpFlag = flag.Bool("write-dump", false, "have TestUpgrades write the dump of the present schema first")
-
-// clientsKnowledge is what was known outside a database when it was dumped.
+// clientsKnowledge is what was known outside a database before its upgrade.
 type clientsKnowledge struct {
-	Migrations               map[string]string // SHA-256 by file name
+	Migrations               map[string]string // SHA-256 by file name, in a dump
 	Admin, Sender, Revoked   string            // keys
 	Acked, Leased, GroupHead string            // receipts
 	PushSecret               string
@@ -46,76 +30,130 @@ type clientsKnowledge struct {
 	Answers                  map[string]json.RawMessage // by the path of a GET
 }
 
-func TestUpgrades(t *testing.T) {
-	t.Parallel()
-	sums := migrationSums(t)
-	present := filepath.Join(dumpsDir, fmt.Sprintf("%04d", len(sums)))
-	if *writeDumpFlag {
-		writeDump(t, present)
+// pushToLoopback is the flag that lets a gateway push to a test's own server.
+const pushToLoopback = "--push-allow=127.0.0.1/32"
+
+// startReleaseWithKeys makes keys in an empty database and starts a gateway on
+// it, both with the release's program. The client has the admin's key.
+func startReleaseWithKeys(t *testing.T, database string) (*gatewaytest.Gateway, *apitest.Client, *clientsKnowledge) {
+	key := func(args ...string) string {
+		return runProgram(t, gatewaytest.ReleaseBinary(t), slices.Concat([]string{"key"}, args, []string{"--database-url", database})...)
 	}
-	dirs, _ := filepath.Glob(dumpsDir + "/*") // the pattern is well formed
-	if !slices.Contains(dirs, present) {
-		t.Errorf("the present schema has no dump; write it with: %s", dumpCommand)
+	known := &clientsKnowledge{
+		Admin:   key("create", "admin", "--scope", "admin"),
+		Sender:  key("create", "sender", "--scope", "send:queues/states"),
+		Revoked: key("create", "revoked", "--scope", "admin"),
+		Answers: map[string]json.RawMessage{},
 	}
-	for _, dir := range dirs {
-		t.Run(filepath.Base(dir), func(t *testing.T) {
-			known := apitest.Decode[clientsKnowledge](t, readTestdata(t, dir, knowledgeFile))
-			for name, sum := range known.Migrations {
-				if sums[name] != sum {
-					t.Fatalf("migrations/%s has changed, and databases that ran it will not run it again. Put the change in a new file. "+
-						"If it was never released, delete %s and run: %s", name, dir, dumpCommand)
-				}
-			}
-			database := loadDump(t, dir)
-			if err := migrate.Up(t.Context(), database); err != nil {
-				t.Fatal(err)
-			}
-			g := apitest.Start(t, database, allowPushToLoopback).As(known.Admin)
-			for path, before := range known.Answers {
-				if now := g.Get(t, path).Body; !holdsAllOf(apitest.Decode[any](t, now), apitest.Decode[any](t, before)) {
-					t.Errorf("GET %s answers\n%s\nand before the upgrade it answered\n%s", path, now, before)
-				}
-			}
-			readEveryView(t, pgtest.Connect(t, database))
-			wantKeysKept(t, g, known)
-			wantStatesKept(t, g, known)
-			wantGroupsKept(t, g, known)
-			wantSubscriptionsKept(t, g)
-			wantPushKept(t, g, known)
-		})
-	}
+	key("revoke", "revoked")
+	release := gatewaytest.StartRelease(t, database, pushToLoopback)
+	return release, apitest.NewClient(t, release.URL).As(known.Admin), known
 }
 
-func migrationSums(t *testing.T) map[string]string {
-	sums := map[string]string{}
-	names, _ := fs.Glob(migrations.FS, "*") // the pattern is well formed
-	for _, name := range names {
-		sums[name] = fmt.Sprintf("%x", sha256.Sum256(readTestdata(t, "../migrations", name)))
-	}
-	return sums
-}
-
-func readTestdata(t *testing.T, dir, name string) []byte {
+// runProgram runs a command that must succeed, and returns what it printed.
+func runProgram(t testing.TB, binary string, args ...string) string {
 	t.Helper()
-	data, err := os.ReadFile(filepath.Join(dir, name))
+	var complaints strings.Builder
+	cmd := exec.CommandContext(t.Context(), binary, args...)
+	cmd.Env, cmd.Stderr = gatewaytest.Environ(), &complaints
+	output, err := cmd.Output()
 	if err != nil {
-		t.Fatal(err)
+		t.Fatalf("%s: %v: %s", cmd, err, &complaints)
 	}
-	return data
+	return strings.TrimSpace(string(output))
 }
 
-func loadDump(t *testing.T, dir string) (database string) {
-	unpacker, err := gzip.NewReader(bytes.NewReader(readTestdata(t, dir, dumpFile)))
-	if err != nil {
+// schemaVersion returns the number of the last migration that committed.
+func schemaVersion(t *testing.T, conn *pgx.Conn) (version int) {
+	t.Helper()
+	if err := conn.QueryRow(t.Context(), `SELECT version - dirty::int FROM postern_store.schema_migrations`).Scan(&version); err != nil {
 		t.Fatal(err)
 	}
-	sql, err := io.ReadAll(unpacker)
-	if err != nil {
-		t.Fatal(err)
+	return version
+}
+
+// lasting holds the settings that keep history and dedup ids for a hundred years.
+const lasting = `"history_ms": 3153600000000, "dedup_window_ms": 3153600000000`
+
+// storeEveryState stores messages in every state, and returns the paths whose
+// answers an upgrade must not change. Leases last an hour, and whatever else
+// would lapse lasts a hundred years.
+func storeEveryState(t *testing.T, g *apitest.Client, known *clientsKnowledge) (paths []string) {
+	paths = []string{"queues", "topics", "plugins", "topics/t/subscriptions", "queues/pushed/push"}
+	send := func(destination string, messages ...string) {
+		for _, sent := range g.Send(t, destination, messages...) {
+			paths = append(paths, "messages/"+sent.ID)
+		}
 	}
-	database = pgtest.EmptyDatabase(t)
-	sqlExec(t, pgtest.Connect(t, database), string(sql))
-	return database
+	take := func(source string) string {
+		return g.Receive(t, source, `{"wait_ms": 60000, "lease_ms": 3600000, "consumer": "old"}`)[0].Receipt
+	}
+
+	g.Put(t, "queues/states", `{"max_deliveries": 7, "max_messages": 1000, "backoff": {"min_ms": 5, "max_ms": 9}, `+lasting+`}`)
+	send("queues/states", `{"body": "acked", "dedup_id": "once"}`, `{"body": "dead"}`, `{"body": "retrying"}`, `{"body": "leased"}`, `{"body": "purged", "type": "junk"}`)
+	known.Acked = take("queues/states")
+	g.Ack(t, known.Acked)
+	g.Nack(t, `"dead_letter": true, "reason": "poison"`, take("queues/states"))
+	g.Nack(t, `"delay_ms": 3153600000000, "reason": "later"`, take("queues/states"))
+	known.Leased = take("queues/states")
+	g.Post(t, "queues/states/purge", `{"state": "ready", "selector": "JMSType = 'junk'"}`)
+	send("queues/states", `{"body": "scheduled", "delay_ms": 3153600000000}`, `{"body": "ready"}`,
+		`{"body": "urgent", "priority": 9, "ttl_ms": 3153600000000, "correlation_id": "c", "reply_to": "queues/groups", "type": "é",
+		  "properties": {"region": "eu", "n": 2, "price": 2.0, "rush": true, "small": {"byte": 1}}}`)
+	known.FirstAnswer = g.Post(t, "queues/states/messages", `"keyed"`, "Idempotency-Key", "k").Body
+
+	g.Put(t, "queues/bodies", `{`+lasting+`}`)
+	send("queues/bodies", `{}`, `{"body": "a\u0000é"}`, `{"body": "AP8=", "body_type": "bytes", "content_type": "image/png"}`,
+		`{"body": {"a": 1}, "body_type": "map"}`, `{"body": [1, "b"], "body_type": "stream"}`, `{"body": {"n": [1.50]}, "delivery_mode": "non_persistent"}`)
+
+	g.Put(t, "queues/groups", `{"group_on_dead": "block", `+lasting+`}`)
+	send("queues/groups", `{"body": "a1", "group_id": "a"}`, `{"body": "a2", "group_id": "a"}`, `{"body": "a3", "group_id": "a", "priority": 9}`)
+	known.GroupHead = take("queues/groups")
+	send("queues/groups", `{"body": "b1", "group_id": "b"}`, `{"body": "b2", "group_id": "b"}`)
+
+	g.Put(t, "plugins/ends-in-y", plugintest.Guest(t, plugintest.KeepEndingInY), "Content-Type", "application/wasm")
+	g.Put(t, "queues/letters", `{`+lasting+`}`)
+	g.Put(t, "topics/t", `{`+lasting+`}`)
+	g.Put(t, "topics/t/subscriptions/all", `{"dead_letter_to": "queues/letters"}`)
+	g.Put(t, "topics/t/subscriptions/eu", `{"selector": "region = 'eu' AND n > 1"}`)
+	g.Put(t, "topics/t/subscriptions/filtered", `{"plugins": [{"name": "ends-in-y", "config": {"a": 1}}]}`)
+	send("topics/t", `{"body": "Italy", "properties": {"region": "eu", "n": 2}}`, `{"body": "Peru"}`)
+	g.Nack(t, `"dead_letter": true, "reason": "forwarded"`, take("topics/t/subscriptions/all"))
+	g.AwaitCounts(t, "queues/letters", core.Counts{Ready: 1})
+
+	service := httptest.NewServer(http.NotFoundHandler())
+	defer service.Close()
+	g.Put(t, "queues/pushed", `{"paused": true, `+lasting+`}`)
+	known.PushSecret = apitest.Decode[core.Push](t, g.Put(t, "queues/pushed/push", map[string]any{"url": service.URL, "concurrency": 3}).Body).Secret
+	send("queues/pushed", `{"body": "pushed"}`)
+
+	for _, source := range []string{"queues/states", "queues/bodies", "queues/groups", "queues/letters", "topics/t/subscriptions/all", "topics/t/subscriptions/eu"} {
+		for _, state := range []string{"ready", "scheduled", "leased", "dead"} {
+			paths = append(paths, source+"/messages?typed=true&state="+state)
+		}
+	}
+	return paths
+}
+
+func (k *clientsKnowledge) recordAnswers(t *testing.T, g *apitest.Client, paths []string) {
+	for _, path := range paths {
+		k.Answers[path] = g.Get(t, path).Body
+	}
+}
+
+// wantEveryStateKept checks what storeEveryState stored, and uses it up.
+func wantEveryStateKept(t *testing.T, g *apitest.Client, database string, known clientsKnowledge) {
+	for path, before := range known.Answers {
+		if now := g.Get(t, path).Body; !holdsAllOf(apitest.Decode[any](t, now), apitest.Decode[any](t, before)) {
+			t.Errorf("GET %s answers\n%s\nand before the upgrade it answered\n%s", path, now, before)
+		}
+	}
+	readEveryView(t, pgtest.Connect(t, database))
+	wantKeysKept(t, g, known)
+	wantStatesKept(t, g, known)
+	wantGroupsKept(t, g, known)
+	wantSubscriptionsKept(t, g)
+	wantPushKept(t, g, known)
 }
 
 // holdsAllOf compares JSON, and lets objects have gained fields.
@@ -132,10 +170,6 @@ func holdsAllOf(now, before any) bool {
 		return ok && slices.EqualFunc(now, before, holdsAllOf)
 	}
 	return now == before
-}
-
-func allowPushToLoopback(c *gateway.Config) {
-	c.PushAllow = []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")}
 }
 
 func wantKeysKept(t *testing.T, g *apitest.Client, known clientsKnowledge) {
