@@ -164,7 +164,7 @@ type upgradeLoad struct {
 	release   *gatewaytest.Gateway
 	old       *apitest.Client
 	clients   []*loadClient
-	sqlClient *loadClient // the one of them that calls postern.send
+	sqlClient *loadClient // the one that calls postern.send
 	stopping  context.Context
 	stop      func() // returns once the clients have ended
 	bodies    atomic.Int64
@@ -417,11 +417,12 @@ func (c *loadClient) receive() {
 	}
 }
 
-func (c *loadClient) ack(source string, m apitest.Message) {
+// ack reports whether the gateway answered with a success.
+func (c *loadClient) ack(source string, m apitest.Message) bool {
 	var answer apitest.Settled
 	outcome := c.call(http.MethodPost, "ack", map[string]any{"receipts": []string{m.Receipt}}, &answer)
 	if outcome == callConfirmed && answer.Settled == 0 {
-		return // the lease has lapsed
+		return true // the lease has lapsed
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -430,6 +431,7 @@ func (c *loadClient) ack(source string, m apitest.Message) {
 		c.t.Errorf("%v was acked twice", d)
 	}
 	c.acked[d] = max(c.acked[d], outcome)
+	return outcome == callConfirmed
 }
 
 func (c *loadClient) browse() {
@@ -468,8 +470,10 @@ func (c *loadClient) handle(source string, event apitest.Event) error {
 			return err
 		}
 		c.successes.Add(1)
-		if m.Receipt != "" {
-			c.ack(source, m)
+		// The release does not end a stream whose prefetch is used up, even when
+		// it has lost its database. So this client hangs up when it cannot ack.
+		if m.Receipt != "" && !c.ack(source, m) {
+			return io.EOF
 		}
 	}
 	return nil
