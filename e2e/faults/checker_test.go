@@ -25,6 +25,7 @@ func newSample() *sample {
 		{path: grouped, destination: grouped, ackMode: "client"},
 		{path: jobs, destination: jobs, ackMode: "client", transacted: true},
 		{path: once, destination: once, ackMode: "at_most_once"},
+		{path: shared, destination: shared, ackMode: "client", watchers: 3},
 	}
 	s.first, s.next = s.send(s.newCall(1, confirmed), grouped), s.send(s.newCall(2, confirmed), grouped)
 	s.first.group, s.next.group = "g", "g"
@@ -85,9 +86,95 @@ func (s *sample) changeEnd(l *lease, change func(*end)) {
 	s.ends[l.delivery()] = e
 }
 
+// sendWatched sends n messages to the watched source in one call.
+func (s *sample) sendWatched(at float64, n int) []*message {
+	c := s.newCall(at, confirmed)
+	for range n {
+		s.send(c, shared)
+	}
+	return c.messages
+}
+
+// receive is a receive on the watched source that takes 0.1 s, and whose messages are acked.
+func (s *sample) receive(at float64, got ...*message) *receiveCall {
+	r := &receiveCall{span: span{second(at), second(at + 0.1)}, source: s.sources[3], max: max(1, len(got)), outcome: confirmed}
+	for _, m := range got {
+		l := s.lease(m, 1, at+0.05)
+		l.ack, r.leases = confirmed, append(r.leases, l)
+	}
+	s.receives = append(s.receives, r)
+	return r
+}
+
+// overtake has a receive at 22 s pass over n messages, which were sent at 20 s and go out at 23 s.
+func (s *sample) overtake(n int) (passed []*message) {
+	passed = s.sendWatched(20, n)
+	s.receive(22, s.sendWatched(21, 1)...)
+	s.receive(23, passed...)
+	return passed
+}
+
+// strand has a receive at 40 s miss n messages, which were sent at 20 s and go out at 41 s.
+func (s *sample) strand(n int) (missed []*message, empty *receiveCall) {
+	missed, empty = s.sendWatched(20, n), s.receive(40)
+	s.receive(41, missed...)
+	return missed, empty
+}
+
+// loseReceive is a receive for one message, whose response never came.
+func (s *sample) loseReceive(at float64) { s.receive(at).outcome = unknown }
+
+// leaseUnseen gives a message an earlier first lease, of which no client heard.
+func (s *sample) leaseUnseen(m *message, at float64) {
+	e := s.ends[delivery{m.key, shared}]
+	e.first = second(at)
+	s.ends[delivery{m.key, shared}] = e
+}
+
+func (s *sample) breakAt(at float64) { s.breaks = append(s.breaks, span{second(at), second(at)}) }
+
+func TestWhatAReceiveMayPassOver(t *testing.T) {
+	t.Parallel()
+	for name, change := range map[string]func(*sample){
+		"a message of lower priority":        func(s *sample) { s.overtake(1)[0].priority-- },
+		"a send that overlapped the other":   func(s *sample) { s.overtake(1)[0].call.ended = second(21.05) },
+		"a send that was never confirmed":    func(s *sample) { s.overtake(1)[0].call.outcome = unknown },
+		"a message whose response was lost":  func(s *sample) { s.leaseUnseen(s.overtake(1)[0], 20.5) },
+		"what a concurrent claim may hold":   func(s *sample) { s.overtake(1); s.loseReceive(21.95) },
+		"what a broken connection may hold":  func(s *sample) { s.overtake(5); s.breakAt(20.5) },
+		"empty, beside a concurrent claim":   func(s *sample) { s.strand(1); s.loseReceive(39.95) },
+		"empty, after a connection broke":    func(s *sample) { s.strand(5); s.breakAt(35) },
+		"empty, with the message leased":     func(s *sample) { missed, _ := s.strand(1); s.leaseUnseen(missed[0], 39) },
+		"empty, just after the confirmation": func(s *sample) { missed, _ := s.strand(1); missed[0].call.ended = second(39.99) },
+		"a receive that was refused":         func(s *sample) { _, empty := s.strand(1); empty.outcome = refused },
+	} {
+		s := newSample()
+		change(s)
+		if violations := newChecker(&s.history).check(); len(violations) > 0 {
+			t.Errorf("%s: a sound history has violations: %q", name, violations)
+		}
+	}
+}
+
+func TestOnlyReceivesAwayFromBreaksCountAsJudged(t *testing.T) {
+	t.Parallel()
+	for breakAt, want := range map[float64]int{10: 1, 21: 0} {
+		s := newSample()
+		s.receive(21, s.sendWatched(20, 1)...)
+		s.receive(22, s.sendWatched(21.5, 1)...)
+		s.receive(23)
+		s.breakAt(breakAt)
+		c := newChecker(&s.history)
+		if found := c.check(); len(found) > 0 || c.judgedForOrder != want || c.judgedForWaiting != want {
+			t.Errorf("with a break at %v s, the rules judged %d and %d receives, want %d each; they found %q",
+				breakAt, c.judgedForOrder, c.judgedForWaiting, want, found)
+		}
+	}
+}
+
 func TestEachRuleCanFail(t *testing.T) {
 	t.Parallel()
-	if violations := check(&newSample().history); len(violations) > 0 {
+	if violations := newChecker(&newSample().history).check(); len(violations) > 0 {
 		t.Fatalf("a sound history has violations: %q", violations)
 	}
 	type breach struct {
@@ -146,6 +233,19 @@ func TestEachRuleCanFail(t *testing.T) {
 				s.changeEnd(s.nextLease, func(e *end) { e.first, e.last = second(2), second(2.5) })
 			}},
 		},
+		"messages go out in order": {
+			{"ahead of 1 earlier", func(s *sample) { s.overtake(1) }},
+			{"ahead of 2 earlier", func(s *sample) { s.overtake(2); s.loseReceive(21.95) }},
+			{"ahead of 1 earlier", func(s *sample) { s.overtake(1); s.loseReceive(21.5); s.breakAt(18); s.breakAt(24) }},
+			{"ahead of 1 earlier", func(s *sample) { s.receive(21, s.sendWatched(20, 2)[1]) }},
+			{"in one response", func(s *sample) { s.receive(22, s.sendWatched(21, 1)[0], s.sendWatched(20, 1)[0]) }},
+		},
+		"no message is left waiting": {
+			{"while 1 messages were ready", func(s *sample) { s.strand(1) }},
+			{"while 2 messages were ready", func(s *sample) { s.strand(2); s.loseReceive(39.95) }},
+			{"while 1 messages were ready", func(s *sample) { s.strand(1); s.breakAt(20.5) }},
+			{"while 1 messages were ready", func(s *sample) { s.sendWatched(20, 1); s.receive(21) }},
+		},
 		"live streams are whole": {
 			{"missed message", func(s *sample) { s.live.sightings = s.live.sightings[1:] }},
 			{"again", func(s *sample) { s.live.sightings = append(s.live.sightings, s.live.sightings[0]) }},
@@ -164,7 +264,7 @@ func TestEachRuleCanFail(t *testing.T) {
 		for _, b := range breaches[rule] {
 			s := newSample()
 			b.spoil(s)
-			if found := check(&s.history)[rule]; !strings.Contains(strings.Join(found, "\n"), b.words) {
+			if found := newChecker(&s.history).check()[rule]; !strings.Contains(strings.Join(found, "\n"), b.words) {
 				t.Errorf("%q found %q, want a violation that says %q", rule, found, b.words)
 			}
 		}

@@ -23,6 +23,10 @@ var (
 	rate         = flag.Int("rate", 300, "the most messages to send in a second")
 )
 
+// repairLog is what a gateway logs when its slow, full look finds a message that the
+// fast path had missed. Such a repair could hide the fault from the rules.
+const repairLog = "a cursor had passed over"
+
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
 func TestFaults(t *testing.T) {
@@ -41,6 +45,7 @@ func TestFaults(t *testing.T) {
 	w := startWorkload(r, *seed, *rate, max(5, *rate/40))
 	in := &injector{workload: w, random: random}
 	in.awaitCalm()
+	w.awaitUnbrokenWork()
 	for deck := shuffled(random, faults); !t.Failed(); deck = deck[1:] {
 		if len(injected) > len(faults) && total >= *wantFaults && w.confirmed.Load() >= *wantMessages {
 			break
@@ -65,15 +70,22 @@ func TestFaults(t *testing.T) {
 	h := w.finish()
 	t.Logf("%s %7d confirmed; checking", clock(time.Now()), w.confirmed.Load())
 
-	violations := 0
-	for rule, found := range check(h) {
+	for _, g := range r.gateways {
+		for line := range strings.Lines(g.Logs()) {
+			if strings.Contains(line, repairLog) {
+				t.Errorf("gateway %d had to repair a cursor: %s", g.number, line)
+			}
+		}
+	}
+	violations, c := 0, newChecker(h)
+	for rule, found := range c.check() {
 		violations += len(found)
 		t.Errorf("%d violations of %q:\n%s", len(found), rule, strings.Join(found[:min(len(found), 10)], "\n"))
 	}
 	var summary strings.Builder
 	fmt.Fprintf(&summary, "Seed %d, %v: %d confirmed persistent messages, %d faults, %d violations.\n",
 		*seed, time.Since(began).Round(time.Second), w.confirmed.Load(), total, violations)
-	for _, counts := range []map[string]int{injected, tally(t, h)} {
+	for _, counts := range []map[string]int{injected, tally(t, c)} {
 		summary.WriteString("\n")
 		for _, name := range slices.Sorted(maps.Keys(counts)) {
 			fmt.Fprintf(&summary, "%9d  %s\n", counts[name], name)
@@ -89,8 +101,12 @@ func shuffled(random *rand.Rand, deck []fault) []fault {
 }
 
 // tally counts what the rules had to judge, and fails a run that gave one nothing.
-func tally(t *testing.T, h *history) map[string]int {
-	counts := map[string]int{}
+func tally(t *testing.T, checked *checker) map[string]int {
+	h := checked.history
+	counts := map[string]int{
+		"receives judged for order": checked.judgedForOrder,
+		"empty receives judged":     checked.judgedForWaiting,
+	}
 	count := func(name string, holds bool) {
 		if counts[name] += 0; holds {
 			counts[name]++

@@ -19,8 +19,10 @@ type history struct {
 	messages  []*message // by key
 	calls     []*call
 	leases    []*lease
+	receives  []*receiveCall // on the watched sources
 	listeners []*listener
 	stops     []stop
+	breaks    []span // in which a connection to the database broke, or a gateway shut down
 	failovers []span
 	surprises []string // answers that the API does not allow
 
@@ -35,7 +37,13 @@ type source struct {
 	selective         bool   // it takes only marked messages
 	ackMode           string // of its consumers
 	transacted        bool   // its consumers ack in transactions
+
+	// A watched source has this many consumers, and the history holds all their
+	// receives. They use no streams or selectors, and never hang up.
+	watchers int
 }
+
+func (s *source) watched() bool { return s.watchers > 0 }
 
 func (s *source) wants(m *message) bool {
 	return m.destination == s.destination && (m.marked || !s.selective)
@@ -68,6 +76,7 @@ type message struct {
 	call          *call
 	destination   string
 	group         string
+	priority      int
 	marked        bool
 	nonPersistent bool
 	digest        uint32
@@ -114,6 +123,16 @@ type lease struct {
 }
 
 func (l *lease) delivery() delivery { return delivery{l.key, l.source.path} }
+
+// receiveCall is one receive on a watched source.
+type receiveCall struct {
+	span
+	source  *source
+	gateway int
+	max     int
+	outcome outcome
+	leases  []*lease // in the order of the response
+}
 
 // listener is one client of a live topic, over all its connections.
 type listener struct {

@@ -107,9 +107,11 @@ func (in *injector) awaitCalm() {
 
 func (in *injector) rollingRestart(*gateway) {
 	for _, g := range in.gateways {
+		began := time.Now()
 		if code := g.Terminate(); code != 0 {
 			in.t.Errorf("gateway %d exited with code %d on SIGTERM", g.number, code)
 		}
+		in.breaks.add(began) // a gateway that shuts down ends its waiting receives without another look
 		g.Restart()
 	}
 }

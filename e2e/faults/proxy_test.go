@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // proxy is the network between one gateway and one database host.
@@ -18,6 +20,7 @@ type proxy struct {
 	addr   string
 	target atomic.Int64 // a port on 127.0.0.1
 	trap   atomic.Pointer[trap]
+	breaks *breakLog
 
 	mu    sync.Mutex
 	links map[*link]struct{}
@@ -44,12 +47,31 @@ type trap struct {
 	sprung    chan *link
 }
 
-func newProxy(t *testing.T, port int) *proxy {
+// breakLog records when connections to the database broke, and when gateways shut down.
+type breakLog struct {
+	mu    sync.Mutex
+	spans []span
+}
+
+// add records a break that has lasted until now.
+func (b *breakLog) add(began time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.spans = append(b.spans, span{began, time.Now()})
+}
+
+func (b *breakLog) all() []span {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.spans)
+}
+
+func newProxy(t *testing.T, port int, breaks *breakLog) *proxy {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	p := &proxy{addr: listener.Addr().String(), links: map[*link]struct{}{}}
+	p := &proxy{addr: listener.Addr().String(), breaks: breaks, links: map[*link]struct{}{}}
 	p.target.Store(int64(port))
 	t.Cleanup(func() {
 		_ = listener.Close()
@@ -118,8 +140,15 @@ func (p *proxy) darken() {
 	p.each((*link).silence)
 }
 
-func (l *link) mute()    { l.muted.Store(true) }
-func (l *link) silence() { l.silent.Store(true) }
+func (l *link) mute() {
+	l.proxy.breaks.add(time.Now())
+	l.muted.Store(true)
+}
+
+func (l *link) silence() {
+	l.proxy.breaks.add(time.Now())
+	l.silent.Store(true)
+}
 
 func (l *link) cut() {
 	_, _ = l.gateway.Close(), l.database.Close()
@@ -129,6 +158,7 @@ func (l *link) cut() {
 }
 
 func (l *link) hangUp() {
+	l.proxy.breaks.add(time.Now())
 	if !l.silent.Load() {
 		l.cut()
 	}

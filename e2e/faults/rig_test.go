@@ -16,6 +16,7 @@ type rig struct {
 	primary, standby *pgtest.Cluster
 	host             int // which of a gateway's hosts is the primary
 	gateways         []*gateway
+	breaks           breakLog
 }
 
 type gateway struct {
@@ -39,7 +40,7 @@ func newRig(t *testing.T, gateways int) *rig {
 	})}
 	r.standby = r.primary.Standby(t)
 	for number := range gateways {
-		g := &gateway{number: number, hosts: [2]*proxy{newProxy(t, r.primary.Port()), newProxy(t, r.standby.Port())}}
+		g := &gateway{number: number, hosts: [2]*proxy{newProxy(t, r.primary.Port(), &r.breaks), newProxy(t, r.standby.Port(), &r.breaks)}}
 		g.Gateway = gatewaytest.New(t, fmt.Sprintf("postgres://postgres@%s,%s/postgres?sslmode=disable", g.hosts[0].addr, g.hosts[1].addr))
 		g.client = apitest.NewClient(t, g.URL)
 		r.gateways = append(r.gateways, g)

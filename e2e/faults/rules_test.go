@@ -19,6 +19,8 @@ var rules = map[string]func(*checker, report){
 	"one lease at a time":            (*checker).oneLeaseAtATime,
 	"all or nothing":                 (*checker).allOrNothing,
 	"groups keep their order":        (*checker).groupsKeepOrder,
+	"messages go out in order":       (*checker).messagesGoOutInOrder,
+	"no message is left waiting":     (*checker).noMessageIsLeftWaiting,
 	"live streams are whole":         (*checker).liveStreamsAreWhole,
 	"answers are of the API":         (*checker).answersAreOfTheAPI,
 }
@@ -28,10 +30,12 @@ type checker struct {
 	*history
 	leasesOf     map[delivery][]*lease // in the order in which the database granted them
 	transactions map[*lease][]*call
+
+	// How many receives the two rules for watched sources were able to judge.
+	judgedForOrder, judgedForWaiting int
 }
 
-// check returns the violations of each rule that has any.
-func check(h *history) map[string][]string {
+func newChecker(h *history) *checker {
 	c := &checker{history: h, leasesOf: map[delivery][]*lease{}, transactions: map[*lease][]*call{}}
 	for _, l := range h.leases {
 		c.leasesOf[l.delivery()] = append(c.leasesOf[l.delivery()], l)
@@ -44,6 +48,11 @@ func check(h *history) map[string][]string {
 			c.transactions[l] = append(c.transactions[l], call)
 		}
 	}
+	return c
+}
+
+// check returns the violations of each rule that has any.
+func (c *checker) check() map[string][]string {
 	violations := map[string][]string{}
 	for name, rule := range rules {
 		rule(c, func(format string, args ...any) {
@@ -126,7 +135,8 @@ func (c *checker) othersServe(report report) {
 			}
 		}
 	})
-	sources := slices.Clone(c.sources)
+	// All of a watched source's consumers may be waiting on the stopped gateway.
+	sources := slices.DeleteFunc(slices.Clone(c.sources), (*source).watched)
 	for _, l := range c.listeners {
 		sources = append(sources, l.source)
 	}

@@ -49,7 +49,7 @@ func (w *workload) newDraft() *draft {
 
 func (d *draft) add(destination string, c content) {
 	w := d.workload
-	m := &message{call: d.call, destination: destination, group: c.group, marked: c.marked, nonPersistent: c.nonPersistent}
+	m := &message{call: d.call, destination: destination, group: c.group, priority: c.priority, marked: c.marked, nonPersistent: c.nonPersistent}
 	w.mu.Lock()
 	m.key, w.history.messages = len(w.history.messages), append(w.history.messages, m)
 	w.mu.Unlock()
@@ -78,7 +78,7 @@ func (d *draft) add(destination string, c content) {
 func (w *workload) submit(d *draft, path string, repeatable bool, g *gateway) outcome {
 	body := map[string]any{"messages": d.sends[0].Messages}
 	if path == "transactions" {
-		body = map[string]any{"ack": d.receipts, "send": d.sends}
+		body = map[string]any{"ack": append([]string{}, d.receipts...), "send": d.sends}
 	}
 	var headers []string
 	if d.keyed {
@@ -121,18 +121,18 @@ func (w *workload) keepSending(g *gateway, random *rand.Rand, rate, batch int) {
 	for wait := time.Duration(0); w.rest(wait) && !w.finishing.Load(); {
 		destination, n := pick(random, destinationsByShare), pick(random, []int{1, 1 + random.IntN(batch), batch})
 		d := w.newDraft()
-		var shared content
+		var common content
 		switch random.IntN(10) {
 		case 0, 1:
 			d.keyed = true
 		case 2:
-			shared.dedup = true
+			common.dedup = true
 		case 3:
-			shared.nonPersistent = destination == plain
+			common.nonPersistent = destination == plain
 		}
 		varied := random.IntN(3) == 0
 		for range n {
-			c := shared
+			c := common
 			c.priority, c.size = 4, random.IntN(200)
 			if destination == grouped || (destination == events && varied) {
 				c.group = fmt.Sprint("group-", random.IntN(5*batch))
@@ -152,7 +152,7 @@ func (w *workload) keepSending(g *gateway, random *rand.Rand, rate, batch int) {
 			d.add(destination, content{priority: 10})
 			d.refusals = []core.Code{core.Invalid}
 		}
-		w.submit(d, destination+"/send", d.keyed || shared.dedup, g)
+		w.submit(d, destination+"/send", d.keyed || common.dedup, g)
 
 		// A sender that outran the consumers would never meet one that waits.
 		wait = time.Duration(n)*time.Second/time.Duration(rate) - time.Since(d.call.began)

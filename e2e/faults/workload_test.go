@@ -25,6 +25,8 @@ const (
 	once    = "queues/once"
 	jobs    = "queues/jobs"
 	results = "queues/results"
+	lone    = "queues/lone"
+	shared  = "queues/shared"
 	events  = "topics/events"
 )
 
@@ -36,6 +38,8 @@ var (
 		{path: once, destination: once, ackMode: "at_most_once"},
 		{path: jobs, destination: jobs, ackMode: "client", transacted: true},
 		{path: results, destination: results, ackMode: "client"},
+		{path: lone, destination: lone, ackMode: "client", watchers: 1},
+		{path: shared, destination: shared, ackMode: "client", watchers: 3},
 		{path: events + "/subscriptions/all", destination: events, ackMode: "client"},
 		{path: events + "/subscriptions/marked", destination: events, ackMode: "dups_ok", selective: true, settings: `, "selector": "` + selector + `"`},
 	}
@@ -47,7 +51,8 @@ var (
 )
 
 // workload is the clients. Every gateway has senders, and a consumer of every
-// source, so messages pass both within a gateway and between two.
+// source, so messages pass both within a gateway and between two. The watched
+// sources have clients of their own, which move from one gateway to the next.
 type workload struct {
 	*rig
 	seed    uint64
@@ -85,9 +90,14 @@ func startWorkload(r *rig, seed uint64, rate, batch int) *workload {
 		w.history.listeners = append(w.history.listeners, l)
 		w.consumers.Go(func() { w.listen(l, random) })
 	}
+	for _, s := range sources {
+		if s.watched() {
+			w.watch(s)
+		}
+	}
 	const sendersEach = 3
 	for _, g := range r.gateways {
-		for _, s := range sources {
+		for _, s := range slices.DeleteFunc(slices.Clone(sources), (*source).watched) {
 			c := &consumer{workload: w, gateway: g, source: s, random: w.newRandom()}
 			w.consumers.Go(c.run)
 		}
@@ -116,6 +126,7 @@ func (w *workload) finish() *history {
 	w.awaitService(w.gateways, apitest.Patience)
 	w.drain()
 	w.stop()
+	w.history.breaks = w.breaks.all()
 	w.history.readEnds(w.rig)
 	return &w.history
 }
@@ -164,7 +175,7 @@ func (w *workload) unserved(through []*gateway, since time.Time) (destinations m
 	defer w.mu.Unlock()
 	destinations = map[string]bool{}
 	for s, reached := range w.reached {
-		if !slices.ContainsFunc(through, func(g *gateway) bool { return reached[g.number].After(since) }) {
+		if !s.watched() && !slices.ContainsFunc(through, func(g *gateway) bool { return reached[g.number].After(since) }) {
 			destinations[s.destination] = true
 		}
 	}

@@ -1,0 +1,115 @@
+package faults
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/apitest"
+)
+
+// watch starts the clients of a watched source. Its senders send a burst whenever a
+// consumer has found nothing, so sends keep meeting consumers that wait.
+func (w *workload) watch(s *source) {
+	const senders = 2
+	idleOn := make(chan *gateway)
+	for range s.watchers {
+		c := &consumer{workload: w, source: s, random: w.newRandom()}
+		w.consumers.Go(func() { c.receiveWatched(idleOn) })
+	}
+	for range senders {
+		random := w.newRandom()
+		w.senders.Go(func() { w.sendBursts(s, idleOn, random) })
+	}
+}
+
+// receiveWatched stays with each gateway for a while, and mostly takes one message at a time.
+func (c *consumer) receiveWatched(idleOn chan<- *gateway) {
+	for c.rest(20 * time.Millisecond) {
+		c.gateway = pick(c.random, c.gateways)
+		for leaveAt := time.Now().Add(between(c.random, time.Second, 3*time.Second)); time.Now().Before(leaveAt); {
+			r := c.receiveOnce(pick(c.random, []int{1, 1, 1, 1, 4}))
+			if r.outcome != confirmed {
+				break
+			}
+			if len(r.leases) == 0 {
+				select {
+				case idleOn <- c.gateway:
+				default:
+				}
+			}
+		}
+	}
+}
+
+func (c *consumer) receiveOnce(limit int) *receiveCall {
+	g := c.gateway
+	r := &receiveCall{span: span{began: time.Now()}, source: c.source, gateway: g.number, max: limit}
+	var batch apitest.Batch
+	r.outcome, _ = c.post(g, c.source.path+"/receive", map[string]any{"max": limit, "wait_ms": 200}, &batch, nil)
+	r.ended = time.Now()
+	var all []held
+	for _, m := range batch.Messages {
+		h := c.take(m)
+		all, r.leases = append(all, h), append(r.leases, h.lease)
+	}
+	if len(all) > 0 {
+		c.consumers.Go(func() { c.ack(g, all) })
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.history.receives = append(c.history.receives, r)
+	return r
+}
+
+// sendBursts mostly sends with an Idempotency-Key, and through the gateway where a consumer waits.
+func (w *workload) sendBursts(s *source, idleOn <-chan *gateway, random *rand.Rand) {
+	for w.ctx.Err() == nil && !w.finishing.Load() {
+		var g *gateway
+		select {
+		case g = <-idleOn:
+		case <-time.After(100 * time.Millisecond):
+			continue
+		}
+		if random.IntN(4) == 0 {
+			g = pick(random, w.gateways)
+		}
+		w.rest(between(random, 5*time.Millisecond, 300*time.Millisecond))
+		for range 1 + random.IntN(2) {
+			d, priority := w.newDraft(), pick(random, []int{4, 4, 4, 6})
+			d.keyed = random.IntN(4) > 0
+			for range 1 + random.IntN(12) {
+				d.add(s.destination, content{priority: priority, size: 20})
+			}
+			w.submit(d, pick(random, []string{s.destination + "/send", s.destination + "/send", "transactions"}), d.keyed, g)
+		}
+	}
+}
+
+// awaitUnbrokenWork waits until each watched source has been used for a while with no
+// break nearby, so that even a short run gives the rules something to judge.
+func (w *workload) awaitUnbrokenWork() {
+	apitest.Eventually(w.t, func() bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		from, until := time.Time{}, time.Now().Add(-breakMargin)
+		for _, b := range w.breaks.all() {
+			from = b.ended.Add(breakMargin)
+		}
+		return !slices.ContainsFunc(sources, func(s *source) bool { return s.watched() && w.history.bursts(s, span{from, until}) < 4 })
+	}, "the watched sources to be used with no connection breaking")
+}
+
+// bursts counts how often, within a span, a source gave messages and then nothing.
+func (h *history) bursts(s *source, within span) (n int) {
+	gave := false
+	for _, r := range h.receives {
+		if r.source == s && r.outcome == confirmed && r.began.After(within.began) && r.ended.Before(within.ended) {
+			if gave && len(r.leases) == 0 {
+				n++
+			}
+			gave = len(r.leases) > 0
+		}
+	}
+	return n
+}
