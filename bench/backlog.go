@@ -14,11 +14,13 @@ func (b *bench) backlog(ctx context.Context) error {
 	drain := func(count int) trial {
 		return b.posternTrial(ctx, whole(count)+" messages", postgres.TrackNone, func(q *gateway.Queue) error {
 			return withSession(ctx, q, bulk, func(s *load.Session) error {
-				filled, err := s.Fill(count)
+				err := b.inRow(b.trial+", filling", func() error {
+					_, err := b.rated(targetOf(q), func() (load.Result, error) { return s.Fill(count) })
+					return err
+				})
 				if err != nil {
 					return err
 				}
-				b.record("filled/s", filled.Rate())
 				if err := q.In.Database.Checkpoint(ctx); err != nil {
 					return err
 				}

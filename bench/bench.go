@@ -114,6 +114,9 @@ func (b *bench) heading() string {
 	if b.scale != 1 {
 		text += fmt.Sprintf(" **Sizes are scaled by %v.**", b.scale)
 	}
+	if b.postern != "" {
+		text += fmt.Sprintf(" **Postern is `%s`, not this checkout.**", b.postern)
+	}
 	if b.profile || b.pprof {
 		text += " **Profiling is on.**"
 	}
@@ -187,6 +190,13 @@ func (b *bench) interleave(ctx context.Context, rounds int, trials ...trial) {
 func (b *bench) record(column string, value float64) {
 	log.Printf("%s, round %d: %s: %s %s", b.suite, b.round+1, b.trial, report.Number(value), column)
 	b.table.Add(b.trial, report.Figure{Column: column, Value: value})
+}
+
+// inRow records what work measures in another row than the running trial's.
+func (b *bench) inRow(row string, work func() error) error {
+	defer func(trial string) { b.trial = trial }(b.trial)
+	b.trial = row
+	return work()
 }
 
 func whole(count int) string {

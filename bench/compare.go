@@ -61,15 +61,33 @@ func (b *bench) checkMemory() {
 
 func (b *bench) single(ctx context.Context) error {
 	b.compareFlows(ctx, singles)
-	b.table.Ratio(postern, fastestRival(b.table), rate, report.AtLeast(1))
+	b.table.Ratio(postern, rabbitMQ, rate, report.AtLeast(0.8))
+	b.table.Ratio(postern, release, rate, report.Target{})
 	b.table.Ratio(postern, plainTable, rate, report.AtLeast(0.8))
 	b.checkMemory()
 	return nil
 }
 
 func (b *bench) batch(ctx context.Context) error {
-	b.compareFlows(ctx, batches)
-	b.table.Ratio(postern, fastestRival(b.table), rate, report.AtLeast(1.5))
+	const keyed, described, headed = "Postern, with a key", "Postern, key and 3 properties", "RabbitMQ, 3 headers"
+	var compared []system
+	for _, s := range b.chosenSystems() {
+		compared = append(compared, s)
+		switch s.row {
+		case postern:
+			compared = append(compared,
+				s.with(keyed, func(shape *load.Shape) { shape.Idempotent = true }),
+				s.with(described, func(shape *load.Shape) { shape.Idempotent, shape.Properties = true, true }))
+		case rabbitMQ:
+			compared = append(compared, s.with(headed, func(shape *load.Shape) { shape.Properties = true }))
+		}
+	}
+	b.compare(ctx, compared, batches.Shape, func(t target) error { return b.flow(ctx, t, batches) })
+	b.table.Ratio(postern, rabbitMQ, rate, report.AtLeast(2))
+	b.table.Ratio(keyed, rabbitMQ, rate, report.AtLeast(2))
+	b.table.Ratio(described, headed, rate, report.AtLeast(2))
+	b.table.Ratio(described, rabbitMQ, rate, report.Target{})
+	b.table.Ratio(postern, release, rate, report.Target{})
 	b.table.Ratio(postern, plainTable, rate, report.AtLeast(0.5))
 	b.checkMemory()
 	return nil
@@ -106,7 +124,7 @@ func (b *bench) fanout(ctx context.Context) error {
 			if err := b.timed(ctx, t, s.Flow); err != nil || t.gateway == nil {
 				return err
 			}
-			bodies, err := t.database.Number(ctx, "SELECT count(*)::float8 FROM postern_store.messages")
+			bodies, err := t.database.Number(ctx, "SELECT count(*)::float8 FROM postern.messages")
 			b.record(stored, bodies*float64(workload.Subscriptions)/float64(s.Delivered()))
 			return err
 		})

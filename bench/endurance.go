@@ -16,17 +16,20 @@ import (
 	"github.com/postern/postern/bench/internal/report"
 )
 
+// Rows of the suites that keep a transaction open.
 const (
-	holdSnapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM postern_store.deliveries"
-	holdWrite    = "BEGIN; CREATE TABLE unrelated AS SELECT 1 AS n"
-
 	undisturbed, firstMinute, lastStretch = "Undisturbed", "Held, first minute", "Held, last stretch"
 	held, worstStretch, afterwards        = "Held", "Held, worst stretch", "Afterwards"
 )
 
-// endure runs batches on one queue, after a warm-up.
-func (b *bench) endure(ctx context.Context, run func(*gateway.Queue, *load.Session) error) error {
+// endure runs batches on one queue, which prepare may change first, after a warm-up.
+func (b *bench) endure(ctx context.Context, prepare func(*gateway.Queue) error, run func(*gateway.Queue, *load.Session) error) error {
 	return b.posternTrial(ctx, "", postgres.TrackNone, func(q *gateway.Queue) error {
+		if prepare != nil {
+			if err := prepare(q); err != nil {
+				return err
+			}
+		}
 		return withSession(ctx, q, batches, func(s *load.Session) error {
 			if _, err := s.Flow(b.duration); err != nil {
 				return err
@@ -37,28 +40,36 @@ func (b *bench) endure(ctx context.Context, run func(*gateway.Queue, *load.Sessi
 }
 
 // stretches runs the flow for a total time, in equal parts, and returns the rate of each.
-func (b *bench) stretches(s *load.Session, row string, total time.Duration, parts int) ([]float64, error) {
+func (b *bench) stretches(q *gateway.Queue, s *load.Session, row string, total time.Duration, parts int) ([]float64, error) {
 	b.trial = row
 	rates := make([]float64, parts)
 	for b.round = range parts {
-		result, err := s.Flow(total / time.Duration(parts))
+		result, err := b.rated(targetOf(q), func() (load.Result, error) { return s.Flow(total / time.Duration(parts)) })
 		if err != nil {
 			return nil, err
 		}
 		rates[b.round] = result.Rate()
-		b.record(rate, result.Rate())
 	}
 	return rates, nil
 }
 
-// hold measures before, during and after a transaction that sql leaves open.
-func (b *bench) hold(ctx context.Context, sql string, duration time.Duration) error {
+func (b *bench) openWriter(ctx context.Context) error {
+	err := b.holdWrite(ctx, b.long)
+	b.table.Ratio(firstMinute, undisturbed, rate, report.AtLeast(0.8))
+	b.table.Ratio(worstStretch, undisturbed, rate, report.AtLeast(0.5))
+	b.table.Ratio(afterwards, undisturbed, rate, report.AtLeast(0.8))
+	return err
+}
+
+// holdWrite measures before, during and after an open transaction that has written.
+// Such a transaction holds back snapshots in every database, so none can serve as a control.
+func (b *bench) holdWrite(ctx context.Context, duration time.Duration) error {
 	parts := max(4, int(duration/(10*time.Second)))
 	stretch := duration / time.Duration(parts)
 	b.table.Notes = append(b.table.Notes, fmt.Sprintf("Held for %v, in stretches of %v.", duration, stretch.Round(time.Millisecond)))
-	return b.endure(ctx, func(q *gateway.Queue, s *load.Session) error {
+	return b.endure(ctx, nil, func(q *gateway.Queue, s *load.Session) error {
 		rounds := time.Duration(b.rounds) * b.duration
-		if _, err := b.stretches(s, undisturbed, rounds, b.rounds); err != nil {
+		if _, err := b.stretches(q, s, undisturbed, rounds, b.rounds); err != nil {
 			return err
 		}
 		conn, err := pgx.Connect(ctx, q.In.Database.URL)
@@ -66,10 +77,10 @@ func (b *bench) hold(ctx context.Context, sql string, duration time.Duration) er
 			return err
 		}
 		defer func() { _ = conn.Close(ctx) }()
-		if _, err := conn.Exec(ctx, sql); err != nil {
+		if _, err := conn.Exec(ctx, "BEGIN; CREATE TABLE unrelated AS SELECT 1 AS n"); err != nil {
 			return err
 		}
-		rates, err := b.stretches(s, held, duration, parts)
+		rates, err := b.stretches(q, s, held, duration, parts)
 		if err != nil {
 			return err
 		}
@@ -85,41 +96,22 @@ func (b *bench) hold(ctx context.Context, sql string, duration time.Duration) er
 		if _, err := s.Flow(stretch); err != nil { // time for vacuum to start
 			return err
 		}
-		_, err = b.stretches(s, afterwards, rounds, b.rounds)
+		_, err = b.stretches(q, s, afterwards, rounds, b.rounds)
 		return err
 	})
-}
-
-func (b *bench) briefSnapshot(ctx context.Context) error {
-	err := b.hold(ctx, holdSnapshot, b.snapshot)
-	b.table.Ratio(held, undisturbed, rate, report.AtLeast(0.8))
-	b.table.Ratio(lastStretch, undisturbed, rate, report.AtLeast(0.8))
-	return err
-}
-
-func (b *bench) longReport(ctx context.Context) error { return b.holdLong(ctx, holdSnapshot) }
-
-func (b *bench) openWriter(ctx context.Context) error { return b.holdLong(ctx, holdWrite) }
-
-func (b *bench) holdLong(ctx context.Context, sql string) error {
-	err := b.hold(ctx, sql, b.long)
-	b.table.Ratio(firstMinute, undisturbed, rate, report.AtLeast(0.8))
-	b.table.Ratio(worstStretch, undisturbed, rate, report.AtLeast(0.5))
-	b.table.Ratio(afterwards, undisturbed, rate, report.AtLeast(0.8))
-	return err
 }
 
 // size compares the last third of the run with the one before: steady growth gives 1.5.
 func (b *bench) size(ctx context.Context) error {
 	const parts, history = 12, `{"history_ms":5000}`
 	b.table.Notes = append(b.table.Notes, "Batches of 100, on a queue with `"+history+"`.")
-	return b.endure(ctx, func(q *gateway.Queue, s *load.Session) error {
+	return b.endure(ctx, nil, func(q *gateway.Queue, s *load.Session) error {
 		if _, err := q.In.Call(ctx, http.MethodPut, q.Sources[0], history); err != nil {
 			return err
 		}
 		var sizes [parts]float64
 		for i := range sizes {
-			_, err := b.stretches(s, fmt.Sprint("After ", (b.growth*time.Duration(i+1)/parts).Round(time.Millisecond)), b.growth/parts, 1)
+			_, err := b.stretches(q, s, fmt.Sprint("After ", (b.growth*time.Duration(i+1)/parts).Round(time.Millisecond)), b.growth/parts, 1)
 			var sizeErr error
 			sizes[i], sizeErr = q.In.Database.Size(ctx)
 			if err := errors.Join(err, sizeErr); err != nil {

@@ -15,33 +15,31 @@ import (
 
 const plain = "Plain"
 
-// keys measures sending alone, which the targets are about, and the whole flow,
-// where each of 64 queues needs a consumer of its own.
+// keys measures sending alone, which the targets are about, and the whole flow.
 func (b *bench) keys(ctx context.Context) error {
 	const keyed, spread, alone, consumed = "With a key", "Over 64 queues", ", sending alone", ", consumed too"
 	withKey := func(q *gateway.Queue) error {
 		q.Idempotent = true
 		return nil
 	}
-	overQueues := func(q *gateway.Queue) error {
-		q.Destinations = gateway.Numbered("/v1/queues/spread", 64)
-		q.Sources = q.Destinations
-		return q.In.Create(ctx, q.Sources...)
-	}
 	wide := singles
-	wide.Consumers = 64
+	wide.Consumers = manyQueues
 	b.interleave(ctx, b.rounds,
 		b.variant(ctx, plain+alone, b.sending, singles, nil),
 		b.variant(ctx, keyed+alone, b.sending, singles, withKey),
-		b.variant(ctx, spread+alone, b.sending, wide, overQueues),
+		b.variant(ctx, spread+alone, b.sending, wide, overManyQueues(ctx)),
 		b.variant(ctx, plain+consumed, b.flow, singles, nil),
 		b.variant(ctx, keyed+consumed, b.flow, singles, withKey),
-		b.variant(ctx, spread+consumed, b.flow, wide, overQueues),
 	)
 	b.table.Ratio(keyed+alone, plain+alone, rate, report.AtLeast(0.7))
 	b.table.Ratio(spread+alone, plain+alone, rate, report.AtLeast(0.7))
 	b.table.Ratio(keyed+consumed, plain+consumed, rate, report.Target{})
-	b.table.Ratio(spread+consumed, plain+consumed, rate, report.Target{})
+	return nil
+}
+
+// inGroups deals a queue's messages out to 1,000 groups.
+func inGroups(q *gateway.Queue) error {
+	q.Fields = func(to []byte, sequence int64) []byte { return fmt.Appendf(to, `,"group_id":"g%d"`, sequence%1000) }
 	return nil
 }
 
@@ -49,10 +47,6 @@ func (b *bench) groups(ctx context.Context) error {
 	const ungrouped, grouped = "Ungrouped", "1,000 groups"
 	depth := b.scaled(100_000)
 	behind := fmt.Sprintf("1,000 groups behind one of %s", whole(depth))
-	inGroups := func(q *gateway.Queue) error {
-		q.Fields = func(to []byte, sequence int64) []byte { return fmt.Appendf(to, `,"group_id":"g%d"`, sequence%1000) }
-		return nil
-	}
 	// The deep group's bodies have no sequence numbers, so only the others count.
 	pastDeepGroup := func(ctx context.Context, t target, workload load.Workload) error {
 		s, err := load.Connect(ctx, t.Queue, workload)
@@ -111,7 +105,7 @@ func (b *bench) auth(ctx context.Context) error {
 				return err
 			}
 			_, err := gateway.Endpoint{Address: q.In.Address}.Call(ctx, http.MethodGet, q.Sources[0], "")
-			if refusal, ok := errors.AsType[*gateway.StatusError](err); !ok || refusal.Status != http.StatusUnauthorized {
+			if !gateway.HasStatus(err, http.StatusUnauthorized) {
 				return errors.Join(errors.New("a call without a key did not get 401"), err)
 			}
 			return nil

@@ -19,14 +19,15 @@ import (
 )
 
 type options struct {
-	suites, systems         []string
-	rounds, connections     int
-	duration, warmUp        time.Duration
-	snapshot, long, growth  time.Duration
-	scale                   float64
-	profile, pprof          bool
-	tools, out, postgresBin string
-	postern, serveFlags     string
+	suites, systems              []string
+	rounds, connections          int
+	duration, warmUp             time.Duration
+	snapshot, long, growth       time.Duration
+	patience                     time.Duration
+	scale                        float64
+	profile, pprof               bool
+	tools, out, postgresBin      string
+	postern, release, serveFlags string
 }
 
 func main() {
@@ -56,17 +57,19 @@ func parseOptions() (o options, err error) {
 	chosenSuites := flag.String("suites", strings.Join(short, ","), "`names` of the suites to run, or all")
 	chosenSystems := flag.String("systems", strings.Join(systemNames, ","), "`names` of the systems to compare")
 	seconds := flag.Float64("seconds", 3, "length of a round; a warm-up of a third as long comes first")
-	flag.IntVar(&o.rounds, "rounds", 3, "rounds of each measurement")
+	flag.IntVar(&o.rounds, "rounds", 5, "rounds of each measurement")
 	flag.Float64Var(&o.scale, "scale", 1, "multiplies backlogs and the numbers of listeners, queues and subscriptions")
-	flag.DurationVar(&o.snapshot, "snapshot", 40*time.Second, "how long the snapshot suite holds its transaction")
-	flag.DurationVar(&o.long, "hold", 5*time.Minute, "how long the report and writer suites hold theirs")
+	flag.DurationVar(&o.snapshot, "snapshot", 40*time.Second, "how long the snapshot suite sends beside its open transaction")
+	flag.DurationVar(&o.long, "hold", 5*time.Minute, "how long the report, report-groups and writer suites send beside theirs")
 	flag.DurationVar(&o.growth, "size", 10*time.Minute, "length of the size suite")
+	flag.DurationVar(&o.patience, "patience", time.Minute, "how long the isolation suite gives each load")
 	flag.IntVar(&o.connections, "connections", 32, "size of the pool of the plain table's senders, and of River's")
-	flag.BoolVar(&o.profile, "profile", false, "add each message's cost and the costliest statements; this slows PostgreSQL")
+	flag.BoolVar(&o.profile, "profile", false, "add each message's WAL and buffers, and the costliest statements; this slows PostgreSQL")
 	flag.BoolVar(&o.pprof, "pprof", false, "save CPU profiles of the gateway")
 	flag.StringVar(&o.out, "out", filepath.Join("bench", "out", time.Now().Format("20060102-150405")), "`directory` for the results")
 	flag.StringVar(&o.tools, "tools", "", "`directory` of the programs that bench/run installs")
-	flag.StringVar(&o.postern, "postern", "", "`path` of a postern program to measure instead of this checkout's")
+	flag.StringVar(&o.postern, "postern", "", "`path` of a postern program to measure instead of this checkout's, or the word release")
+	flag.StringVar(&o.release, "release", "", "`path` of the released postern program (default: what scripts/release prints)")
 	flag.StringVar(&o.serveFlags, "serve-flags", "", "more `flags` for postern serve")
 	flag.StringVar(&o.postgresBin, "postgres-bin", "", "`directory` of PostgreSQL's programs (default: the newest installed)")
 	flag.Parse()
@@ -78,8 +81,12 @@ func parseOptions() (o options, err error) {
 		return o, fmt.Errorf("unexpected %q: name suites with -suites", flag.Arg(0))
 	case o.tools == "":
 		return o, errors.New("start the benchmark with bench/run")
-	case o.rounds < 1 || o.connections < 1 || o.scale <= 0 || min(o.duration, o.snapshot, o.long, o.growth) <= 0:
+	case o.rounds < 1 || o.connections < 1 || o.scale <= 0 || min(o.duration, o.snapshot, o.long, o.growth, o.patience) <= 0:
 		return o, errors.New("counts, durations and -scale must be above 0")
+	case o.postern == "release" && o.release == "":
+		return o, errNoRelease
+	case o.postern == "release":
+		o.postern = o.release
 	}
 	if o.suites, err = choose("suite", *chosenSuites, suiteNames); err != nil {
 		return o, err

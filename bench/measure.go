@@ -60,20 +60,19 @@ func (b *bench) sending(ctx context.Context, t target, workload load.Workload) e
 	return withSession(ctx, t.Queue, workload, func(s *load.Session) error { return b.timed(ctx, t, s.SendFor) })
 }
 
-// measure records the rate of work, and whatever profiles were asked for.
+// measure records the rate and processor time of work, the gateway's memory, and whatever profiles were asked for.
 func (b *bench) measure(ctx context.Context, t target, work func() (load.Result, error)) error {
 	var profiler errgroup.Group
 	if b.pprof && t.gateway != nil {
 		profiler.Go(func() error { return b.saveProfile(ctx, t.gateway.PprofAddress) })
 	}
-	recordCosts, err := b.watchCosts(ctx, t)
+	recordStatements, err := b.watchStatements(ctx, t)
 	var result load.Result
 	if err == nil {
-		result, err = work()
+		result, err = b.rated(t, work)
 	}
 	if err == nil {
-		b.record(rate, result.Rate())
-		err = recordCosts(float64(result.Count))
+		err = recordStatements(float64(result.Count))
 	}
 	if err == nil && t.gateway != nil {
 		var peak float64
@@ -83,28 +82,14 @@ func (b *bench) measure(ctx context.Context, t target, work func() (load.Result,
 	return errors.Join(err, profiler.Wait())
 }
 
-// watchCosts returns a function that records what each message has cost since, with -profile.
-func (b *bench) watchCosts(ctx context.Context, t target) (func(messages float64) error, error) {
-	if !b.profile {
+// watchStatements returns a function that records the database's work for each message since, with -profile.
+func (b *bench) watchStatements(ctx context.Context, t target) (func(messages float64) error, error) {
+	if !b.profile || t.database == nil {
 		return func(float64) error { return nil }, nil
 	}
-	var work func() (postgres.Work, error)
-	before, err := t.cpu()
-	if err == nil && t.database != nil {
-		work, err = t.database.Count(ctx)
-	}
+	work, err := t.database.Count(ctx)
 	return func(messages float64) error {
-		after, err := t.cpu()
-		if err != nil {
-			return err
-		}
-		b.record("client µs each", float64((after.client-before.client).Microseconds())/messages)
-		b.record("gateway or broker µs each", float64((after.server-before.server).Microseconds())/messages)
-		if work == nil {
-			return nil
-		}
 		done, err := work()
-		b.record("PostgreSQL µs each", float64((after.database-before.database).Microseconds())/messages)
 		b.record("WAL bytes each", done.WALBytes/messages)
 		b.record("buffers each", done.Buffers/messages)
 		b.record("messages a statement", messages/done.Statements)
@@ -113,23 +98,6 @@ func (b *bench) watchCosts(ctx context.Context, t target) (func(messages float64
 		}
 		return err
 	}, err
-}
-
-// usage is the processor time of the load generator, the gateway or broker, and PostgreSQL.
-type usage struct{ client, server, database time.Duration }
-
-func (t target) cpu() (u usage, err error) {
-	var errs [3]error
-	u.client, errs[0] = proc.OwnCPU(os.Getpid())
-	if t.gateway != nil {
-		u.server, errs[1] = proc.OwnCPU(t.gateway.PID())
-	} else if t.broker != nil {
-		u.server, errs[1] = proc.TreeCPU(t.broker.PID())
-	}
-	if t.database != nil {
-		u.database, errs[2] = proc.TreeCPU(t.database.PID)
-	}
-	return u, errors.Join(errs[:]...)
 }
 
 func costliest(row, unit string, statements []postgres.Statement, units float64) string {

@@ -41,7 +41,7 @@ func (q pushed) Consumer(ctx context.Context, _ int) (load.Consume, error) {
 
 // push times 64 senders filling a queue, and then push emptying it.
 func (b *bench) push(ctx context.Context) error {
-	const row, sends = "Concurrency 64", "sends/s of 64 senders"
+	const row, sends = "Concurrency 64", "64 senders filling the queue"
 	workload := singles
 	workload.Consumers = 1
 	b.interleave(ctx, b.rounds, b.posternTrial(ctx, row, postgres.TrackNone, func(q *gateway.Queue) error {
@@ -50,17 +50,19 @@ func (b *bench) push(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			sent, err := s.SendFor(b.duration)
+			err = b.inRow(sends, func() error {
+				_, err := b.rated(targetOf(q), func() (load.Result, error) { return s.SendFor(b.duration) })
+				return err
+			})
 			if err != nil {
 				return err
 			}
-			b.record(sends, sent.Rate())
 			if _, err := s.Take(warmUp.Count); err != nil {
 				return err
 			}
 			return b.measure(ctx, targetOf(q), s.Drain)
 		})
 	}, "--push-allow", "127.0.0.1/32"))
-	b.table.Check("Pushes ÷ sends", b.table.Median(row, rate)/b.table.Median(row, sends), report.AtLeast(0.5))
+	b.table.Check("Pushes ÷ sends", b.table.Median(row, rate)/b.table.Median(sends, rate), report.AtLeast(0.5))
 	return nil
 }

@@ -17,6 +17,8 @@ var suites = []suite{
 	{name: "fanout", title: "Deliveries from a topic with 10 durable subscriptions", run: (*bench).fanout, brokers: true, charted: true},
 	{name: "latency", title: "Send to delivery, idle", run: (*bench).idleLatency, brokers: true},
 	{name: "loaded", title: "Send to delivery, at half of each system's own capacity", run: (*bench).loadedLatency, brokers: true},
+	{name: "cost", title: "PostgreSQL's processor time for batches, until their history is trimmed", run: (*bench).cost, long: true},
+	{name: "queues", title: "64 queues with a consumer each, beside one queue", run: (*bench).queues},
 	{name: "live", title: "A live topic's listeners", run: (*bench).live},
 	{name: "idle", title: "Idle queues, each with a stream open", run: (*bench).idle},
 	{name: "keys", title: "Sends with an idempotency key, and sends over 64 queues", run: (*bench).keys},
@@ -30,7 +32,9 @@ var suites = []suite{
 	{name: "snapshot", title: "Batches, with a snapshot held briefly", run: (*bench).briefSnapshot},
 	{name: "selectors", title: "Selectors on a deep queue", run: (*bench).selectors},
 	{name: "backlog", title: "Draining a backlog", run: (*bench).backlog},
+	{name: "isolation", title: "Unrelated queues beside one source's heavy work", run: (*bench).isolation, long: true},
 	{name: "report", title: "Batches, with a long report open", run: (*bench).longReport, long: true},
+	{name: "report-groups", title: "Batches in 1,000 groups, with a long report open", run: (*bench).longReportWithGroups, long: true},
 	{name: "writer", title: "Batches, with an unrelated write transaction open", run: (*bench).openWriter, long: true},
 	{name: "size", title: "The database's size at full speed, with a short history", run: (*bench).size, long: true},
 }

@@ -17,6 +17,8 @@ import (
 // Rows that targets refer to.
 const (
 	postern     = "Postern"
+	release     = "Postern, released"
+	rabbitMQ    = "RabbitMQ, quorum queue"
 	twoGateways = "Postern, across two gateways"
 	plainTable  = "Plain SKIP LOCKED table"
 )
@@ -31,12 +33,23 @@ type system struct {
 
 var systems = []system{
 	{name: "postern", row: postern, open: (*bench).openPostern},
+	{name: "release", row: release, open: (*bench).openRelease},
 	{name: "table", row: plainTable, open: onDatabase(peers.Table), noTopics: true},
 	{name: "river", row: "River", open: onDatabase(peers.River), noTopics: true},
-	{name: "rabbitmq", row: "RabbitMQ, quorum queue", open: onBroker("rabbitmq", peers.RabbitMQ), rival: true},
+	{name: "rabbitmq", row: rabbitMQ, open: onBroker("rabbitmq", peers.RabbitMQ), rival: true},
 	{name: "activemq", row: "ActiveMQ, KahaDB", open: onBroker("activemq", peers.ActiveMQ), rival: true},
 	{name: "nats-flush", row: "NATS JetStream, flushing", open: onBroker("nats-flush", peers.NATSFlushing), rival: true},
 	{name: "nats", row: "NATS JetStream, confirms unflushed", open: onBroker("nats", peers.NATS)},
+}
+
+// with returns the system under another row, with a change to the shape of its queues.
+func (s system) with(row string, change func(*load.Shape)) system {
+	open := s.open
+	s.row, s.open = row, func(b *bench, ctx context.Context, shape load.Shape) (target, error) {
+		change(&shape)
+		return open(b, ctx, shape)
+	}
+	return s
 }
 
 // target is a queue, and the processes that serve it.
@@ -60,11 +73,16 @@ func (b *bench) tracking(atLeast postgres.Tracking) postgres.Tracking {
 
 // newQueue starts a gateway on a new database, for a queue that removes both when it is closed.
 func (b *bench) newQueue(ctx context.Context, shape load.Shape, tracking postgres.Tracking, flags ...string) (*gateway.Queue, error) {
+	return b.newQueueOf(ctx, b.program, shape, tracking, flags...)
+}
+
+// newQueueOf is newQueue for any postern program.
+func (b *bench) newQueueOf(ctx context.Context, program gateway.Program, shape load.Shape, tracking postgres.Tracking, flags ...string) (*gateway.Queue, error) {
 	database, err := b.cluster.NewDatabase(ctx, b.tracking(tracking))
 	if err != nil {
 		return nil, err
 	}
-	g, err := b.program.Start(ctx, database, flags...)
+	g, err := program.Start(ctx, database, flags...)
 	if err != nil {
 		return nil, errors.Join(err, database.Drop())
 	}
@@ -86,6 +104,21 @@ func targetOf(q *gateway.Queue) target {
 
 func (b *bench) openPostern(ctx context.Context, shape load.Shape) (target, error) {
 	q, err := b.newQueue(ctx, shape, postgres.TrackNone)
+	if err != nil {
+		return target{}, err
+	}
+	return targetOf(q), nil
+}
+
+var errNoRelease = errors.New("there is no released program: mend scripts/release, or give its path with -release")
+
+func (b *bench) openRelease(ctx context.Context, shape load.Shape) (target, error) {
+	if b.release == "" {
+		return target{}, errNoRelease
+	}
+	program := b.program
+	program.Path = b.release
+	q, err := b.newQueueOf(ctx, program, shape, postgres.TrackNone)
 	if err != nil {
 		return target{}, err
 	}

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -63,6 +64,12 @@ type StatusError struct {
 
 func (e *StatusError) Error() string {
 	return fmt.Sprintf("%s: status %d: %s", e.Request, e.Status, e.Body)
+}
+
+// HasStatus reports whether err is an answer with that status.
+func HasStatus(err error, status int) bool {
+	answer, ok := errors.AsType[*StatusError](err)
+	return ok && answer.Status == status
 }
 
 // Post sends JSON. The answer lasts until the next call.

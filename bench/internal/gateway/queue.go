@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/postern/postern/bench/internal/load"
 )
@@ -23,19 +24,24 @@ type Queue struct {
 
 	// Fields appends more of a message's JSON, each field after a comma.
 	Fields func(to []byte, sequence int64) []byte
-	// Idempotent gives each send an Idempotency-Key.
-	Idempotent bool
+	// InTurn gives each send to the next destination. Without it, a sender keeps to one.
+	InTurn bool
 	// Selector and Max go into each receive.
 	Selector string
 	Max      int
 
 	// Release is what Close does.
 	Release func() error
+
+	turns atomic.Int64
 }
 
 // NewQueue creates a queue, or the topic that shape asks for.
 func NewQueue(ctx context.Context, g *Gateway, shape load.Shape) (*Queue, error) {
 	q := &Queue{Shape: shape, In: g, Out: g, Max: load.Window}
+	if shape.Properties {
+		q.Fields = appendProperties
+	}
 	if shape.Subscriptions == 0 {
 		q.Destinations, q.Sources = []string{"/v1/queues/bench"}, []string{"/v1/queues/bench"}
 		return q, g.Create(ctx, q.Sources...)
@@ -43,6 +49,13 @@ func NewQueue(ctx context.Context, g *Gateway, shape load.Shape) (*Queue, error)
 	q.Destinations = []string{"/v1/topics/bench"}
 	q.Sources = Numbered("/v1/topics/bench/subscriptions/s", shape.Subscriptions)
 	return q, g.Create(ctx, slices.Concat(q.Destinations, q.Sources)...)
+}
+
+func appendProperties(to []byte, sequence int64) []byte {
+	region, order, rush := load.PropertiesOf(sequence)
+	to = append(append(to, `,"properties":{"region":"`...), region...)
+	to = strconv.AppendInt(append(to, `","order":`...), order, 10)
+	return append(strconv.AppendBool(append(to, `,"rush":`...), rush), '}')
 }
 
 // Numbered returns prefix0, prefix1 and so on.
@@ -73,8 +86,7 @@ func (q *Queue) Sender(ctx context.Context, n int) (load.Send, error) {
 	if err != nil {
 		return nil, err
 	}
-	destination := q.Destinations[n%len(q.Destinations)]
-	rawPath, sendPath := destination+"/messages", destination+"/send"
+	destinations, inTurn := q.Destinations, q.InTurn
 	fields, idempotent := q.Fields, q.Idempotent
 	rawHeader, quote := textHeader, `"`
 	if q.JSON {
@@ -82,7 +94,11 @@ func (q *Queue) Sender(ctx context.Context, n int) (load.Send, error) {
 	}
 	var headers, batch []byte
 	return func(bodies [][]byte) error {
-		path, header, payload := rawPath, rawHeader, bodies[0]
+		turn := n
+		if inTurn {
+			turn = int(q.turns.Add(1))
+		}
+		route, header, payload := "/messages", rawHeader, bodies[0]
 		if len(bodies) > 1 || fields != nil {
 			batch = append(batch[:0], `{"messages":[`...)
 			for _, body := range bodies {
@@ -94,7 +110,7 @@ func (q *Queue) Sender(ctx context.Context, n int) (load.Send, error) {
 				batch = append(batch, "},"...)
 			}
 			batch = append(batch[:len(batch)-1], "]}"...)
-			path, header, payload = sendPath, jsonHeader, batch
+			route, header, payload = "/send", jsonHeader, batch
 		}
 		headers = append(headers[:0], header...)
 		if idempotent {
@@ -102,7 +118,7 @@ func (q *Queue) Sender(ctx context.Context, n int) (load.Send, error) {
 			sequence, _ := load.Sequence(bodies[0])
 			headers = fmt.Appendf(headers, "Idempotency-Key: %016x%020d\r\n", uint64(sequence)*0x9e3779b97f4a7c15, sequence)
 		}
-		_, err := c.Do(http.MethodPost, path, headers, payload)
+		_, err := c.Do(http.MethodPost, destinations[turn%len(destinations)]+route, headers, payload)
 		return err
 	}, nil
 }

@@ -67,6 +67,13 @@ func (b Bodies) Append(to []byte, sequence int64) []byte {
 	return to
 }
 
+var regions = [...]string{"europe", "americas", "asia", "africa", "oceania"}
+
+// PropertiesOf returns a message's three properties. The number differs in every message.
+func PropertiesOf(sequence int64) (region string, order int64, rush bool) {
+	return regions[sequence%int64(len(regions))], sequence, sequence%2 == 0
+}
+
 // Sequence finds the first sequence number in text.
 func Sequence(text []byte) (int64, bool) {
 	_, rest, _ := bytes.Cut(text, []byte(marker))

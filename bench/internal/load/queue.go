@@ -15,6 +15,10 @@ type Shape struct {
 	JSON bool
 	// Prompt asks for the system's quickest way to hear of a message.
 	Prompt bool
+	// Idempotent gives each send an Idempotency-Key. Only Postern heeds it.
+	Idempotent bool
+	// Properties gives each message those of PropertiesOf. Postern and RabbitMQ heed it.
+	Properties bool
 }
 
 // Queue is a new, empty queue or topic. Connections last until their ctx ends.

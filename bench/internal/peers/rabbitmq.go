@@ -90,10 +90,11 @@ type rabbitQueue struct {
 	hangUp   context.CancelFunc
 	exchange string
 	names    []string
+	headers  bool
 }
 
 func (r *rabbitMQ) Open(ctx context.Context, shape load.Shape) (load.Queue, error) {
-	q := &rabbitQueue{broker: r}
+	q := &rabbitQueue{broker: r, headers: shape.Properties}
 	ctx, q.hangUp = context.WithCancel(ctx)
 	if err := q.declare(ctx, shape); err != nil {
 		q.hangUp()
@@ -146,8 +147,13 @@ func (q *rabbitQueue) Sender(ctx context.Context, _ int) (load.Send, error) {
 	return func(bodies [][]byte) error {
 		confirms = confirms[:0]
 		for _, body := range bodies {
-			confirm, err := channel.PublishWithDeferredConfirm(q.exchange, q.names[0], false, false,
-				amqp.Publishing{DeliveryMode: amqp.Persistent, Body: body})
+			message := amqp.Publishing{DeliveryMode: amqp.Persistent, Body: body}
+			if q.headers {
+				sequence, _ := load.Sequence(body)
+				region, order, rush := load.PropertiesOf(sequence)
+				message.Headers = amqp.Table{"region": region, "order": order, "rush": rush}
+			}
+			confirm, err := channel.PublishWithDeferredConfirm(q.exchange, q.names[0], false, false, message)
 			if err != nil {
 				return err
 			}

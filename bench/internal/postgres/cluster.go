@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -119,6 +120,12 @@ func (d *Database) Checkpoint(ctx context.Context) error {
 	return err
 }
 
+// LimitStatements gives the role a statement_timeout in this database, on connections made from now on.
+func (d *Database) LimitStatements(ctx context.Context, timeout time.Duration) error {
+	_, err := d.admin.Exec(ctx, fmt.Sprintf("ALTER ROLE postgres IN DATABASE %s SET statement_timeout = %d", d.name, timeout.Milliseconds()))
+	return err
+}
+
 // Size is the database's bytes on disk.
 func (d *Database) Size(ctx context.Context) (bytes float64, err error) {
 	err = d.admin.QueryRow(ctx, "SELECT pg_database_size($1)::float8", d.name).Scan(&bytes)
@@ -133,4 +140,14 @@ func (d *Database) Number(ctx context.Context, query string) (number float64, er
 	}
 	err = conn.QueryRow(ctx, query).Scan(&number)
 	return number, errors.Join(err, conn.Close(ctx))
+}
+
+// Vacuum vacuums every table, on a connection of its own.
+func (d *Database) Vacuum(ctx context.Context) error {
+	conn, err := pgx.Connect(ctx, d.URL)
+	if err != nil {
+		return err
+	}
+	_, err = conn.Exec(ctx, "VACUUM")
+	return errors.Join(err, conn.Close(ctx))
 }

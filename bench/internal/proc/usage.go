@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"fmt"
 	"runtime"
 	"time"
 
@@ -20,7 +21,37 @@ func OwnCPU(pid int) (time.Duration, error) {
 }
 
 // TreeCPU is the processor time of a process and its descendants, living or ended.
+// Linux adds a child's time to its parent's account when the parent reaps it, as
+// PostgreSQL does with every backend and autovacuum worker.
 func TreeCPU(pid int) (time.Duration, error) {
+	// A child that is reaped in the middle of a reading is counted twice or not
+	// at all, so such a reading is taken again.
+	for range 100 {
+		before, err := reapedTicks(pid)
+		if err != nil {
+			return 0, err
+		}
+		total, err := readTree(pid)
+		if err != nil {
+			return 0, err
+		}
+		if after, err := reapedTicks(pid); err != nil || after == before {
+			return total, err
+		}
+	}
+	return 0, fmt.Errorf("the children of process %d end too often for their time to be read", pid)
+}
+
+func reapedTicks(pid int) (int, error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, err
+	}
+	stat, err := process.Stat()
+	return stat.CUTime + stat.CSTime, err
+}
+
+func readTree(pid int) (time.Duration, error) {
 	processes, err := procfs.AllProcs()
 	if err != nil {
 		return 0, err

@@ -49,7 +49,12 @@ func (t *Table) Add(row string, figures ...Figure) {
 
 // Median is NaN for a cell that was not measured.
 func (t *Table) Median(row, column string) float64 {
-	samples := t.samples[[2]string{row, column}]
+	return Median(t.samples[[2]string{row, column}])
+}
+
+// Median takes samples in any order, and is NaN if there are none.
+func Median(samples []float64) float64 {
+	samples = slices.Sorted(slices.Values(samples))
 	if len(samples) == 0 {
 		return math.NaN()
 	}
