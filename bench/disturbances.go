@@ -139,7 +139,7 @@ func groupedCommit(count int) disturbance {
 			'group_id', CASE WHEN n = $3 THEN 'last' ELSE 'g' || n % $4 END)))
 		FROM generate_series(1, $3::integer) n`
 	row := fmt.Sprintf("One transaction commits %s grouped `postern.send`", whole(count))
-	return disturbance{row: row, probes: []probe.Probe{probe.GroupedSend}, prepare: func(_ context.Context, q *gateway.Queue) (work, error) {
+	return disturbance{row: row, slow: true, probes: []probe.Probe{probe.GroupedSend}, prepare: func(_ context.Context, q *gateway.Queue) (work, error) {
 		return func(ctx context.Context) error {
 			err := inTransaction(ctx, q, func(tx pgx.Tx) error {
 				_, err := tx.Exec(ctx, sends, strings.TrimPrefix(q.Destinations[0], "/v1/"), string(small[0]), count, groups)

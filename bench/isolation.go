@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/postern/postern/bench/internal/gateway"
@@ -31,6 +32,8 @@ type disturbance struct {
 	// brief ends the probing with the work, and sets a target for the median send.
 	// Otherwise it goes on for a round, to take in what the gateway does afterwards.
 	brief bool
+	// slow gives the work four times the usual patience.
+	slow bool
 }
 
 // work returns once its effect can be seen from outside, or ctx ends.
@@ -38,7 +41,11 @@ type work func(context.Context) error
 
 // isolation runs each disturbance once. What fails beside one is a missed target, not a failure of the suite.
 func (b *bench) isolation(ctx context.Context) error {
-	for _, d := range b.disturbances() {
+	chosen := slices.DeleteFunc(b.disturbances(), func(d disturbance) bool { return !strings.Contains(d.row, b.loads) })
+	if len(chosen) == 0 {
+		return fmt.Errorf("no row contains %q", b.loads)
+	}
+	for _, d := range chosen {
 		b.interleave(ctx, 1, b.posternTrial(ctx, d.row, postgres.TrackNone, func(q *gateway.Queue) error {
 			return b.disturb(ctx, q, d)
 		}))
@@ -53,7 +60,11 @@ func (b *bench) disturb(ctx context.Context, q *gateway.Queue, d disturbance) er
 			return err
 		}
 	}
-	idle := probe.Watch(ctx, q.In.Endpoint, probes, func() { _ = sleep(ctx, b.warmUp) })
+	watchIdle := func(duration time.Duration) []probe.Result {
+		return probe.Watch(ctx, q.In.Endpoint, probes, func() { _ = sleep(ctx, duration) })
+	}
+	watchIdle(b.warmUp / 2)
+	idle := watchIdle(b.warmUp)
 	for i, result := range idle {
 		if len(result.Failures) > 0 {
 			return fmt.Errorf("the %s probe failed on an idle gateway: %w", probes[i].Name, result.Failures[0])
@@ -66,10 +77,14 @@ func (b *bench) disturb(ctx context.Context, q *gateway.Queue, d disturbance) er
 		return fmt.Errorf("set up: %w", err)
 	}
 
+	patience := b.patience
+	if d.slow {
+		patience *= 4
+	}
 	var took time.Duration
 	var workErr error
 	results := probe.Watch(ctx, q.In.Endpoint, probes, func() {
-		took, workErr = within(ctx, b.patience, run)
+		took, workErr = within(ctx, patience, run)
 		if !d.brief {
 			_ = sleep(ctx, b.duration)
 		}

@@ -23,6 +23,7 @@ type options struct {
 	rounds, connections          int
 	duration, warmUp             time.Duration
 	snapshot, long, growth       time.Duration
+	loads                        string
 	patience                     time.Duration
 	scale                        float64
 	profile, pprof               bool
@@ -63,6 +64,7 @@ func parseOptions() (o options, err error) {
 	flag.DurationVar(&o.long, "hold", 5*time.Minute, "how long the report, report-groups and writer suites send beside theirs")
 	flag.DurationVar(&o.growth, "size", 10*time.Minute, "length of the size suite")
 	flag.DurationVar(&o.patience, "patience", time.Minute, "how long the isolation suite gives each load")
+	flag.StringVar(&o.loads, "loads", "", "run only the isolation suite's rows that contain this `text`")
 	flag.IntVar(&o.connections, "connections", 32, "size of the pool of the plain table's senders, and of River's")
 	flag.BoolVar(&o.profile, "profile", false, "add each message's WAL and buffers, and the costliest statements; this slows PostgreSQL")
 	flag.BoolVar(&o.pprof, "pprof", false, "save CPU profiles of the gateway")
