@@ -130,25 +130,23 @@ func expiring(subscriptions int, timeout time.Duration) disturbance {
 	}}
 }
 
-// groupedCommit fills 1,000 groups, and gives the last message a group of its
-// own. It lasts until the first message of every group has been handed out.
+// groupedCommit gives each message a group of its own, which leaves the most to
+// do after the commit. It lasts until one consumer has had them all.
 func groupedCommit(count int) disturbance {
-	const groups = 1000
 	const sends = `
-		SELECT count(postern.send($1, json_build_object('body', $2::text,
-			'group_id', CASE WHEN n = $3 THEN 'last' ELSE 'g' || n % $4 END)))
+		SELECT count(postern.send($1, json_build_object('body', $2::text, 'group_id', 'g' || n)))
 		FROM generate_series(1, $3::integer) n`
 	row := fmt.Sprintf("One transaction commits %s grouped `postern.send`", whole(count))
 	return disturbance{row: row, slow: true, probes: []probe.Probe{probe.GroupedSend}, prepare: func(_ context.Context, q *gateway.Queue) (work, error) {
 		return func(ctx context.Context) error {
 			err := inTransaction(ctx, q, func(tx pgx.Tx) error {
-				_, err := tx.Exec(ctx, sends, strings.TrimPrefix(q.Destinations[0], "/v1/"), string(small[0]), count, groups)
+				_, err := tx.Exec(ctx, sends, strings.TrimPrefix(q.Destinations[0], "/v1/"), string(small[0]), count)
 				return err
 			})
 			if err != nil {
 				return err
 			}
-			return take(ctx, q, q.Sources[0], `"lease_ms":3600000`, min(count, groups+1))
+			return take(ctx, q, q.Sources[0], `"ack_mode":"at_most_once"`, count)
 		}, nil
 	}}
 }
