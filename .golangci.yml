@@ -81,7 +81,7 @@ linters:
           list-mode: strict
           allow: [$gostd]
         broker:
-          files: ["**/internal/broker/**", "!$test"]
+          files: ["**/internal/broker/**", "**/internal/chain/**", "**/internal/live/**", "!$test"]
           deny:
             - { pkg: net/http, desc: HTTP belongs in httpapi }
             - { pkg: database/sql, desc: SQL belongs in pgstore }

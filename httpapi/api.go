@@ -17,17 +17,21 @@ import (
 
 	"github.com/postern/postern/internal/auth"
 	"github.com/postern/postern/internal/broker"
+	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/live"
 	"github.com/postern/postern/internal/telemetry"
 	"github.com/postern/postern/pgstore"
 )
 
 // Config is what the routes work with.
 type Config struct {
-	Store  *pgstore.Store
-	Broker *broker.Broker
-	Guard  *auth.Guard
-	Log    *slog.Logger
+	Store   *pgstore.Store
+	Broker  *broker.Broker
+	Live    *live.Hub
+	Plugins *chain.Registry
+	Guard   *auth.Guard
+	Log     *slog.Logger
 
 	Telemetry *telemetry.Telemetry
 

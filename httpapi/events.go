@@ -15,7 +15,7 @@ const (
 	spillBytes       = 64 << 10
 )
 
-// eventWriter is the broker.Sink that frames Server-Sent Events. Every data
+// eventWriter is the core.Sink that frames Server-Sent Events. Every data
 // line is JSON on one line, so nothing in a message can forge an event.
 type eventWriter struct {
 	call    *call

@@ -65,7 +65,7 @@ func (a *api) putPlugin(c *call, name string) error {
 	if err != nil {
 		return err
 	}
-	plugin, created, err := a.Broker.PutPlugin(c.ctx(), name, module.bytes)
+	plugin, created, err := a.Plugins.Put(c.ctx(), name, module.bytes)
 	if err != nil {
 		return err
 	}
@@ -101,7 +101,7 @@ func (a *api) testPlugin(c *call, name string) error {
 	if err := core.CheckPluginRefs([]core.PluginRef{ref}); err != nil {
 		return err
 	}
-	keep, out, logs, err := a.Broker.TestPlugin(c.ctx(), ref, c.asIfSent(request.Message))
+	keep, out, logs, err := a.Plugins.Test(c.ctx(), ref, c.asIfSent(request.Message))
 	if err != nil {
 		return err
 	}

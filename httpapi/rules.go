@@ -208,7 +208,11 @@ func (a *api) allowSelector(c *call, selector string) error {
 	if core.CodeOf(refusal) != core.Forbidden {
 		return refusal
 	}
-	transforms, err := a.Broker.Transforms(c.ctx(), c.path)
+	source, err := a.Store.Source(c.ctx(), c.path)
+	if err != nil {
+		return err
+	}
+	transforms, err := a.Plugins.Transforms(c.ctx(), source)
 	if err == nil && transforms {
 		return core.At("a selector would see what this source's transforms hide", refusal)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/postern/postern/internal/broker"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/live"
 )
 
 var (
@@ -69,17 +70,31 @@ func (a *api) stream(c *call) error {
 	defer a.Telemetry.Stream(c.op.id)()
 	events := &eventWriter{call: c, typed: c.typed()}
 	if c.r.Method == http.MethodHead {
-		if err = a.Broker.Check(c.ctx(), consumer); err == nil {
+		if err = a.checkStream(c, consumer); err == nil {
 			events.open()
 		}
 		return err
 	}
 	return a.endStream(events, a.whileAdmitted(c, func(ctx context.Context) error {
 		if c.op.kind == core.Topic {
-			return a.Broker.Listen(ctx, consumer, lastEventID, terms.NotBefore, events)
+			request := liveRequest(consumer)
+			request.LastEventID, request.NotBefore = lastEventID, terms.NotBefore
+			return a.Live.Listen(ctx, request, events)
 		}
 		return a.Broker.Stream(ctx, consumer, int(c.integer("prefetch", 0)), lastEventID, events)
 	}))
+}
+
+// checkStream returns the error that the stream would be refused with.
+func (a *api) checkStream(c *call, consumer broker.Consumer) error {
+	if c.path.Kind() == core.Topic {
+		return a.Live.Check(c.ctx(), liveRequest(consumer))
+	}
+	return a.Broker.Check(c.ctx(), consumer)
+}
+
+func liveRequest(c broker.Consumer) live.Request {
+	return live.Request{Topic: c.Source, Selector: c.Selector, Plugins: c.Plugins, Caller: c.Caller}
 }
 
 // opensStream reports whether the client is one that gives up on any status but 200.
@@ -95,7 +110,7 @@ func (a *api) endStream(events *eventWriter, err error) error {
 		return errHungUp
 	case err == nil:
 		events.retry(nextWindowMillis)
-	case errors.Is(err, broker.ErrDraining) && c.status != 0:
+	case errors.Is(err, core.ErrDraining) && c.status != 0:
 		events.named("closing", "", notice{"the gateway is shutting down; reconnect"})
 	case core.CodeOf(err) == core.Unauthenticated && c.status != 0:
 		events.named("closing", "", notice{problemOf(err).Detail})

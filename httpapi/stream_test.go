@@ -56,6 +56,7 @@ func TestStreamOpensAtOnceAndClosesOnDrain(t *testing.T) {
 			"text/event-stream|no-store, no-transform|no")
 	}
 	g.Broker.Drain()
+	g.Live.Drain()
 	for _, s := range streams {
 		expect(t, s, "closing")
 		s.End(t)

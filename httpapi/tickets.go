@@ -53,7 +53,7 @@ func (a *api) createTicket(c *call) error {
 	if err := cmp.Or(err, core.CheckRange("ttl_ms", life, 1, core.MaxMillis)); err != nil {
 		return err
 	}
-	if err := a.Broker.Check(c.ctx(), consumer); err != nil {
+	if err := a.checkStream(c, consumer); err != nil {
 		return err
 	}
 	t := auth.Ticket{Path: c.path, Selector: request.Selector, Plugins: request.Plugins, AckMode: request.AckMode}
@@ -63,7 +63,7 @@ func (a *api) createTicket(c *call) error {
 	case t.AckMode != "":
 		err = core.Errorf(core.Invalid, "a topic's live stream has no ack_mode; leave it out, or name a subscription")
 	default:
-		t.NotBefore, err = a.Broker.Position(c.ctx(), c.path)
+		t.NotBefore, err = a.Live.Position(c.ctx(), c.path)
 	}
 	if err != nil {
 		return err

@@ -1,6 +1,6 @@
 // Package broker serves consumers: it lets them wait without a connection, chooses
-// messages by selector and plugin, keeps streams within their credit, and feeds
-// live listeners. It knows neither HTTP nor SQL, and holds only caches and hints.
+// messages by selector and plugin, and keeps streams within their credit. It knows
+// neither HTTP nor SQL, and holds only caches and hints.
 package broker
 
 import (
@@ -9,21 +9,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/telemetry"
 	"github.com/postern/postern/pgstore"
-	"github.com/postern/postern/plugins"
 )
-
-// ErrDraining ends streams when the gateway shuts down.
-var ErrDraining = core.Errorf(core.Unavailable, "the gateway is shutting down; try again")
 
 // Broker is one gateway's consumers.
 type Broker struct {
 	store   *pgstore.Store
-	host    *plugins.Host
 	log     *slog.Logger
-	plugins pluginCache
+	plugins *chain.Registry
 
 	telemetry *telemetry.Telemetry
 
@@ -38,9 +34,9 @@ type Broker struct {
 }
 
 // New returns a broker that serves until Close.
-func New(store *pgstore.Store, host *plugins.Host, t *telemetry.Telemetry, log *slog.Logger) *Broker {
+func New(store *pgstore.Store, plugins *chain.Registry, t *telemetry.Telemetry, log *slog.Logger) *Broker {
 	b := &Broker{
-		store: store, host: host, telemetry: t, log: log,
+		store: store, plugins: plugins, telemetry: t, log: log,
 		lines: map[int64]*line{}, byPath: map[core.Path]*line{}, used: map[int64]struct{}{},
 	}
 	b.closing, b.stop = context.WithCancel(context.Background())

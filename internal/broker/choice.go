@@ -3,6 +3,7 @@ package broker
 import (
 	"sync/atomic"
 
+	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore"
 	"github.com/postern/postern/selectors"
@@ -31,14 +32,14 @@ type choice struct {
 
 func (c *choice) look(b *Broker, claim pgstore.Claim, forget bool) (round, error) {
 	ctx, source := b.closing, claim.Source
-	var chain chain
+	var plugins chain.Chain
 	if c.plugins != nil {
 		var err error
-		if chain, err = b.chain(ctx, source, c.plugins, c.caller); err != nil {
+		if plugins, err = b.plugins.Build(ctx, source, c.plugins, c.caller); err != nil {
 			return round{}, err
 		}
 		// What the old plugins passed over, the new ones may want.
-		if signature := chain.signature(); !c.judgesWith(signature) {
+		if signature := plugins.Signature(); !c.judgesWith(signature) {
 			forget = true
 			c.signature.Store(&signature)
 		}
@@ -56,15 +57,15 @@ func (c *choice) look(b *Broker, claim pgstore.Claim, forget bool) (round, error
 	for _, t := range claim.Takers {
 		wanted += t.Max
 	}
-	if chain != nil {
+	if plugins != nil {
 		limit = maxPluginStride
 	}
 	c.stride = min(max(c.stride, 2*wanted), limit)
-	candidates, err := b.store.Peek(ctx, source, c.search, c.stride, chain != nil)
+	candidates, err := b.store.Peek(ctx, source, c.search, c.stride, plugins != nil)
 	if err != nil {
 		return r, err
 	}
-	picks, err := c.pick(b, chain, candidates, wanted+c.spare)
+	picks, err := c.pick(b, plugins, candidates, wanted+c.spare)
 	if err != nil {
 		return r, err
 	}
@@ -105,14 +106,14 @@ func (c *choice) judgesWith(signature string) bool {
 type picks struct {
 	places   []int64
 	ids      []core.MessageID
-	judged   map[core.MessageID]verdict // nil if no plugins ran
-	unjudged []int64                    // places beyond what was needed
+	judged   map[core.MessageID]chain.Result // nil if no plugins ran
+	unjudged []int64                         // places beyond what was needed
 	problems []*core.Error
 }
 
-func (c *choice) pick(b *Broker, chain chain, candidates []pgstore.Candidate, enough int) (p picks, err error) {
-	if chain != nil {
-		p.judged = map[core.MessageID]verdict{}
+func (c *choice) pick(b *Broker, plugins chain.Chain, candidates []pgstore.Candidate, enough int) (p picks, err error) {
+	if plugins != nil {
+		p.judged = map[core.MessageID]chain.Result{}
 	}
 	bytes := 0
 	for _, candidate := range candidates {
@@ -120,20 +121,20 @@ func (c *choice) pick(b *Broker, chain chain, candidates []pgstore.Candidate, en
 		if !matches(c.selector, m) {
 			continue
 		}
-		if chain != nil {
+		if plugins != nil {
 			if len(p.places) >= enough || bytes >= core.MaxAnswerBytes/2 {
 				p.unjudged = append(p.unjudged, candidate.Place)
 				continue
 			}
-			v, err := b.judge(b.closing, chain, m)
+			v, err := plugins.Run(b.closing, m)
 			if err != nil {
 				return p, err
 			}
-			if v.fate == passed {
-				p.problems = addProblem(p.problems, v.problem)
+			if v.Outcome == chain.Skipped {
+				p.problems = chain.AddProblem(p.problems, v.Problem)
 				continue
 			}
-			p.judged[m.ID], bytes = v, bytes+v.message.Footprint()
+			p.judged[m.ID], bytes = v, bytes+v.Message.Footprint()
 		}
 		p.places, p.ids = append(p.places, candidate.Place), append(p.ids, m.ID)
 	}

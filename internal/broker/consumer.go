@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore"
 	"github.com/postern/postern/selectors"
@@ -14,7 +15,7 @@ import (
 
 // Consumer is who wants messages, from where, and on what terms.
 type Consumer struct {
-	Source   core.Path // a topic, for Listen
+	Source   core.Path
 	Selector *selectors.Selector
 	Plugins  []core.PluginRef
 	AckMode  core.AckMode  // empty is core.AckClient
@@ -46,7 +47,7 @@ func (b *Broker) Check(ctx context.Context, c Consumer) error {
 	if err != nil {
 		return err
 	}
-	return b.prepare(ctx, l.source.Load(), c)
+	return b.plugins.Prepare(ctx, l.source.Load(), c.Plugins, c.Caller)
 }
 
 // ask puts a waiter for c in the lane of those who want the same messages.
@@ -57,7 +58,7 @@ func (l *line) ask(ctx context.Context, c Consumer, taker pgstore.Taker) (*waite
 		key = c.Selector.String()
 	}
 	for _, ref := range c.Plugins {
-		p, err := l.broker.plugin(ctx, ref.Name)
+		p, err := l.broker.plugins.Get(ctx, ref.Name)
 		if err != nil {
 			return nil, err
 		}
@@ -116,14 +117,14 @@ func (b *Broker) collect(ctx context.Context, c Consumer, a answer) (h handout, 
 		return handout{}, err
 	}
 	for i := range h.deliveries {
-		b.telemetry.Delivered(h.deliveries[i].message, h.deliveries[i].claimedAt)
+		b.telemetry.Delivered(h.deliveries[i].Message, h.deliveries[i].claimedAt)
 	}
 	return h, nil
 }
 
 // sift leaves in h the deliveries that are still leased.
 func (b *Broker) sift(ctx context.Context, c Consumer, source *pgstore.Source, h *handout) error {
-	chain, err := b.chain(ctx, source, c.Plugins, c.Caller)
+	plugins, err := b.plugins.Build(ctx, source, c.Plugins, c.Caller)
 	if err != nil {
 		return err
 	}
@@ -133,22 +134,22 @@ func (b *Broker) sift(ctx context.Context, c Consumer, source *pgstore.Source, h
 	bytes := 0
 	for _, d := range h.deliveries {
 		if bytes >= core.MaxAnswerBytes*3/4 { // transforms have made them grow
-			d.fate = passed
+			d.Outcome = chain.Skipped
 		} else if !d.judged {
-			if d.verdict, err = b.judge(ctx, chain, d.message); err != nil {
+			if d.Result, err = plugins.Run(ctx, d.Message); err != nil {
 				return err
 			}
 		}
-		h.problems = addProblem(h.problems, d.problem)
-		switch d.fate {
-		case delivered:
-			kept, bytes = append(kept, d), bytes+d.message.Footprint()
-		case passed:
+		h.problems = chain.AddProblem(h.problems, d.Problem)
+		switch d.Outcome {
+		case chain.Delivered:
+			kept, bytes = append(kept, d), bytes+d.Message.Footprint()
+		case chain.Skipped:
 			unread = append(unread, d)
-		case filtered:
-			finished = append(finished, d.message.Receipt)
-		case failed:
-			failures[d.reason] = append(failures[d.reason], d.message.Receipt)
+		case chain.Filtered:
+			finished = append(finished, d.Message.Receipt)
+		case chain.Failed:
+			failures[d.Reason] = append(failures[d.Reason], d.Message.Receipt)
 		}
 	}
 	h.deliveries, h.failures = kept, len(failures) > 0
@@ -171,7 +172,7 @@ func (b *Broker) finishFirst(h *handout) error {
 	finished := h.deliveries[:0]
 	for i, d := range h.deliveries {
 		if codes[i] == "" {
-			d.message.Receipt, d.message.LeaseExpiresAt = core.Receipt{}, time.Time{}
+			d.Message.Receipt, d.Message.LeaseExpiresAt = core.Receipt{}, time.Time{}
 			finished = append(finished, d)
 		}
 	}

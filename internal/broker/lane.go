@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"time"
 
+	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore"
 )
@@ -59,7 +60,7 @@ type answer struct {
 
 // delivery is a leased message on its way to a consumer.
 type delivery struct {
-	verdict
+	chain.Result
 	judged bool  // the plugins ran before the claim
 	seq    int64 // its number on a dups_ok stream
 
@@ -145,7 +146,7 @@ func (b *Broker) releaseLater(deliveries []delivery) {
 func messagesOf(deliveries []delivery) []*core.Message {
 	messages := make([]*core.Message, len(deliveries))
 	for i, d := range deliveries {
-		messages[i] = d.message
+		messages[i] = d.Message
 	}
 	return messages
 }

@@ -11,7 +11,7 @@ import (
 // With fewer lanes than this waiting on keys, each might as well look for itself.
 const worthKeyWatch = 4
 
-// line is all that one gateway has going on one source, or on one topic's live streams.
+// line is all that one gateway has going on one source.
 type line struct {
 	broker *Broker
 	id     int64
@@ -28,7 +28,6 @@ type line struct {
 	lanes     map[string]*lane
 	waiting   map[*lane]struct{} // the lanes that have waiters
 	windows   map[*window]struct{}
-	feed      *feed
 	idleTicks int
 
 	checking bool // a goroutine is checking windows
@@ -48,9 +47,6 @@ func (l *line) readied() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.readies++
-	if l.feed != nil {
-		l.feed.stir()
-	}
 	keyed := 0
 	for lane := range l.waiting {
 		if lane.keys != nil {
@@ -114,9 +110,6 @@ func (l *line) reset() {
 	l.settles++
 	l.resets++
 	l.keyWatch = nil
-	if l.feed != nil {
-		l.feed.doubt()
-	}
 	for lane := range l.waiting {
 		lane.wake()
 	}

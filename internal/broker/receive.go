@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore"
 )
@@ -37,7 +38,7 @@ func (b *Broker) Receive(ctx context.Context, c Consumer, limit int, wait time.D
 		}
 		h, err := b.collect(ctx, c, a)
 		for _, problem := range h.problems {
-			batch.Problems = addProblem(batch.Problems, problem)
+			batch.Problems = chain.AddProblem(batch.Problems, problem)
 		}
 		// Messages that the plugins stopped are no answer, unless they may come straight back.
 		nothing := len(a.deliveries)+len(a.problems) == 0
@@ -98,7 +99,7 @@ func (b *Broker) busy(c Consumer) bool {
 func (b *Broker) await(ctx context.Context, c Consumer, limit int, wait time.Duration) (answer, error) {
 	l, err := b.line(ctx, c.Source)
 	if err == nil {
-		err = b.prepare(ctx, l.source.Load(), c)
+		err = b.plugins.Prepare(ctx, l.source.Load(), c.Plugins, c.Caller)
 	}
 	if err != nil {
 		return answer{}, err

@@ -3,6 +3,7 @@ package broker
 import (
 	"time"
 
+	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore"
 )
@@ -42,7 +43,7 @@ func (b *Broker) roundOf(claim pgstore.Claim, claimed pgstore.Claimed) (_ round,
 
 // deliveries gives leases their messages, by taker. The messages come from judged
 // if that is set, and otherwise from the store.
-func (b *Broker) deliveries(claim pgstore.Claim, leases []pgstore.Lease, judged map[core.MessageID]verdict) ([][]delivery, error) {
+func (b *Broker) deliveries(claim pgstore.Claim, leases []pgstore.Lease, judged map[core.MessageID]chain.Result) ([][]delivery, error) {
 	if len(leases) == 0 {
 		return nil, nil
 	}
@@ -67,11 +68,11 @@ func (b *Broker) deliveries(claim pgstore.Claim, leases []pgstore.Lease, judged 
 		d := delivery{judged: judged != nil, seq: claim.Takers[lease.Taker].Seq, claimedAt: lease.From}
 		claim.Takers[lease.Taker].Seq++
 		if d.judged {
-			d.verdict = judged[lease.Receipt.MessageID]
-		} else if d.message = loaded[i]; d.message == nil {
+			d.Result = judged[lease.Receipt.MessageID]
+		} else if d.Message = loaded[i]; d.Message == nil {
 			continue // deleted since the claim, with its delivery
 		}
-		m := d.message
+		m := d.Message
 		m.Source, m.Receipt, m.DeliveryCount, m.LeaseExpiresAt = claim.Source.Path, lease.Receipt, lease.DeliveryCount, lease.Until
 		if m.ExpiresAt.Before(lease.From) {
 			m.ExpiresAt = time.Time{} // a redrive has lifted it

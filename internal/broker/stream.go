@@ -13,32 +13,14 @@ import (
 	"github.com/postern/postern/pgstore"
 )
 
-const (
-	heartbeatEvery = 15 * time.Second
-	// A dups_ok stream with unsettled messages ends once it has been quiet for this long.
-	dupsOKQuiet = 100 * time.Millisecond
-)
-
-// Sink is where a stream's events go. Only Flush need reach the client, and it
-// reports any earlier failure too.
-type Sink interface {
-	// Ready comes first. Here and below, an empty id leaves the client's as it is.
-	Ready(id string)
-	Gap()
-	// Hold says that m stays in memory until the next Flush has returned.
-	Hold(m *core.Message)
-	// Message must not change m, which other listeners may share.
-	Message(id string, m *core.Message)
-	Problem(*core.Error)
-	Heartbeat(id string)
-	Flush() error
-}
+// A dups_ok stream with unsettled messages ends once it has been quiet for this long.
+const dupsOKQuiet = 100 * time.Millisecond
 
 // stream is one client's stream of a source.
 type stream struct {
 	Consumer
 	line   *line
-	sink   Sink
+	sink   core.Sink
 	window *window
 
 	// For dups_ok, where the client acks by reconnecting.
@@ -48,16 +30,16 @@ type stream struct {
 
 // Stream sends a source's messages to sink, with at most prefetch unsettled. It
 // returns nil when a dups_ok stream ends so that its client will reconnect.
-func (b *Broker) Stream(ctx context.Context, c Consumer, prefetch int, lastEventID string, sink Sink) error {
+func (b *Broker) Stream(ctx context.Context, c Consumer, prefetch int, lastEventID string, sink core.Sink) error {
 	if err := c.check(); err != nil {
 		return err
 	}
 	if b.draining.Err() != nil {
-		return ErrDraining
+		return core.ErrDraining
 	}
 	l, err := b.lookUp(ctx, c.Source)
 	if err == nil {
-		err = b.prepare(ctx, l.source.Load(), c)
+		err = b.plugins.Prepare(ctx, l.source.Load(), c.Plugins, c.Caller)
 	}
 	if err != nil {
 		return err
@@ -96,7 +78,7 @@ func (s *stream) eventID(seq int64) string {
 
 func (s *stream) run(ctx context.Context) (err error) {
 	b := s.line.broker
-	heartbeat := time.NewTicker(heartbeatEvery)
+	heartbeat := time.NewTicker(core.HeartbeatEvery)
 	defer heartbeat.Stop()
 	var w *waiter
 	defer func() {
@@ -136,7 +118,7 @@ func (s *stream) run(ctx context.Context) (err error) {
 		case <-s.halfUp:
 			return nil
 		case <-b.draining.Done():
-			return ErrDraining
+			return core.ErrDraining
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -156,10 +138,10 @@ func (s *stream) write(ctx context.Context, a answer) error {
 		return err
 	}
 	for _, d := range h.deliveries {
-		s.sink.Hold(d.message)
+		s.sink.Hold(d.Message)
 	}
 	for _, d := range h.deliveries {
-		s.sink.Message(s.eventID(d.seq), d.message)
+		s.sink.Message(s.eventID(d.seq), d.Message)
 	}
 	s.window.add(receiptsOf(messagesOf(h.deliveries)))
 	if s.AckMode == core.AckDupsOK {

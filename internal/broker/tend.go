@@ -78,10 +78,7 @@ func (l *line) tick(filtering *[]*lane) (inUse, keep bool) {
 			delete(l.lanes, key)
 		}
 	}
-	if l.feed != nil {
-		l.feed.tick()
-	}
-	inUse = l.used.Swap(false) || len(l.waiting)+len(l.windows) > 0 || l.feed != nil
+	inUse = l.used.Swap(false) || len(l.waiting)+len(l.windows) > 0
 	if l.idleTicks++; inUse {
 		l.idleTicks = 0
 	}
@@ -91,8 +88,8 @@ func (l *line) tick(filtering *[]*lane) (inUse, keep bool) {
 // wakeIfReplaced lets a new version of a plugin see what the old one passed over.
 func (l *lane) wakeIfReplaced() {
 	b := l.line.broker
-	chain, err := b.chain(b.closing, l.line.source.Load(), l.choice.plugins, l.choice.caller)
-	if err != nil || !l.choice.judgesWith(chain.signature()) {
+	chain, err := b.plugins.Build(b.closing, l.line.source.Load(), l.choice.plugins, l.choice.caller)
+	if err != nil || !l.choice.judgesWith(chain.Signature()) {
 		l.line.mu.Lock()
 		defer l.line.mu.Unlock()
 		l.wake()

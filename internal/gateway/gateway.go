@@ -16,7 +16,9 @@ import (
 	"github.com/postern/postern/httpapi"
 	"github.com/postern/postern/internal/auth"
 	"github.com/postern/postern/internal/broker"
+	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/live"
 	"github.com/postern/postern/internal/push"
 	"github.com/postern/postern/internal/telemetry"
 	"github.com/postern/postern/pgstore"
@@ -51,6 +53,7 @@ type Config struct {
 type Gateway struct {
 	Store  *pgstore.Store
 	Broker *broker.Broker
+	Live   *live.Hub
 	Guard  *auth.Guard
 
 	host   *plugins.Host
@@ -74,13 +77,15 @@ func Open(ctx context.Context, config Config) (*Gateway, error) {
 	}
 	g := &Gateway{Store: store, Guard: guard, host: plugins.NewHost(config.Plugins, store.Module), log: config.Store.Log}
 	g.telemetry = telemetry.New(store, g.log)
-	g.Broker = broker.New(store, g.host, g.telemetry, g.log)
+	registry := chain.NewRegistry(store, g.host, g.telemetry)
+	g.Broker = broker.New(store, registry, g.telemetry, g.log)
+	g.Live = live.New(live.Config{Store: store, Plugins: registry, Telemetry: g.telemetry, Log: g.log})
 	g.pusher = push.New(push.Config{Store: store, Broker: g.Broker, Telemetry: g.telemetry, Log: g.log, Allow: config.PushAllow})
 	// The server's ReadTimeout ends with a request's body. Its WriteTimeout would cut streams and long polls.
 	readTimeout, writeTimeout := cmp.Or(config.ReadTimeout, defaultReadTimeout), cmp.Or(config.WriteTimeout, defaultWriteTimeout)
 	g.server = &http.Server{
 		Handler: httpapi.New(httpapi.Config{
-			Store: store, Broker: g.Broker, Guard: guard, Telemetry: g.telemetry, Log: g.log,
+			Store: store, Broker: g.Broker, Live: g.Live, Plugins: registry, Guard: guard, Telemetry: g.telemetry, Log: g.log,
 			Access: config.Access, ReadTimeout: readTimeout, WriteTimeout: writeTimeout,
 			RequestMemory: cmp.Or(config.RequestMemory, defaultRequestMemory),
 		}),
@@ -111,6 +116,7 @@ func (g *Gateway) Serve(listener net.Listener) error {
 func (g *Gateway) Close() {
 	g.pusher.Drain()
 	g.Broker.Drain()
+	g.Live.Drain()
 	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
 	if err := g.server.Shutdown(ctx); err != nil {
@@ -119,6 +125,7 @@ func (g *Gateway) Close() {
 	}
 	g.pusher.Close(ctx)
 	g.Broker.Close()
+	g.Live.Close()
 	g.host.Close()
 	g.telemetry.Close()
 	g.Store.Close()

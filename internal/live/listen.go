@@ -1,86 +1,105 @@
-package broker
+package live
 
 import (
 	"context"
 	"time"
 
+	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore"
+	"github.com/postern/postern/selectors"
 )
+
+// Request is who wants to listen, to what, and from where.
+type Request struct {
+	Topic    core.Path
+	Selector *selectors.Selector // nil matches everything
+	Plugins  []core.PluginRef
+	Caller   string
+
+	LastEventID string // where to resume; empty starts at now
+	NotBefore   string // if set, an event id before which nothing is sent
+}
 
 // listener is one client's live stream of a topic.
 type listener struct {
-	Consumer
-	broker *Broker
+	Request
+	hub    *Hub
 	topic  *pgstore.Source
 	feed   *feed
-	sink   Sink
+	sink   core.Sink
 	next   uint64 // the number of its next event in the feed
 	unsent string // the id of the last event, if the client has not been told of it
 }
 
 // Position returns the event id of a listener who has seen all of a topic so far.
-func (b *Broker) Position(ctx context.Context, path core.Path) (string, error) {
-	topic, err := b.store.Source(ctx, path)
+func (h *Hub) Position(ctx context.Context, path core.Path) (string, error) {
+	topic, err := h.config.Store.Source(ctx, path)
 	if err != nil {
 		return "", err
 	}
-	head, err := b.store.LiveHead(ctx, topic)
+	head, err := h.config.Store.LiveHead(ctx, topic)
 	return head.String(), err
 }
 
-// Listen sends a topic's messages to sink as they are committed, from now on or
-// from lastEventID, but never from before the event id notBefore, if that is set.
-func (b *Broker) Listen(ctx context.Context, c Consumer, lastEventID, notBefore string, sink Sink) error {
-	if err := c.check(); err != nil {
+// Check returns the error that r would be refused with.
+func (h *Hub) Check(ctx context.Context, r Request) error {
+	topic, err := h.lookUp(ctx, r.Topic)
+	if err != nil {
 		return err
 	}
-	if b.draining.Err() != nil {
-		return ErrDraining
+	return h.config.Plugins.Prepare(ctx, topic, r.Plugins, r.Caller)
+}
+
+// Listen sends a topic's messages to sink as they are committed.
+func (h *Hub) Listen(ctx context.Context, r Request, sink core.Sink) error {
+	if h.draining.Err() != nil {
+		return core.ErrDraining
 	}
-	l := &listener{Consumer: c, broker: b, sink: sink}
-	head, err := l.join(ctx, b.line)
+	l := &listener{Request: r, hub: h, sink: sink}
+	head, err := l.join(ctx, h.cached)
 	if core.CodeOf(err) == core.NotFound { // the cached topic has gone, but another may have its name
-		head, err = l.join(ctx, b.lookUp)
+		head, err = l.join(ctx, h.lookUp)
 	}
 	if err != nil {
 		return err
 	}
-	defer l.feed.leave()
-	if err := b.prepare(ctx, l.topic, c); err != nil {
+	defer h.leave(l.feed)
+	if err := h.config.Plugins.Prepare(ctx, l.topic, r.Plugins, r.Caller); err != nil {
 		return err
 	}
-	if l.next = head.next; lastEventID == "" {
+	if l.next = head.next; r.LastEventID == "" {
 		sink.Ready(head.position.String())
-	} else if err := l.resume(ctx, head, lastEventID, notBefore); err != nil {
+	} else if err := l.resume(ctx, head); err != nil {
 		return err
 	}
 	return l.follow(ctx)
 }
 
-func (l *listener) join(ctx context.Context, find func(context.Context, core.Path) (*line, error)) (*feedSync, error) {
-	line, err := find(ctx, l.Source)
-	if err != nil {
+func (l *listener) join(ctx context.Context, find func(context.Context, core.Path) (*pgstore.Source, error)) (head *feedSync, err error) {
+	if l.topic, err = find(ctx, l.Topic); err != nil {
 		return nil, err
 	}
-	l.topic, l.feed = line.source.Load(), line.joinFeed()
-	head, err := l.feed.synced(ctx)
-	if err != nil {
-		l.feed.leave()
+	if l.feed, err = l.hub.join(l.topic); err != nil {
+		return nil, err
+	}
+	if head, err = l.feed.synced(ctx); err != nil {
+		l.hub.leave(l.feed)
 	}
 	return head, err
 }
 
 // resume reads what the listener has missed on its own, until it can follow the feed.
-func (l *listener) resume(ctx context.Context, head *feedSync, lastEventID, notBefore string) error {
+func (l *listener) resume(ctx context.Context, head *feedSync) error {
+	lastEventID := l.LastEventID
 	from, usable := pgstore.ParsePosition(lastEventID)
 	if !usable {
 		lastEventID = ""
 	}
-	if limit, limited := pgstore.ParsePosition(notBefore); usable && limited {
+	if limit, limited := pgstore.ParsePosition(l.NotBefore); usable && limited {
 		from, usable = from.NotBefore(limit)
 	}
-	reader, trust := l.broker.store.ReadLive(l.topic, from), pgstore.Foreign
+	reader, trust := l.hub.config.Store.ReadLive(l.topic, from), pgstore.Foreign
 	if usable {
 		var err error
 		if trust, err = reader.Look(ctx, &head.position, true); err != nil {
@@ -114,7 +133,7 @@ func (l *listener) resume(ctx context.Context, head *feedSync, lastEventID, notB
 }
 
 func (l *listener) follow(ctx context.Context) error {
-	heartbeat := time.NewTicker(heartbeatEvery)
+	heartbeat := time.NewTicker(core.HeartbeatEvery)
 	defer heartbeat.Stop()
 	var buffer [32]pgstore.LiveEvent
 	for {
@@ -141,10 +160,10 @@ func (l *listener) follow(ctx context.Context) error {
 }
 
 func (l *listener) write(ctx context.Context, events []pgstore.LiveEvent) error {
-	if l.broker.draining.Err() != nil && len(events) > 0 {
-		return ErrDraining
+	if l.hub.draining.Err() != nil && len(events) > 0 {
+		return core.ErrDraining
 	}
-	chain, err := l.broker.chain(ctx, l.topic, l.Plugins, l.Caller)
+	plugins, err := l.hub.config.Plugins.Build(ctx, l.topic, l.Plugins, l.Caller)
 	if err != nil {
 		return err
 	}
@@ -152,17 +171,17 @@ func (l *listener) write(ctx context.Context, events []pgstore.LiveEvent) error 
 		l.sink.Hold(e.Message)
 	}
 	for _, e := range events {
-		if l.unsent = e.ID; !matches(l.Selector, e.Message) {
+		if l.unsent = e.ID; l.Selector != nil && !l.Selector.Matches(e.Message.Lookup) {
 			continue
 		}
-		switch v, err := l.broker.judge(ctx, chain, e.Message); {
+		switch result, err := plugins.Run(ctx, e.Message); {
 		case err != nil:
 			return err
-		case v.problem != nil:
-			l.sink.Problem(v.problem)
-		case v.fate == delivered:
-			l.broker.telemetry.Heard(v.message)
-			l.sink.Message(e.ID, v.message)
+		case result.Problem != nil:
+			l.sink.Problem(result.Problem)
+		case result.Outcome == chain.Delivered:
+			l.hub.config.Telemetry.Heard(result.Message)
+			l.sink.Message(e.ID, result.Message)
 			l.unsent = ""
 		}
 	}

@@ -1,4 +1,4 @@
-package broker
+package live
 
 import (
 	"context"
@@ -22,11 +22,12 @@ var errCutOff = core.Errorf(core.Unavailable, "this stream has fallen behind or 
 // feed reads a topic once for all of a gateway's live listeners, so that the
 // database's work does not grow with them.
 type feed struct {
-	line      *line
-	listeners int // guarded by line.mu
-	stop      context.CancelFunc
-	stirred   chan struct{}
-	doubted   atomic.Bool
+	hub         *Hub
+	topic       *pgstore.Source
+	listeners   int // guarded by hub.mu
+	stop        context.CancelCauseFunc
+	woken       chan struct{}
+	invalidated atomic.Bool
 
 	mu      sync.Mutex
 	events  []pgstore.LiveEvent
@@ -34,7 +35,7 @@ type feed struct {
 	bytes   int
 	ends    [feedTicks]uint64 // where events ended at each of the last ticks
 	changed chan struct{}     // closed and replaced when events or err change
-	sync    *feedSync         // what the next look will answer
+	sync    *feedSync         // what the next read of the topic will fill in
 	err     error
 }
 
@@ -45,65 +46,28 @@ type feedSync struct {
 	next     uint64 // the number of the first event after position
 }
 
-func (l *line) joinFeed() *feed {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.feed == nil {
-		ctx, stop := context.WithCancel(l.broker.draining)
-		f := &feed{line: l, stop: stop, stirred: make(chan struct{}, 1), changed: make(chan struct{})}
-		l.feed = f
-		l.broker.running.Go(func() {
-			err := f.run(ctx)
-			if ctx.Err() != nil {
-				err = ErrDraining
-			}
-			f.end(err)
-		})
-	}
-	l.feed.listeners++
-	return l.feed
-}
-
-func (f *feed) leave() {
-	f.line.mu.Lock()
-	defer f.line.mu.Unlock()
-	if f.listeners--; f.listeners == 0 {
-		f.stop()
-		f.detach()
-	}
-}
-
-func (f *feed) detach() {
-	if f.line.feed == f {
-		f.line.feed = nil
-	}
-}
-
 func (f *feed) end(err error) {
-	f.line.mu.Lock()
-	f.detach()
-	f.line.mu.Unlock()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.err = err
 	close(f.changed)
 }
 
-func (f *feed) stir() {
+func (f *feed) wake() {
 	select {
-	case f.stirred <- struct{}{}:
+	case f.woken <- struct{}{}:
 	default:
 	}
 }
 
-// doubt has the next look check that the database still has what the feed has read.
-func (f *feed) doubt() {
-	f.doubted.Store(true)
-	f.stir()
+// invalidate has the next look check that the database still has what the feed has read.
+func (f *feed) invalidate() {
+	f.invalidated.Store(true)
+	f.wake()
 }
 
 func (f *feed) run(ctx context.Context) error {
-	store, topic := f.line.broker.store, f.line.source.Load()
+	store, topic := f.hub.config.Store, f.topic
 	head, err := store.LiveHead(ctx, topic)
 	if err != nil {
 		return err
@@ -111,18 +75,15 @@ func (f *feed) run(ctx context.Context) error {
 	reader := store.ReadLive(topic, head)
 	for {
 		select {
-		case <-f.stirred:
+		case <-f.woken:
 		case <-ctx.Done():
 			return ctx.Err()
-		}
-		if f.line.gone.Load() {
-			return f.line.path.NotFound()
 		}
 		f.mu.Lock()
 		sync := f.sync
 		f.sync = nil
 		f.mu.Unlock()
-		if err := readLive(ctx, reader, nil, f.doubted.Swap(false), f.add); err != nil {
+		if err := readLive(ctx, reader, nil, f.invalidated.Swap(false), f.add); err != nil {
 			return err
 		}
 		if sync != nil {
@@ -195,7 +156,7 @@ func (f *feed) synced(ctx context.Context) (*feedSync, error) {
 		f.sync = &feedSync{done: make(chan struct{})}
 	}
 	sync := f.sync
-	for f.stir(); f.err == nil; f.mu.Lock() {
+	for f.wake(); f.err == nil; f.mu.Lock() {
 		changed := f.changed
 		f.mu.Unlock()
 		select {

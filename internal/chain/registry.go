@@ -1,0 +1,137 @@
+package chain
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/telemetry"
+	"github.com/postern/postern/pgstore"
+	"github.com/postern/postern/plugins"
+)
+
+// cacheFor is how long a gateway goes on using a plugin that may have been replaced.
+const cacheFor = 500 * time.Millisecond
+
+// Store is what a Registry needs of the database.
+type Store interface {
+	GetPlugin(ctx context.Context, name string) (core.Plugin, error)
+	PutPlugin(ctx context.Context, p core.Plugin, module []byte) (stored core.Plugin, created bool, err error)
+}
+
+// Registry finds plugins by name, and builds chains of them.
+type Registry struct {
+	store     Store
+	host      *plugins.Host
+	telemetry *telemetry.Telemetry
+
+	loading singleflight.Group
+	cache   sync.Map // name to core.Plugin
+}
+
+// NewRegistry returns a registry whose chains run in host.
+func NewRegistry(store Store, host *plugins.Host, t *telemetry.Telemetry) *Registry {
+	return &Registry{store: store, host: host, telemetry: t}
+}
+
+// Get returns a plugin as it was at most cacheFor ago.
+func (r *Registry) Get(ctx context.Context, name string) (core.Plugin, error) {
+	if p, ok := r.cache.Load(name); ok {
+		return p.(core.Plugin), nil
+	}
+	p, err, _ := r.loading.Do(name, func() (any, error) {
+		p, err := r.store.GetPlugin(context.WithoutCancel(ctx), name)
+		if err == nil {
+			r.cache.Store(name, p)
+			time.AfterFunc(cacheFor, func() { r.cache.Delete(name) })
+		}
+		return p, err
+	})
+	return p.(core.Plugin), err
+}
+
+// Put checks a module and stores it under a name.
+func (r *Registry) Put(ctx context.Context, name string, module []byte) (p core.Plugin, created bool, err error) {
+	p.Name = name
+	if err := core.CheckName(name); err != nil {
+		return p, false, err
+	}
+	if p.Filter, p.Transform, err = r.host.Check(ctx, module); err != nil {
+		return p, false, err
+	}
+	defer r.cache.Delete(name)
+	return r.store.PutPlugin(ctx, p, module)
+}
+
+// Test runs a message through one plugin. out is nil if its filter said no.
+func (r *Registry) Test(ctx context.Context, ref core.PluginRef, m *core.Message) (keep bool, out *core.Message, logs []core.PluginLog, err error) {
+	if err := core.CheckPluginRefs([]core.PluginRef{ref}); err != nil {
+		return false, nil, nil, err
+	}
+	p, err := r.store.GetPlugin(ctx, ref.Name)
+	if err != nil {
+		return false, nil, nil, err
+	}
+	s := r.newStep(p, ref, "test "+m.Sender, true)
+	s.call.Log = func(line core.PluginLog) { logs = append(logs, line) }
+	result, err := Chain{s}.Run(ctx, m)
+	switch {
+	case err != nil:
+		return false, nil, logs, err
+	case result.Problem != nil:
+		return false, nil, logs, result.Problem
+	case result.Outcome != Delivered:
+		return false, nil, logs, nil
+	}
+	return true, result.Message, logs, nil
+}
+
+// Transforms reports whether one of a source's own plugins is a transform.
+func (r *Registry) Transforms(ctx context.Context, source *pgstore.Source) (bool, error) {
+	c, err := r.Build(ctx, source, nil, "")
+	return slices.ContainsFunc(c, func(s step) bool { return s.transform }), err
+}
+
+// Build returns the chain of a source's plugins and then those that a caller asks for.
+func (r *Registry) Build(ctx context.Context, source *pgstore.Source, requested []core.PluginRef, caller string) (c Chain, err error) {
+	for i, ref := range slices.Concat(source.Plugins, requested) {
+		p, err := r.Get(ctx, ref.Name)
+		if core.CodeOf(err) == core.NotFound {
+			err = core.NoPlugin(core.Invalid, ref.Name)
+		}
+		if err != nil {
+			return nil, err
+		}
+		c = append(c, r.newStep(p, ref, string(source.Path)+" "+caller, i >= len(source.Plugins)))
+		c[i].meter = r.telemetry.Plugin(p.Name)
+	}
+	return c, nil
+}
+
+// Prepare tells a caller of a missing plugin or a refused config before any
+// delivery has failed because of it.
+func (r *Registry) Prepare(ctx context.Context, source *pgstore.Source, requested []core.PluginRef, caller string) error {
+	if len(requested) == 0 {
+		return nil
+	}
+	if err := core.CheckPluginRefs(requested); err != nil {
+		return err
+	}
+	c, err := r.Build(ctx, source, requested, caller)
+	for _, s := range c {
+		if s.ofConsumer {
+			err = cmp.Or(err, r.host.Prepare(ctx, s.call))
+		}
+	}
+	return err
+}
+
+func (r *Registry) newStep(p core.Plugin, ref core.PluginRef, scope string, ofConsumer bool) step {
+	call := core.PluginCall{Name: p.Name, SHA256: p.SHA256, Config: string(ref.Config), Scope: scope}
+	return step{host: r.host, call: call, filter: p.Filter, transform: p.Transform, ofConsumer: ofConsumer}
+}

@@ -1,0 +1,237 @@
+// Package live sends a topic's messages to its listeners as they are committed,
+// with no leases and no acks. A gateway reads each topic once, into a feed, which
+// all its listeners follow.
+//
+// Hub.mu is taken before feed.mu.
+package live
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/internal/chain"
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/telemetry"
+	"github.com/postern/postern/pgstore"
+)
+
+const (
+	tickEvery  = time.Second
+	topicTicks = 60 // how long a topic with no listener stays cached
+)
+
+// Store is what a Hub needs of the database.
+type Store interface {
+	Source(ctx context.Context, path core.Path) (*pgstore.Source, error)
+	LiveHead(ctx context.Context, topic *pgstore.Source) (pgstore.Position, error)
+	ReadLive(topic *pgstore.Source, from pgstore.Position) *pgstore.LiveReader
+	Touch(ctx context.Context, sources []int64) error
+	Watch(func(pgstore.Hints))
+}
+
+// Config is what a Hub works with.
+type Config struct {
+	Store     Store
+	Plugins   *chain.Registry
+	Telemetry *telemetry.Telemetry
+	Log       *slog.Logger
+}
+
+// Hub is one gateway's live listeners.
+type Hub struct {
+	config Config
+
+	mu     sync.RWMutex
+	byID   map[int64]*topic
+	byPath map[core.Path]*topic
+
+	draining context.Context
+	drain    context.CancelFunc
+	running  sync.WaitGroup
+}
+
+// topic is a cached topic. Hub.mu guards its fields.
+type topic struct {
+	source    *pgstore.Source
+	feed      *feed // nil while nobody listens
+	idleTicks int   // since it was last in use
+}
+
+// New returns a hub that serves until Drain.
+func New(config Config) *Hub {
+	h := &Hub{config: config, byID: map[int64]*topic{}, byPath: map[core.Path]*topic{}}
+	h.draining, h.drain = context.WithCancel(context.Background())
+	config.Store.Watch(h.handleHints)
+	h.running.Go(h.runTicks)
+	return h
+}
+
+// Drain ends every live stream, and refuses new ones.
+func (h *Hub) Drain() {
+	h.mu.Lock() // so that no feed starts once Close is waiting
+	defer h.mu.Unlock()
+	h.drain()
+}
+
+// Close drains the hub, and waits until it has stopped using the store.
+func (h *Hub) Close() {
+	h.Drain()
+	h.running.Wait()
+}
+
+func (h *Hub) handleHints(hints pgstore.Hints) {
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	if hints.Reset {
+		for _, t := range h.byID {
+			if t.feed != nil {
+				t.feed.invalidate()
+			}
+		}
+	}
+	for _, id := range hints.Readied {
+		if t := h.byID[id]; t != nil && t.feed != nil {
+			t.feed.wake()
+		}
+	}
+}
+
+// cached is lookUp for a caller that can do with a topic that has since been deleted.
+func (h *Hub) cached(ctx context.Context, path core.Path) (*pgstore.Source, error) {
+	h.mu.Lock()
+	if t := h.byPath[path]; t != nil {
+		defer h.mu.Unlock()
+		t.idleTicks = 0
+		return t.source, nil
+	}
+	h.mu.Unlock()
+	return h.lookUp(ctx, path)
+}
+
+// lookUp reads a topic from the database, and brings the cache up to date.
+func (h *Hub) lookUp(ctx context.Context, path core.Path) (*pgstore.Source, error) {
+	source, err := h.config.Store.Source(ctx, path)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err != nil {
+		if t := h.byPath[path]; t != nil && core.CodeOf(err) == core.NotFound {
+			h.drop(t)
+		}
+		return nil, err
+	}
+	// The path may name a new topic. After a restore or a failover, the id may too.
+	if old := h.byPath[path]; old != nil && old.source.ID != source.ID {
+		h.drop(old)
+	}
+	if old := h.byID[source.ID]; old != nil && old.source.Path != path {
+		h.drop(old)
+	}
+	t := h.byID[source.ID]
+	if t == nil {
+		t = &topic{}
+		h.byID[source.ID], h.byPath[path] = t, t
+	}
+	t.source, t.idleTicks = source, 0
+	return source, nil
+}
+
+// drop forgets a topic, and tells its listeners that it has gone. It needs h.mu.
+func (h *Hub) drop(t *topic) {
+	delete(h.byID, t.source.ID)
+	delete(h.byPath, t.source.Path)
+	if t.feed != nil {
+		t.feed.stop(t.source.Path.NotFound())
+	}
+}
+
+// join counts a listener in on a topic's feed, which it starts if there is none.
+func (h *Hub) join(source *pgstore.Source) (*feed, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	t := h.byID[source.ID]
+	switch {
+	case h.draining.Err() != nil:
+		return nil, core.ErrDraining
+	case t == nil || t.source.Path != source.Path:
+		return nil, source.Path.NotFound()
+	case t.feed == nil:
+		t.feed = h.startFeed(source)
+	}
+	t.idleTicks = 0
+	t.feed.listeners++
+	return t.feed, nil
+}
+
+// leave undoes join, and stops a feed that has lost its last listener.
+func (h *Hub) leave(f *feed) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if f.listeners--; f.listeners == 0 {
+		f.stop(nil)
+		h.detach(f)
+	}
+}
+
+// detach has the topic's next listener start a new feed. It needs h.mu.
+func (h *Hub) detach(f *feed) {
+	if t := h.byID[f.topic.ID]; t != nil && t.feed == f {
+		t.feed = nil
+	}
+}
+
+func (h *Hub) startFeed(source *pgstore.Source) *feed {
+	ctx, stop := context.WithCancelCause(h.draining)
+	f := &feed{hub: h, topic: source, stop: stop, woken: make(chan struct{}, 1), changed: make(chan struct{})}
+	h.running.Go(func() {
+		defer stop(nil)
+		err := f.run(ctx)
+		if h.draining.Err() != nil {
+			err = core.ErrDraining
+		} else if ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
+		h.mu.Lock()
+		h.detach(f)
+		h.mu.Unlock()
+		f.end(err)
+	})
+	return f
+}
+
+// runTicks holds off the idle timeouts of the topics that are in use.
+func (h *Hub) runTicks() {
+	for {
+		select {
+		case <-time.After(tickEvery):
+		case <-h.draining.Done():
+			return
+		}
+		if used := h.tick(); len(used) > 0 {
+			if err := h.config.Store.Touch(h.draining, used); err != nil {
+				h.config.Log.Debug("could not note that topics are in use", "error", err)
+			}
+		}
+	}
+}
+
+// tick ages the feeds and the cache. It returns the topics that have an idle
+// timeout and have been in use since the last tick.
+func (h *Hub) tick() (used []int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for id, t := range h.byID {
+		if t.feed != nil {
+			t.feed.tick()
+			t.idleTicks = 0
+		}
+		if t.idleTicks == 0 && t.source.Idles {
+			used = append(used, id)
+		}
+		if t.idleTicks++; t.idleTicks > topicTicks {
+			h.drop(t)
+		}
+	}
+	return used
+}
