@@ -98,11 +98,12 @@ func TestBrowsePageStopsAtTheAnswerLimit(t *testing.T) {
 	for range 4 {
 		g.Post(t, "queues/q/messages", body, "Content-Type", "application/octet-stream")
 	}
-	first, next, err := g.Store.Browse(t.Context(), "queues/q", core.Ready, nil, "", 100)
+	reserve := func(int, int) error { return nil }
+	first, next, err := g.Store.Browse(t.Context(), "queues/q", core.Ready, nil, "", 100, reserve)
 	if err != nil || len(first) != 3 {
 		t.Fatalf("the first page has %d messages, and the error %v", len(first), err)
 	}
-	if rest, next, err := g.Store.Browse(t.Context(), "queues/q", core.Ready, nil, next, 100); err != nil || len(rest) != 1 || next != "" {
+	if rest, next, err := g.Store.Browse(t.Context(), "queues/q", core.Ready, nil, next, 100, reserve); err != nil || len(rest) != 1 || next != "" {
 		t.Errorf("the second page has %d messages, the cursor %q and the error %v", len(rest), next, err)
 	}
 }

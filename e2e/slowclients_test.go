@@ -25,6 +25,7 @@ type watchedGateway struct {
 	*apitest.Client
 	t        *testing.T
 	addr     string
+	database string
 	profiles *apitest.Client
 	idleMiB  int
 }
@@ -32,8 +33,9 @@ type watchedGateway struct {
 func startWatched(t *testing.T, flags ...string) *watchedGateway {
 	t.Helper()
 	profiles := fmt.Sprintf("127.0.0.1:%d", pgtest.FreePort(t))
-	g := gatewaytest.Start(t, pgtest.Database(t), append(flags, "--pprof-listen", profiles)...)
-	w := &watchedGateway{Client: apitest.NewClient(t, g.URL), t: t, addr: g.Addr, profiles: apitest.NewClient(t, "http://"+profiles)}
+	database := pgtest.Database(t)
+	g := gatewaytest.Start(t, database, append(flags, "--pprof-listen", profiles)...)
+	w := &watchedGateway{Client: apitest.NewClient(t, g.URL), t: t, addr: g.Addr, database: database, profiles: apitest.NewClient(t, "http://"+profiles)}
 	for _, path := range []string{"queues/q", "queues/other", "topics/t"} {
 		w.Put(t, path, nil)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/live"
+	"github.com/postern/postern/internal/memory"
 	"github.com/postern/postern/internal/telemetry"
 	"github.com/postern/postern/pgstore"
 )
@@ -38,7 +39,8 @@ type Config struct {
 	Access        Access
 	ReadTimeout   time.Duration // for each piece of a body after the first, which is the server's to time
 	WriteTimeout  time.Duration // for each piece of an answer
-	RequestMemory int64         // the bytes of bodies held at once, and again of answers that wait for slow clients
+	RequestMemory int64         // the bytes of request bodies held at once
+	Responses     *memory.Budget
 }
 
 type api struct {
@@ -46,7 +48,6 @@ type api struct {
 	mux        *http.ServeMux
 	operations []*operation
 	budget     budget
-	stalls     stallBudget
 }
 
 // New returns the handler of every route.
@@ -67,7 +68,6 @@ func New(config Config) http.Handler {
 
 func newAPI(config Config) *api {
 	a := &api{Config: config, mux: http.NewServeMux(), budget: budget{limit: config.RequestMemory}}
-	a.stalls = stallBudget{limit: config.RequestMemory, holders: map[*core.Message]int{}}
 	a.pathRoutes()
 	a.sendRoutes()
 	a.receiveRoutes()

@@ -61,12 +61,12 @@ func (a *api) browse(c *call) error {
 	if err := cmp.Or(err, pageErr, checkOneOf("state", state, unfinishedStates)); err != nil {
 		return err
 	}
-	items, next, err := a.Store.Browse(c.ctx(), c.path, cmp.Or(core.State(state), core.Ready), selector, after, limit)
+	items, next, err := a.Store.Browse(c.ctx(), c.path, cmp.Or(core.State(state), core.Ready), selector, after, limit, c.reserve)
 	if err != nil {
 		return err
 	}
-	return c.answerWith(http.StatusOK, func(b []byte) []byte {
-		b = wire.AppendMessages(append(b, `{"items":`...), items, c.typed())
+	return c.answerInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
+		b = wire.AppendMessages(append(b, `{"items":`...), items, c.typed(), spill)
 		if next != "" {
 			b = appendJSON(append(b, `,"next":`...), next)
 		}
@@ -96,17 +96,29 @@ func (a *api) trail(c *call) error {
 	if err != nil {
 		return err
 	}
-	m, deliveries, err := a.Store.Trail(c.ctx(), id)
+	m, deliveries, err := a.loadTrail(c, id)
 	if err == nil {
 		deliveries, err = a.visibleTrail(c, m, deliveries)
 	}
 	if err != nil {
 		return err
 	}
-	return c.answerWith(http.StatusOK, func(b []byte) []byte {
-		b = wire.AppendMessage(b, m, c.typed())
+	return c.answerInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
+		b = wire.AppendMessageInPieces(b, m, c.typed(), spill)
 		return append(appendJSON(append(b[:len(b)-1], `,"deliveries":`...), deliveries), '}')
 	})
+}
+
+// loadTrail reserves memory for a message, and then reads it and its deliveries.
+func (a *api) loadTrail(c *call, id core.MessageID) (*core.Message, []core.Delivery, error) {
+	size, err := a.Store.MessageSize(c.ctx(), id)
+	if err == nil {
+		err = c.reserve(1, size)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return a.Store.Trail(c.ctx(), id)
 }
 
 func checkSelector(c *call) error {

@@ -14,6 +14,8 @@ import (
 
 	"github.com/postern/postern/internal/auth"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/memory"
+	"github.com/postern/postern/internal/wire"
 )
 
 // call is one request and its answer.
@@ -25,9 +27,9 @@ type call struct {
 	path   core.Path  // what the URL names, if op has a kind
 	query  url.Values // holds only op's parameters
 	caller auth.Caller
-	share  share // of the budget for bodies
-	load   load
-	status int // 0 until the answer has begun
+	share  share              // of the budget for bodies
+	memory memory.Reservation // for the response
+	status int                // 0 until the answer has begun
 }
 
 func (c *call) ctx() context.Context { return c.r.Context() }
@@ -103,13 +105,53 @@ func (c *call) answerWith(status int, build func([]byte) []byte) error {
 	return c.answerBytes(status, jsonType, b.bytes)
 }
 
+// answerInPieces is answerWith for JSON that holds messages, so that a large
+// response is never in memory as a whole beside them. Such a response is built
+// twice: once to learn its Content-Length, and once to write it.
+func (c *call) answerInPieces(status int, build func([]byte, wire.Spill) []byte) (err error) {
+	b := newBuffer()
+	defer b.free()
+	discarded := 0
+	b.bytes = append(build(b.bytes, func(piece []byte) ([]byte, bool) {
+		if len(piece) >= maxPooledBytes {
+			discarded, piece = discarded+len(piece), piece[:0]
+		}
+		return piece, true
+	}), '\n')
+	if discarded == 0 {
+		return c.answerBytes(status, jsonType, b.bytes)
+	}
+	c.beginWithLength(status, jsonType, discarded+len(b.bytes))
+	b.bytes = make([]byte, 0, writePieceBytes+spillBytes)
+	c.memory.Add(cap(b.bytes))
+	b.bytes = append(build(b.bytes, func(piece []byte) ([]byte, bool) {
+		if err == nil && len(piece) >= writePieceBytes {
+			err, piece = c.write(piece), piece[:0]
+		}
+		return piece, err == nil
+	}), '\n')
+	if err != nil {
+		return err
+	}
+	return c.write(b.bytes)
+}
+
 func (c *call) answerBytes(status int, contentType []string, body []byte) error {
+	c.beginWithLength(status, contentType, len(body))
+	c.memory.Add(len(body))
+	return c.write(body)
+}
+
+func (c *call) beginWithLength(status int, contentType []string, length int) {
 	header := c.w.Header()
 	header["Content-Type"] = contentType
-	header["Content-Length"] = []string{strconv.Itoa(len(body))}
+	header["Content-Length"] = []string{strconv.Itoa(length)}
 	c.begin(status)
-	c.load = load{own: len(body), bytes: len(body)}
-	return c.write(body)
+}
+
+// reserve waits for the memory to load so many messages, whose bodies and properties come to bytes.
+func (c *call) reserve(messages, bytes int) error {
+	return c.memory.Reserve(c.ctx(), memory.Estimate(messages, bytes))
 }
 
 // answerEmpty answers 204 unless err is set.

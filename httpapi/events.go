@@ -40,12 +40,8 @@ func (e *eventWriter) Gap() {
 
 func (e *eventWriter) Problem(err *core.Error) { e.named("problem", "", problemOf(err)) }
 
-func (e *eventWriter) Hold(m *core.Message) { e.call.load.hold(m) }
-
 // Message writes a large body in pieces, so that its listeners do not each hold a copy.
 func (e *eventWriter) Message(id string, m *core.Message) {
-	e.call.load.hold(m) // a transform's result lasts only for this call
-	defer e.call.load.dropLast()
 	b := e.buffer()
 	b.bytes = append(appendEventID(b.bytes, id), "data: "...)
 	b.bytes, _ = e.spill(append(wire.AppendMessageInPieces(b.bytes, m, e.typed, e.spill), "\n\n"...))
@@ -65,7 +61,7 @@ func (e *eventWriter) Flush() error {
 	if e.err == nil && e.call.status != 0 {
 		e.err = e.call.flush()
 	}
-	e.call.api.stalls.release(&e.call.load)
+	e.call.memory.Release()
 	// HTTP/2 would end the stream at the deadline, with no write under way.
 	e.call.setWriteDeadline(time.Time{})
 	return e.err

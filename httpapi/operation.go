@@ -79,10 +79,10 @@ func (a *api) handler(op *operation, serve func(*call) error) http.HandlerFunc {
 		if !streams {
 			defer timer.Since(time.Now())
 		}
-		c := &call{api: a, w: w, r: r, op: op}
+		c := &call{api: a, w: w, r: r, op: op, memory: a.Responses.NewReservation()}
 		defer func() {
 			a.budget.release(&c.share)
-			a.stalls.release(&c.load)
+			c.memory.Release()
 			if value := recover(); value != nil {
 				a.fail(c, fmt.Errorf("panic: %v\n%s", value, debug.Stack()))
 			}

@@ -105,10 +105,13 @@ func (a *api) testPlugin(c *call, name string) error {
 	if err != nil {
 		return err
 	}
-	return c.answerWith(http.StatusOK, func(b []byte) []byte {
+	if keep {
+		c.memory.Add(out.Footprint())
+	}
+	return c.answerInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
 		b = strconv.AppendBool(append(b, `{"keep":`...), keep)
 		if keep {
-			b = wire.AppendMessage(append(b, `,"message":`...), out, c.typed())
+			b = wire.AppendMessageInPieces(append(b, `,"message":`...), out, c.typed(), spill)
 		}
 		return append(appendJSON(append(b, `,"logs":`...), logs), '}')
 	})

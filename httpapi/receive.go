@@ -51,7 +51,9 @@ func (a *api) receive(c *call) error {
 	}
 	if err = c.ctx().Err(); err == nil {
 		ackFailed := failuresOf(request.Ack, codes)
-		err = c.answerWith(http.StatusOK, func(b []byte) []byte { return appendBatch(b, batch, ackFailed, request.Typed) })
+		err = c.answerInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
+			return appendBatch(b, batch, ackFailed, request.Typed, spill)
+		})
 	}
 	if err == nil {
 		err = c.flush() // now, while a failure can still be made good
@@ -64,7 +66,7 @@ func (a *api) receive(c *call) error {
 
 // consumer completes and checks what a receive or a stream asks for.
 func (a *api) consumer(c *call, selector string, consumer broker.Consumer) (_ broker.Consumer, err error) {
-	consumer.Source, consumer.Caller = c.path, c.caller.Name
+	consumer.Source, consumer.Caller, consumer.Memory = c.path, c.caller.Name, &c.memory
 	consumer.Selector, err = parseSelector(selector)
 	return consumer, cmp.Or(
 		err,
@@ -75,8 +77,8 @@ func (a *api) consumer(c *call, selector string, consumer broker.Consumer) (_ br
 	)
 }
 
-func appendBatch(b []byte, batch broker.Batch, ackFailed []settleFailure, typed bool) []byte {
-	b = wire.AppendMessages(append(b, `{"messages":`...), batch.Messages, typed)
+func appendBatch(b []byte, batch broker.Batch, ackFailed []settleFailure, typed bool, spill wire.Spill) []byte {
+	b = wire.AppendMessages(append(b, `{"messages":`...), batch.Messages, typed, spill)
 	if len(ackFailed) > 0 {
 		b = appendJSON(append(b, `,"ack_failed":`...), ackFailed)
 	}

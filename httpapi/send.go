@@ -130,13 +130,13 @@ func (a *api) request(c *call) error {
 	}
 	send := core.Send{Destination: c.path, Messages: request.Messages}
 	c.stamp(send)
-	replies, err := a.Broker.Request(c.ctx(), send, c.caller.Name, int(request.Replies), millis(request.WaitMillis))
+	replies, err := a.Broker.Request(c.ctx(), send, c.caller.Name, int(request.Replies), millis(request.WaitMillis), &c.memory)
 	if err != nil {
 		return err
 	}
-	return c.answerWith(http.StatusOK, func(b []byte) []byte {
+	return c.answerInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
 		b = wire.AppendSents(append(b, `{"sent":`...), replies.Sent)
-		b = wire.AppendMessages(append(b, `,"messages":`...), replies.Messages, c.typed())
+		b = wire.AppendMessages(append(b, `,"messages":`...), replies.Messages, c.typed(), spill)
 		return append(strconv.AppendBool(append(b, `,"complete":`...), replies.Complete), '}')
 	})
 }

@@ -33,7 +33,7 @@ func awaitStreams(t *testing.T, g *apitest.Client, operation string, want int) {
 	apitest.Eventually(t, func() bool { return strings.Contains(string(g.Get(t, "/metrics").Body), line) }, "the metric %s", line)
 }
 
-// startWithRoomForOne has a stall budget that holds one unswallowable message.
+// startWithRoomForOne has a budget for responses that holds one unswallowable message.
 func startWithRoomForOne(t *testing.T) *apitest.Gateway {
 	t.Helper()
 	return apitest.Start(t, pgtest.Database(t), func(c *gateway.Config) { c.RequestMemory, c.WriteTimeout = 3<<20, time.Hour })
@@ -49,10 +49,31 @@ func TestConsumersThatStopReadingShareABudget(t *testing.T) {
 	}
 	awaitStreams(t, g.Client, "streamQueue", 1)
 
+	// A receive takes the room of the stream that is left, and is cut off in its turn.
 	sendUnswallowable(t, g.Client, "queues/q")
 	poll := dialAndWrite(t, g, uploadHead("queues/q/receive", 0))
 	must(poll.Read(make([]byte, 1)))
+	awaitStreams(t, g.Client, "streamQueue", 0)
+	equal(t, "browsed", len(g.Browse(t, "queues/q", "state=leased&limit=1")), 1)
 	g.AwaitCounts(t, "queues/q", core.Counts{Ready: 1, Leased: 2})
+}
+
+func TestAWaitForMemoryDoesNotCostALease(t *testing.T) {
+	t.Parallel()
+	g := startWithRoomForOne(t)
+	for _, queue := range []string{"queues/stalled", "queues/q"} {
+		g.Put(t, queue, nil)
+		sendUnswallowable(t, g.Client, queue)
+	}
+	poll := dialAndWrite(t, g, uploadHead("queues/stalled/receive", 0))
+	must(poll.Read(make([]byte, 1)))
+
+	// The stalled client keeps its room for a second, which is longer than this lease.
+	asked := time.Now()
+	m := g.Receive(t, "queues/q", `{"lease_ms": 600}`)[0]
+	if left := m.LeaseExpiresAt.Sub(asked); m.DeliveryCount != 1 || left < 750*time.Millisecond {
+		t.Errorf("got delivery %d with a lease that ends %v after the request, want the first with a renewed lease", m.DeliveryCount, left)
+	}
 }
 
 func TestListenersThatWaitForOneMessageCountOnce(t *testing.T) {

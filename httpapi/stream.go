@@ -94,7 +94,7 @@ func (a *api) checkStream(c *call, consumer broker.Consumer) error {
 }
 
 func liveRequest(c broker.Consumer) live.Request {
-	return live.Request{Topic: c.Source, Selector: c.Selector, Plugins: c.Plugins, Caller: c.Caller}
+	return live.Request{Topic: c.Source, Selector: c.Selector, Plugins: c.Plugins, Caller: c.Caller, Memory: c.Memory}
 }
 
 // opensStream reports whether the client is one that gives up on any status but 200.

@@ -15,7 +15,7 @@ func (c *call) write(data []byte) error {
 		c.renewWriteDeadline()
 		stop := c.watchForStall()
 		n, err := c.w.Write(data[:min(len(data), writePieceBytes)])
-		if stop(); err != nil {
+		if cutOff := stop(); cutOff || err != nil {
 			return errHungUp
 		}
 		data = data[n:]
@@ -24,11 +24,20 @@ func (c *call) write(data []byte) error {
 }
 
 func (c *call) flush() error {
-	defer c.watchForStall()()
-	if http.NewResponseController(c.w).Flush() != nil {
+	stop := c.watchForStall()
+	err := http.NewResponseController(c.w).Flush()
+	if cutOff := stop(); cutOff || err != nil {
 		return errHungUp
 	}
 	return nil
+}
+
+// watchForStall cuts the client off if the write that follows stalls while its memory is needed.
+func (c *call) watchForStall() (stop func() (wasCutOff bool)) {
+	if c.memory.Small() {
+		return func() bool { return false }
+	}
+	return c.memory.Watch(func() { c.setWriteDeadline(time.Now()) })
 }
 
 func (c *call) renewWriteDeadline() { c.setWriteDeadline(time.Now().Add(c.api.WriteTimeout)) }

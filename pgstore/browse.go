@@ -14,8 +14,9 @@ import (
 const pageBytes = core.MaxAnswerBytes / 4 * 3
 
 // Browse returns a page of a source's messages in one state, without consuming
-// them, and a cursor if more follow.
-func (s *Store) Browse(ctx context.Context, path core.Path, state core.State, selector *selectors.Selector, after string, limit int) (items []*core.Message, next string, err error) {
+// them, and a cursor if more follow. Before it loads them, it calls reserve with
+// their number and the bytes of their bodies and properties.
+func (s *Store) Browse(ctx context.Context, path core.Path, state core.State, selector *selectors.Selector, after string, limit int, reserve func(messages, bytes int) error) (items []*core.Message, next string, err error) {
 	w := &walk{selector: selector, newest: math.MaxInt64}
 	if w.lanes, err = lanesOf(state); err != nil {
 		return nil, "", err
@@ -35,6 +36,13 @@ func (s *Store) Browse(ctx context.Context, path core.Path, state core.State, se
 	}
 	if more {
 		next = page[len(page)-1].cursor(state)
+	}
+	bytes := 0
+	for _, d := range page {
+		bytes += d.size
+	}
+	if err := reserve(len(page), bytes); err != nil {
+		return nil, "", err
 	}
 	messages, err := s.Load(ctx, w.source, walkedIDs(page))
 	if err != nil {

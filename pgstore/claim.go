@@ -86,6 +86,7 @@ type Lease struct {
 	Receipt       core.Receipt
 	DeliveryCount int
 	From, Until   time.Time
+	Size          int // bytes of body and properties
 }
 
 // claim is a Claim on its way through a transaction.
@@ -101,6 +102,7 @@ type claim struct {
 	claimedAt pgtype.Timestamptz
 	ids       []int64
 	counts    []int32
+	sizes     []int32
 	used      pgtype.Int4
 }
 
@@ -185,10 +187,11 @@ func (c *claim) arguments() []any {
 	return []any{c.Source.ID, c.Source.version, c.Cursor.seen, floors, c.Places, c.nonces, c.starts, leases, labels, streams, seqs}
 }
 
-const claimColumns = `c.status, c.seen::text, c.floors, c.left_over, c.claimed_at, c.ids, c.counts, c.used`
+const claimColumns = `c.status, c.seen::text, c.floors, c.left_over, c.claimed_at, c.ids, c.counts, c.used,
+	ARRAY(SELECT coalesce((SELECT size FROM postern_store.deliveries WHERE message_id = u.id ORDER BY source_id LIMIT 1), 0) FROM unnest(c.ids) u (id))`
 
 func (c *claim) targets() []any {
-	return []any{(*string)(&c.status), &c.next.seen, &c.next.floors, &c.leftOver, &c.claimedAt, &c.ids, &c.counts, &c.used}
+	return []any{(*string)(&c.status), &c.next.seen, &c.next.floors, &c.leftOver, &c.claimedAt, &c.ids, &c.counts, &c.used, &c.sizes}
 }
 
 // claimed sums up a committed claim. The messages that were stored in the same
@@ -213,7 +216,10 @@ func (s *Store) claimed(c *claim, sent []int64, sentAt time.Time) Claimed {
 			Receipt: core.Receipt{SourceID: c.Source.ID, MessageID: core.MessageID(id), Nonce: c.nonces[i]},
 		}
 		if i < len(c.counts) {
-			lease.DeliveryCount, lease.From = int(c.counts[i]), c.claimedAt.Time
+			lease.DeliveryCount, lease.From, lease.Size = int(c.counts[i]), c.claimedAt.Time, int(c.sizes[i])
+		}
+		if lease.Size == 0 { // it may have been stored since the statement began
+			lease.Size = s.recentSize(id)
 		}
 		length := cmp.Or(c.Takers[taker].Lease, c.Source.Lease)
 		if lease.Until = lease.From.Add(length); length <= timerHorizon {

@@ -185,14 +185,19 @@ func (r *LiveReader) query(ctx context.Context, target *view, limit int) (state 
 	return state, nil
 }
 
+// NextSize returns how many messages Next will load, and the bytes of their bodies and properties.
+func (r *LiveReader) NextSize() (messages, bytes int) {
+	for messages < min(len(r.ids), core.MaxBatch) && bytes < livePageBytes {
+		bytes += int(r.sizes[messages])
+		messages++
+	}
+	return messages, bytes
+}
+
 // Next returns a page of what the last Look found, without the expired. It stops
 // short at a message that has since been removed: the next Look tells why.
 func (r *LiveReader) Next(ctx context.Context) ([]LiveEvent, error) {
-	n, bytes := 0, 0
-	for n < min(len(r.ids), core.MaxBatch) && bytes < livePageBytes {
-		bytes += int(r.sizes[n])
-		n++
-	}
+	n, _ := r.NextSize()
 	messages, err := r.store.Load(ctx, r.topic, r.ids[:n])
 	if err != nil {
 		return nil, err

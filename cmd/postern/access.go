@@ -21,7 +21,7 @@ type accessFlags struct {
 	TLSCert       string        `group:"Serving" placeholder:"FILE" help:"Serve HTTPS and HTTP/2 with this PEM certificate chain."`
 	TLSKey        string        `group:"Serving" placeholder:"FILE" help:"The certificate's PEM private key."`
 	ReadTimeout   time.Duration `group:"Serving" default:"10s" help:"How long a client may take over a request's head, and over each 64 KiB of its body."`
-	RequestMemory byteSize      `group:"Serving" default:"256MiB" help:"The request bodies held at once. Past it, large requests wait and then get 503. As much again may wait for slow readers."`
+	RequestMemory byteSize      `group:"Serving" default:"256MiB" help:"The request bodies held at once. Past it, large requests wait and then get 503. Responses get as much again, and live topics half as much."`
 }
 
 func (f *accessFlags) apply(config *gateway.Config) error {

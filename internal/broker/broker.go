@@ -89,8 +89,9 @@ func (b *Broker) Extend(ctx context.Context, receipts []core.Receipt, lease time
 
 // Release hands back messages that never reached their consumer, without
 // counting a delivery. If that fails, their leases run out instead.
-func (b *Broker) Release(messages []*core.Message) {
-	receipts := receiptsOf(messages)
+func (b *Broker) Release(messages []*core.Message) { b.release(receiptsOf(messages)) }
+
+func (b *Broker) release(receipts []core.Receipt) {
 	if len(receipts) == 0 {
 		return
 	}

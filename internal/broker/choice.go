@@ -93,8 +93,8 @@ func (c *choice) look(b *Broker, claim pgstore.Claim, forget bool) (round, error
 	if r.status != pgstore.Serving {
 		r.held = false
 	}
-	r.taken, err = b.deliveries(claim, leases, picks.judged)
-	return r, err
+	r.taken = deliveriesOf(claim, leases, picks.judged)
+	return r, nil
 }
 
 func (c *choice) judgesWith(signature string) bool {

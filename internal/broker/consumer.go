@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/memory"
 	"github.com/postern/postern/pgstore"
 	"github.com/postern/postern/selectors"
 )
@@ -23,7 +24,12 @@ type Consumer struct {
 	Label    string
 	Caller   string
 
+	// Memory is where room for the messages is reserved before they are loaded.
+	// The caller releases it once it has written them.
+	Memory *memory.Reservation
+
 	unflushed bool // its leases need not survive a crash of the database
+	patient   bool // it waits for memory however long that takes
 }
 
 func (c *Consumer) check() error {
@@ -98,27 +104,35 @@ type handout struct {
 	failures   bool
 }
 
-// collect runs the plugins that have yet to run, settles the messages that they
-// stop, and returns the rest, ready to be written.
+// collect loads the messages, runs the plugins that have yet to run, settles the
+// messages that they stop, and returns the rest, ready to be written.
 func (b *Broker) collect(ctx context.Context, c Consumer, a answer) (h handout, err error) {
 	h.problems = slices.Clone(a.problems)
 	if a.err != nil || len(a.deliveries) == 0 {
 		return h, a.err
 	}
 	h.deliveries = a.deliveries
-	if len(a.source.Plugins)+len(c.Plugins) > 0 {
+	err = b.load(ctx, c, a.source, &h)
+	if err == nil && len(a.source.Plugins)+len(c.Plugins) > 0 {
 		err = b.sift(ctx, c, a.source, &h)
 	}
 	if err = cmp.Or(err, ctx.Err()); err == nil && c.AckMode == core.AckAtMostOnce {
 		err = b.finishFirst(&h)
 	}
+	if err != nil || len(h.deliveries) == 0 {
+		c.Memory.Release()
+	}
 	if err != nil {
 		b.releaseLater(h.deliveries)
 		return handout{}, err
 	}
+	unforeseen := -memoryFor(h.deliveries)
 	for i := range h.deliveries {
-		b.telemetry.Delivered(h.deliveries[i].Message, h.deliveries[i].claimedAt)
+		d := &h.deliveries[i]
+		unforeseen += d.Message.Footprint()
+		b.telemetry.Delivered(d.Message, d.lease.From)
 	}
+	c.Memory.Add(unforeseen)
 	return h, nil
 }
 
@@ -152,6 +166,7 @@ func (b *Broker) sift(ctx context.Context, c Consumer, source *pgstore.Source, h
 			failures[d.Reason] = append(failures[d.Reason], d.Message.Receipt)
 		}
 	}
+	clear(h.deliveries) // the messages as they were stored are no longer needed
 	h.deliveries, h.failures = kept, len(failures) > 0
 	b.Release(messagesOf(unread))
 	_, err = b.store.Filter(b.closing, finished)

@@ -60,11 +60,10 @@ type answer struct {
 
 // delivery is a leased message on its way to a consumer.
 type delivery struct {
-	chain.Result
-	judged bool  // the plugins ran before the claim
-	seq    int64 // its number on a dups_ok stream
-
-	claimedAt time.Time
+	chain.Result // has no Message until collect loads it, unless judged
+	lease        pgstore.Lease
+	judged       bool  // the plugins ran before the claim
+	seq          int64 // its number on a dups_ok stream
 }
 
 // round is what one look at the source came to.
@@ -139,7 +138,7 @@ func (w *waiter) leave() {
 
 func (b *Broker) releaseLater(deliveries []delivery) {
 	if len(deliveries) > 0 {
-		b.running.Go(func() { b.Release(messagesOf(deliveries)) })
+		b.running.Go(func() { b.release(leaseReceipts(deliveries)) })
 	}
 }
 

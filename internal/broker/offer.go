@@ -49,9 +49,7 @@ func (b *Broker) offer(queue core.Path, messages int) *pgstore.Offer {
 			// Whatever went wrong, the lane's own round will meet it again and tell the waiters.
 			r := round{more: true}
 			if err == nil && claimed.Status != pgstore.Stale {
-				if r, err = b.roundOf(t.claim, claimed); err != nil {
-					r = round{more: true}
-				}
+				r = roundOf(t.claim, claimed)
 			}
 			line.mu.Lock()
 			defer line.mu.Unlock()

@@ -3,9 +3,11 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/memory"
 )
 
 // Replies is the answer to a Request.
@@ -17,7 +19,8 @@ type Replies struct {
 
 // Request sends messages that name a new temporary queue as their reply_to, and
 // gathers up to replies answers from it within wait. Any that come later are dropped.
-func (b *Broker) Request(ctx context.Context, send core.Send, caller string, replies int, wait time.Duration) (r Replies, err error) {
+// The caller releases room once it has written them.
+func (b *Broker) Request(ctx context.Context, send core.Send, caller string, replies int, wait time.Duration, room *memory.Reservation) (r Replies, err error) {
 	deadline := time.Now().Add(wait)
 	if replies == 0 && send.Destination.Kind() == core.Topic {
 		return r, core.Errorf(core.Invalid, "replies is needed on a topic: say how many answers to wait for")
@@ -60,20 +63,44 @@ func (b *Broker) Request(ctx context.Context, send core.Send, caller string, rep
 	awaited := cmp.Or(replies, stored)
 
 	// The replies are never acked: their leases outlast the queue.
-	c := Consumer{Source: queue, Caller: caller, Lease: 2 * core.MaxWait, unflushed: true}
-	for bytes := 0; len(r.Messages) < awaited && bytes < core.MaxAnswerBytes; {
-		batch, err := b.Receive(ctx, c, awaited-len(r.Messages), time.Until(deadline))
-		// The messages have been sent, which a passing failure must not hide.
-		if code := core.CodeOf(err); len(batch.Messages) == 0 && (code == "" || code == core.Unavailable) {
-			break
-		} else if err != nil {
-			return r, err
-		}
-		for _, m := range batch.Messages {
-			m.Receipt, m.LeaseExpiresAt = core.Receipt{}, time.Time{}
-			r.Messages, bytes = append(r.Messages, m), bytes+m.Footprint()
-		}
+	c := Consumer{Source: queue, Caller: caller, Lease: 2 * core.MaxWait, Memory: room, unflushed: true, patient: true}
+	r.Messages, err = b.gather(ctx, c, awaited, deadline)
+	// The messages have been sent, which a transient failure must not hide.
+	if code := core.CodeOf(err); code != "" && code != core.Unavailable {
+		return r, err
+	}
+	for _, m := range r.Messages {
+		m.Receipt, m.LeaseExpiresAt = core.Receipt{}, time.Time{}
 	}
 	r.Complete = len(r.Messages) == cmp.Or(replies, len(send.Messages))
 	return r, nil
+}
+
+// gather returns the replies that come by the deadline, even with an error. Once
+// they are too large to be outside the memory budget, it only leases them, and
+// loads them at the end. So it holds no part of the budget while it waits.
+func (b *Broker) gather(ctx context.Context, c Consumer, awaited int, deadline time.Time) (messages []*core.Message, err error) {
+	var unloaded answer
+	load := func() error {
+		h, err := b.collect(ctx, c, unloaded)
+		messages, unloaded = append(messages, messagesOf(h.deliveries)...), answer{}
+		return err
+	}
+	for bytes := 0; err == nil && awaited > 0 && bytes < core.MaxAnswerBytes; {
+		var a answer
+		a, err = b.await(ctx, c, awaited, time.Until(deadline))
+		if errors.Is(a.err, errGone) {
+			continue
+		}
+		if err = cmp.Or(err, a.err); len(a.deliveries) == 0 {
+			break
+		}
+		awaited, bytes = awaited-len(a.deliveries), bytes+memoryFor(a.deliveries)
+		unloaded.source, unloaded.deliveries = a.source, append(unloaded.deliveries, a.deliveries...)
+		if bytes <= memory.FreeBytes {
+			err = load()
+		}
+	}
+	err = cmp.Or(err, load())
+	return messages, err
 }

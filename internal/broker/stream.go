@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/memory"
 	"github.com/postern/postern/pgstore"
 )
 
@@ -131,14 +132,14 @@ func (s *stream) write(ctx context.Context, a answer) error {
 	}
 	start := time.Now()
 	h, err := s.line.broker.collect(ctx, s.Consumer, a)
+	if errors.Is(err, memory.ErrFull) {
+		return nil // the messages have been released, and the stream asks again
+	}
 	for _, problem := range h.problems {
 		s.sink.Problem(problem)
 	}
 	if err != nil || len(h.deliveries) == 0 {
 		return err
-	}
-	for _, d := range h.deliveries {
-		s.sink.Hold(d.Message)
 	}
 	for _, d := range h.deliveries {
 		s.sink.Message(s.eventID(d.seq), d.Message)

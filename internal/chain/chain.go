@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,6 +39,11 @@ func (c Chain) Signature() string {
 		s.WriteString(step.call.Config)
 	}
 	return s.String()
+}
+
+// Transforms reports whether the chain may change a message.
+func (c Chain) Transforms() bool {
+	return slices.ContainsFunc(c, func(s step) bool { return s.transform })
 }
 
 // Outcome is what a chain decides for a message.

@@ -94,7 +94,7 @@ func (r *Registry) Test(ctx context.Context, ref core.PluginRef, m *core.Message
 // Transforms reports whether one of a source's own plugins is a transform.
 func (r *Registry) Transforms(ctx context.Context, source *pgstore.Source) (bool, error) {
 	c, err := r.Build(ctx, source, nil, "")
-	return slices.ContainsFunc(c, func(s step) bool { return s.transform }), err
+	return c.Transforms(), err
 }
 
 // Build returns the chain of a source's plugins and then those that a caller asks for.

@@ -9,13 +9,11 @@ const HeartbeatEvery = 15 * time.Second
 var ErrDraining = Errorf(Unavailable, "the gateway is shutting down; try again")
 
 // Sink is where a stream's events go. Only Flush need reach the client, and it
-// reports any earlier failure too.
+// reports any earlier failure too. Flush also releases the stream's memory reservation.
 type Sink interface {
 	// Ready comes first. Here and below, an empty id leaves the client's as it is.
 	Ready(id string)
 	Gap()
-	// Hold says that m stays in memory until the next Flush has returned.
-	Hold(m *Message)
 	// Message must not change m, which other listeners may share.
 	Message(id string, m *Message)
 	Problem(*Error)

@@ -19,6 +19,7 @@ import (
 	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/live"
+	"github.com/postern/postern/internal/memory"
 	"github.com/postern/postern/internal/push"
 	"github.com/postern/postern/internal/telemetry"
 	"github.com/postern/postern/pgstore"
@@ -61,6 +62,7 @@ type Gateway struct {
 	server *http.Server
 	log    *slog.Logger
 
+	responses *memory.Budget
 	telemetry *telemetry.Telemetry
 }
 
@@ -77,17 +79,19 @@ func Open(ctx context.Context, config Config) (*Gateway, error) {
 	}
 	g := &Gateway{Store: store, Guard: guard, host: plugins.NewHost(config.Plugins, store.Module), log: config.Store.Log}
 	g.telemetry = telemetry.New(store, g.log)
+	requestMemory := cmp.Or(config.RequestMemory, defaultRequestMemory)
+	g.responses = memory.NewBudget(requestMemory)
 	registry := chain.NewRegistry(store, g.host, g.telemetry)
 	g.Broker = broker.New(store, registry, g.telemetry, g.log)
-	g.Live = live.New(live.Config{Store: store, Plugins: registry, Telemetry: g.telemetry, Log: g.log})
-	g.pusher = push.New(push.Config{Store: store, Broker: g.Broker, Telemetry: g.telemetry, Log: g.log, Allow: config.PushAllow})
+	g.Live = live.New(live.Config{Store: store, Plugins: registry, Telemetry: g.telemetry, Log: g.log, FeedMemory: requestMemory / 2})
+	g.pusher = push.New(push.Config{Store: store, Broker: g.Broker, Responses: g.responses, Telemetry: g.telemetry, Log: g.log, Allow: config.PushAllow})
 	// The server's ReadTimeout ends with a request's body. Its WriteTimeout would cut streams and long polls.
 	readTimeout, writeTimeout := cmp.Or(config.ReadTimeout, defaultReadTimeout), cmp.Or(config.WriteTimeout, defaultWriteTimeout)
 	g.server = &http.Server{
 		Handler: httpapi.New(httpapi.Config{
 			Store: store, Broker: g.Broker, Live: g.Live, Plugins: registry, Guard: guard, Telemetry: g.telemetry, Log: g.log,
 			Access: config.Access, ReadTimeout: readTimeout, WriteTimeout: writeTimeout,
-			RequestMemory: cmp.Or(config.RequestMemory, defaultRequestMemory),
+			RequestMemory: requestMemory, Responses: g.responses,
 		}),
 		// A stream's own deadline ends it by a frame, which a connection that is not read cannot take.
 		HTTP2:       &http.HTTP2Config{WriteByteTimeout: writeTimeout},
@@ -117,6 +121,7 @@ func (g *Gateway) Close() {
 	g.pusher.Drain()
 	g.Broker.Drain()
 	g.Live.Drain()
+	g.responses.Drain()
 	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
 	if err := g.server.Shutdown(ctx); err != nil {

@@ -2,10 +2,12 @@ package live
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/memory"
 	"github.com/postern/postern/pgstore"
 	"github.com/postern/postern/selectors"
 )
@@ -16,6 +18,7 @@ type Request struct {
 	Selector *selectors.Selector // nil matches everything
 	Plugins  []core.PluginRef
 	Caller   string
+	Memory   *memory.Reservation // for the events being written; the sink releases it
 
 	LastEventID string // where to resume; empty starts at now
 	NotBefore   string // if set, an event id before which nothing is sent
@@ -28,7 +31,8 @@ type listener struct {
 	topic  *pgstore.Source
 	feed   *feed
 	sink   core.Sink
-	next   uint64 // the number of its next event in the feed
+	cursor cursor
+	lastID string // the event id that it has got to
 	unsent string // the id of the last event, if the client has not been told of it
 }
 
@@ -64,12 +68,12 @@ func (h *Hub) Listen(ctx context.Context, r Request, sink core.Sink) error {
 	if err != nil {
 		return err
 	}
-	defer h.leave(l.feed)
+	defer l.leave()
 	if err := h.config.Plugins.Prepare(ctx, l.topic, r.Plugins, r.Caller); err != nil {
 		return err
 	}
-	if l.next = head.next; r.LastEventID == "" {
-		sink.Ready(head.position.String())
+	if l.lastID = head.position.String(); r.LastEventID == "" {
+		sink.Ready(l.lastID)
 	} else if err := l.resume(ctx, head); err != nil {
 		return err
 	}
@@ -83,10 +87,15 @@ func (l *listener) join(ctx context.Context, find func(context.Context, core.Pat
 	if l.feed, err = l.hub.join(l.topic); err != nil {
 		return nil, err
 	}
-	if head, err = l.feed.synced(ctx); err != nil {
-		l.hub.leave(l.feed)
+	if head, err = l.feed.synced(ctx, &l.cursor); err != nil {
+		l.leave()
 	}
 	return head, err
+}
+
+func (l *listener) leave() {
+	l.feed.removeCursor(&l.cursor)
+	l.hub.leave(l.feed)
 }
 
 // resume reads what the listener has missed on its own, until it can follow the feed.
@@ -118,18 +127,57 @@ func (l *listener) resume(ctx context.Context, head *feedSync) error {
 		l.sink.Heartbeat(reader.Position().String())
 	case pgstore.Sound:
 	}
-	for err := l.sink.Flush(); ; {
-		if err == nil && !reader.Reached(head.position) {
-			err = readLive(ctx, reader, &head.position, false, func(events []pgstore.LiveEvent) error { return l.write(ctx, events) })
+	if err := l.sink.Flush(); err != nil {
+		return err
+	}
+	return l.catchUp(ctx, reader, head)
+}
+
+// catchUp reads from the database up to head, and further until the feed has what comes next.
+func (l *listener) catchUp(ctx context.Context, reader *pgstore.LiveReader, head *feedSync) (err error) {
+	for err == nil {
+		if !reader.Reached(head.position) {
+			if err := readLive(ctx, reader, &head.position, false, l.writePage); err != nil {
+				return err
+			}
 		}
-		if err != nil {
-			return err
-		}
-		if l.next = head.next; l.feed.has(l.next) {
+		if l.feed.has(head.next) {
+			l.lastID = head.position.String()
 			return nil
 		}
-		head, err = l.feed.synced(ctx)
+		head, err = l.feed.synced(ctx, &l.cursor)
 	}
+	return err
+}
+
+// rejoin reads from the database what the feed has given up to make room.
+func (l *listener) rejoin(ctx context.Context) error {
+	from, ok := pgstore.ParsePosition(l.lastID)
+	if !ok {
+		return errCutOff
+	}
+	head, err := l.feed.synced(ctx, &l.cursor)
+	if err != nil {
+		return err
+	}
+	return l.catchUp(ctx, l.hub.config.Store.ReadLive(l.topic, from), head)
+}
+
+// writePage reserves memory for the reader's next page, loads it and writes it.
+func (l *listener) writePage(ctx context.Context, reader *pgstore.LiveReader) error {
+	err := l.Memory.Reserve(ctx, memory.Estimate(reader.NextSize()))
+	if errors.Is(err, memory.ErrFull) { // the page stays pending, so this is called again
+		l.sink.Heartbeat("")
+		return l.sink.Flush()
+	}
+	if err != nil {
+		return err
+	}
+	events, err := reader.Next(ctx)
+	if err != nil {
+		return err
+	}
+	return l.write(ctx, events, false)
 }
 
 func (l *listener) follow(ctx context.Context) error {
@@ -137,15 +185,16 @@ func (l *listener) follow(ctx context.Context) error {
 	defer heartbeat.Stop()
 	var buffer [32]pgstore.LiveEvent
 	for {
-		n, changed, err := l.feed.read(l.next, buffer[:])
-		if err == nil {
-			err = l.write(ctx, buffer[:n])
+		n, changed, err := l.feed.read(&l.cursor, buffer[:])
+		if errors.Is(err, errEvicted) {
+			changed, err = alreadyClosed, l.rejoin(ctx)
+		} else if err == nil {
+			err = l.write(ctx, buffer[:n], true)
 		}
 		if err != nil {
 			return err
 		}
 		clear(buffer[:n])
-		l.next += uint64(n)
 		select {
 		case <-changed:
 		case <-heartbeat.C:
@@ -159,7 +208,8 @@ func (l *listener) follow(ctx context.Context) error {
 	}
 }
 
-func (l *listener) write(ctx context.Context, events []pgstore.LiveEvent) error {
+// write sends the events that the listener wants. shared says that they come from the feed.
+func (l *listener) write(ctx context.Context, events []pgstore.LiveEvent, shared bool) error {
 	if l.hub.draining.Err() != nil && len(events) > 0 {
 		return core.ErrDraining
 	}
@@ -167,11 +217,13 @@ func (l *listener) write(ctx context.Context, events []pgstore.LiveEvent) error 
 	if err != nil {
 		return err
 	}
-	for _, e := range events {
-		l.sink.Hold(e.Message)
+	if shared {
+		if err := l.share(ctx, events, plugins); err != nil {
+			return err
+		}
 	}
 	for _, e := range events {
-		if l.unsent = e.ID; l.Selector != nil && !l.Selector.Matches(e.Message.Lookup) {
+		if l.lastID, l.unsent = e.ID, e.ID; !l.wants(e.Message) {
 			continue
 		}
 		switch result, err := plugins.Run(ctx, e.Message); {
@@ -181,9 +233,34 @@ func (l *listener) write(ctx context.Context, events []pgstore.LiveEvent) error 
 			l.sink.Problem(result.Problem)
 		case result.Outcome == chain.Delivered:
 			l.hub.config.Telemetry.Heard(result.Message)
+			l.Memory.Add(result.Message.Footprint() - e.Message.Footprint())
 			l.sink.Message(e.ID, result.Message)
 			l.unsent = ""
 		}
 	}
 	return l.sink.Flush()
+}
+
+// share notes that the listener keeps the feed's events in memory while it writes
+// them. A transform makes copies that are the listener's alone, and those need room.
+func (l *listener) share(ctx context.Context, events []pgstore.LiveEvent, plugins chain.Chain) error {
+	if plugins.Transforms() {
+		bytes := 0
+		for _, e := range events {
+			if l.wants(e.Message) {
+				bytes += e.Message.Footprint()
+			}
+		}
+		if err := l.Memory.Reserve(ctx, bytes); err != nil {
+			return err
+		}
+	}
+	for _, e := range events {
+		l.Memory.Share(e.Message)
+	}
+	return nil
+}
+
+func (l *listener) wants(m *core.Message) bool {
+	return l.Selector == nil || l.Selector.Matches(m.Lookup)
 }

@@ -9,6 +9,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/internal/chain"
@@ -37,6 +38,9 @@ type Config struct {
 	Plugins   *chain.Registry
 	Telemetry *telemetry.Telemetry
 	Log       *slog.Logger
+
+	// FeedMemory bounds the events that all feeds keep together. It is raised to what one feed may keep.
+	FeedMemory int64
 }
 
 // Hub is one gateway's live listeners.
@@ -46,6 +50,9 @@ type Hub struct {
 	mu     sync.RWMutex
 	byID   map[int64]*topic
 	byPath map[core.Path]*topic
+	feeds  map[*feed]struct{} // all that have listeners, even if they have ended
+
+	kept atomic.Int64 // the bytes of events in all feeds
 
 	draining context.Context
 	drain    context.CancelFunc
@@ -61,7 +68,8 @@ type topic struct {
 
 // New returns a hub that serves until Drain.
 func New(config Config) *Hub {
-	h := &Hub{config: config, byID: map[int64]*topic{}, byPath: map[core.Path]*topic{}}
+	config.FeedMemory = max(config.FeedMemory, feedBytes)
+	h := &Hub{config: config, byID: map[int64]*topic{}, byPath: map[core.Path]*topic{}, feeds: map[*feed]struct{}{}}
 	h.draining, h.drain = context.WithCancel(context.Background())
 	config.Store.Watch(h.handleHints)
 	h.running.Go(h.runTicks)
@@ -171,6 +179,7 @@ func (h *Hub) leave(f *feed) {
 	if f.listeners--; f.listeners == 0 {
 		f.stop(nil)
 		h.detach(f)
+		delete(h.feeds, f)
 	}
 }
 
@@ -183,7 +192,8 @@ func (h *Hub) detach(f *feed) {
 
 func (h *Hub) startFeed(source *pgstore.Source) *feed {
 	ctx, stop := context.WithCancelCause(h.draining)
-	f := &feed{hub: h, topic: source, stop: stop, woken: make(chan struct{}, 1), changed: make(chan struct{})}
+	f := &feed{hub: h, topic: source, stop: stop, woken: make(chan struct{}, 1), changed: make(chan struct{}), cursors: map[uint64]int{}}
+	h.feeds[f] = struct{}{}
 	h.running.Go(func() {
 		defer stop(nil)
 		err := f.run(ctx)
@@ -198,6 +208,32 @@ func (h *Hub) startFeed(source *pgstore.Source) *feed {
 		f.end(err)
 	})
 	return f
+}
+
+// trim brings the feeds back within FeedMemory. The feed that keeps the most gives
+// up its oldest events first, so a busy topic cannot crowd out the quiet ones.
+func (h *Hub) trim() {
+	if h.kept.Load() <= h.config.FeedMemory {
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for {
+		var largest *feed
+		var most, second int64
+		for f := range h.feeds {
+			if bytes := f.bytes.Load(); bytes > most {
+				largest, most, second = f, bytes, most
+			} else {
+				second = max(second, bytes)
+			}
+		}
+		excess := h.kept.Load() - h.config.FeedMemory
+		if excess <= 0 || largest == nil {
+			return
+		}
+		largest.shrinkTo(max(most-excess, second-1))
+	}
 }
 
 // runTicks holds off the idle timeouts of the topics that are in use.

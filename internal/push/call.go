@@ -34,7 +34,7 @@ const (
 	failed
 	gone        // the service answered 410
 	unreachable // no connection could be made
-	abandoned   // this gateway is closing, or was too late for its slot
+	abandoned   // this gateway is closing, was too late for its slot, or needed the memory back before it could connect
 )
 
 var outcomeNames = [...]string{acked: "ok", failed: "failed", gone: "gone", unreachable: "unreachable", abandoned: "abandoned"}
@@ -57,16 +57,21 @@ func (d *delivery) call() (r result) {
 		span.End(r.reason)
 		d.runner.timers[r.outcome].Since(start)
 	}()
+	if d.large != nil {
+		defer d.large.release()
+	}
 	if start.After(d.startBy) {
 		return result{outcome: abandoned}
 	}
 	ctx, cancel := context.WithDeadline(d.runner.closing, start.Add(d.grant.Timeout))
 	defer cancel()
+	ctx, cutOff := context.WithCancelCause(ctx)
+	defer cutOff(nil)
 	var connected atomic.Bool
 	request, err := d.request(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn: func(string) { connected.Store(false) },
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
-	}), start, span.Traceparent)
+	}), start, span.Traceparent, func() { cutOff(errStalled) })
 	if err != nil {
 		return result{outcome: unreachable, reason: "the URL is not valid; set it again"}
 	}
@@ -81,6 +86,11 @@ func (d *delivery) call() (r result) {
 	switch {
 	case d.runner.closing.Err() != nil:
 		return result{outcome: abandoned}
+	case errors.Is(context.Cause(ctx), errStalled):
+		if !connected.Load() {
+			return result{outcome: abandoned}
+		}
+		return failure("%v", errStalled)
 	case !connected.Load() && ctx.Err() != nil:
 		return result{outcome: unreachable, reason: fmt.Sprintf("the service cannot be reached: no connection within timeout_ms (%v)", d.grant.Timeout)}
 	case !connected.Load():
@@ -93,12 +103,20 @@ func (d *delivery) call() (r result) {
 
 // request is signed as Standard Webhooks specifies. Of the message, only its id
 // and its traceparent, which a send has checked, go into headers.
-func (d *delivery) request(ctx context.Context, now time.Time, traceparent string) (*http.Request, error) {
+func (d *delivery) request(ctx context.Context, now time.Time, traceparent string, cutOff func()) (*http.Request, error) {
 	m := d.message
 	body := wire.AppendMessage(make([]byte, 0, 512+len(m.Body)), m, false)
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, d.grant.URL, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
+	}
+	if large := d.large; large != nil {
+		large.memory.Add(len(body) - len(m.Body))
+		large.data, large.cutOff, m.Body = body, cutOff, nil
+		request.GetBody = large.open
+		if request.Body, err = large.open(); err != nil {
+			return nil, err
+		}
 	}
 	// Two subscriptions may push one message to one service, which must take both.
 	id := fmt.Sprintf("msg_%x_%x", m.Receipt.SourceID, int64(m.ID))

@@ -17,6 +17,7 @@ type delivery struct {
 	startBy time.Time
 	lease   time.Duration
 	message *core.Message
+	large   *largeBody // nil if the message is outside the memory budget
 	settled atomic.Bool
 }
 

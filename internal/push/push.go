@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/broker"
+	"github.com/postern/postern/internal/memory"
 	"github.com/postern/postern/internal/telemetry"
 	"github.com/postern/postern/pgstore"
 )
@@ -24,6 +25,7 @@ const listEvery = time.Minute
 type Config struct {
 	Store     *pgstore.Store
 	Broker    *broker.Broker
+	Responses *memory.Budget
 	Telemetry *telemetry.Telemetry
 	Log       *slog.Logger
 	Allow     []netip.Prefix // addresses that may be called although they are not public

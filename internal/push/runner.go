@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern/postern/internal/broker"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/memory"
 	"github.com/postern/postern/pgstore"
 )
 
@@ -86,16 +87,18 @@ func (r *runner) step() (idle bool, err error) {
 		}
 		return false, nil
 	}
-	consumer := broker.Consumer{Source: r.grant.Path, Lease: max(r.grant.Lease, minLease), Label: label, Caller: r.grant.Owner}
+	room := r.config.Responses.NewReservation()
+	defer room.Release()
+	consumer := broker.Consumer{Source: r.grant.Path, Lease: max(r.grant.Lease, minLease), Label: label, Caller: r.grant.Owner, Memory: &room}
 	batch, err := r.config.Broker.Receive(r.draining, consumer, r.grant.Slots-busy, renewEvery)
 	if len(batch.Messages) == 0 {
 		return err == nil && r.inUse() == 0, err
 	}
-	return false, r.start(batch.Messages, consumer.Lease)
+	return false, r.start(batch.Messages, consumer.Lease, &room)
 }
 
 // start calls the service for as many messages as there are still slots for.
-func (r *runner) start(messages []*core.Message, lease time.Duration) (err error) {
+func (r *runner) start(messages []*core.Message, lease time.Duration, room *memory.Reservation) (err error) {
 	defer func() { r.config.Broker.Release(messages) }()
 	r.peak = max(r.peak, r.inUse()+len(messages))
 	// The broker's copy of the source is at least as new as the claim.
@@ -113,6 +116,9 @@ func (r *runner) start(messages []*core.Message, lease time.Duration) (err error
 	r.mu.Unlock()
 	for _, m := range messages[:n] {
 		d := &delivery{runner: r, grant: r.grant, startBy: r.grantedAt.Add(startWithin), lease: lease, message: m}
+		if bytes := m.Footprint(); bytes > memory.FreeBytes {
+			d.large = &largeBody{memory: new(room.Split(bytes))}
+		}
 		r.calls.Go(d.run)
 	}
 	messages = messages[n:]

@@ -105,7 +105,7 @@ func checkFlat(bodyType core.BodyType, body jsontext.Value) error {
 // pieceBytes is a multiple of 3, so that base64 pads only the last piece.
 const pieceBytes = 12 << 10
 
-func appendBody(b []byte, m *core.Message, spill func([]byte) ([]byte, bool)) []byte {
+func appendBody(b []byte, m *core.Message, spill Spill) []byte {
 	if m.BodyType == core.BodyNone {
 		return b
 	}

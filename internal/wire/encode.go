@@ -13,9 +13,12 @@ func AppendMessage(b []byte, m *core.Message, typed bool) []byte {
 	return AppendMessageInPieces(b, m, typed, func(b []byte) ([]byte, bool) { return b, true })
 }
 
+// Spill may take what has been encoded so far. It returns what is left, and whether to go on.
+type Spill func([]byte) (left []byte, more bool)
+
 // AppendMessageInPieces is AppendMessage, and between the pieces of a large body
 // it lets spill take what there is so far. It gives up if spill wants no more.
-func AppendMessageInPieces(b []byte, m *core.Message, typed bool, spill func([]byte) (left []byte, more bool)) []byte {
+func AppendMessageInPieces(b []byte, m *core.Message, typed bool, spill Spill) []byte {
 	b = appendHeaders(b, m, typed)
 	if m.Receipt != (core.Receipt{}) {
 		b = append(m.Receipt.Append(append(b, `,"receipt":"`...)), '"')
@@ -58,14 +61,17 @@ func appendHeaders(b []byte, m *core.Message, typed bool) []byte {
 	return appendText(b, `,"body_type":`, string(m.BodyType))
 }
 
-// AppendMessages appends an array of received messages.
-func AppendMessages(b []byte, messages []*core.Message, typed bool) []byte {
+// AppendMessages appends an array of received messages, in pieces as AppendMessageInPieces does.
+func AppendMessages(b []byte, messages []*core.Message, typed bool, spill Spill) []byte {
 	b = append(b, '[')
 	for i, m := range messages {
 		if i > 0 {
 			b = append(b, ',')
 		}
-		b = AppendMessage(b, m, typed)
+		var more bool
+		if b, more = spill(AppendMessageInPieces(b, m, typed, spill)); !more {
+			break
+		}
 	}
 	return append(b, ']')
 }

@@ -135,7 +135,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		messages, err := wire.ParseSend(data)
 		if err == nil {
-			if text := wire.AppendMessages(nil, messages, true); !json.Valid(text) || bytes.ContainsAny(text, "\r\n") {
+			if text := wire.AppendMessages(nil, messages, true, func(b []byte) ([]byte, bool) { return b, true }); !json.Valid(text) || bytes.ContainsAny(text, "\r\n") {
 				t.Errorf("wrote %q", text)
 			}
 		}
