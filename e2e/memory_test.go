@@ -101,9 +101,13 @@ func TestLiveTopicsShareOneTotal(t *testing.T) {
 
 	// What a feed has given up, its listener reads from the database.
 	for n := range messages {
-		event := stalled[0].Next(t)
-		if event.Name == "problem" && time.Since(start) > 9*time.Second {
-			return // on a slow machine, the listener is cut off for the age of its events
+		event, err := stalled[0].Read()
+		if err != nil || event.Name != "" {
+			// On a slow machine, the listener is rightly cut off for the age of its events.
+			if time.Since(start) < 9*time.Second {
+				t.Errorf("got the event %q %.200s and the error %v, want message %d", event.Name, event.Data, err, n)
+			}
+			return
 		}
 		wantLarge(t, apitest.Decode[apitest.Message](t, event.Data), n, size)
 	}
