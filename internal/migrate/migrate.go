@@ -1,4 +1,4 @@
-// Package migrate brings a database's schema up to date.
+// Package migrate brings a database's tables up to date, and installs this binary's SQL functions.
 package migrate
 
 import (
@@ -6,15 +6,20 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"strconv"
+	"strings"
 	"time"
 
 	gomigrate "github.com/golang-migrate/migrate/v4"
 	"github.com/golang-migrate/migrate/v4/database"
 	pgxdriver "github.com/golang-migrate/migrate/v4/database/pgx/v5"
+	"github.com/golang-migrate/migrate/v4/source"
 	"github.com/golang-migrate/migrate/v4/source/iofs"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/postern/postern/internal/functions"
 	"github.com/postern/postern/migrations"
 )
 
@@ -25,15 +30,22 @@ const (
 	insufficientPrivilege = "42501"
 )
 
-// Up applies the migrations that the database at url lacks. Any number of
-// gateways may call it at once. If the schema is current, or newer than this
-// binary, it only reads. Its errors never hold the password.
-func Up(ctx context.Context, url string) error {
-	return up(ctx, url, migrations.FS)
+// release is what a binary wants of the database.
+type release struct {
+	migrations fs.FS
+	installed  string                          // a query that tells whether the functions are there
+	functions  func(replacePublic bool) string // the script that installs them
 }
 
-func up(ctx context.Context, url string, files fs.FS) error {
-	names, err := fs.Glob(files, "*.up.sql")
+// Up applies the migrations that the database at url lacks, and installs the
+// functions. Any number of gateways may call it at once. If nothing is missing it
+// only reads. Its errors never hold the password.
+func Up(ctx context.Context, url string) error {
+	return up(ctx, url, release{migrations.FS, functions.Installed(), functions.Script})
+}
+
+func up(ctx context.Context, url string, r release) error {
+	names, err := fs.Glob(r.migrations, "*.up.sql")
 	if err != nil {
 		return err
 	}
@@ -43,7 +55,7 @@ func up(ctx context.Context, url string, files fs.FS) error {
 	}
 	defer func() { _ = db.Close() }()
 
-	err = upTo(ctx, db, files, len(names))
+	err = upTo(ctx, db, r, len(names))
 	if err == nil {
 		return nil
 	}
@@ -60,8 +72,15 @@ func up(ctx context.Context, url string, files fs.FS) error {
 	return fmt.Errorf("migrate the database: %w", err)
 }
 
-func upTo(ctx context.Context, db *sql.DB, files fs.FS, latest int) error {
-	if version, err := committedVersion(ctx, db); err != nil || version >= latest {
+func upTo(ctx context.Context, db *sql.DB, r release, latest int) error {
+	var version int
+	current := func() (installed bool, err error) {
+		if version, err = committedVersion(ctx, db); err == nil && version >= latest {
+			err = db.QueryRowContext(ctx, r.installed).Scan(&installed)
+		}
+		return installed, err
+	}
+	if done, err := current(); err != nil || done {
 		return err
 	}
 	if err := checkDirect(ctx, db); err != nil {
@@ -70,13 +89,40 @@ func upTo(ctx context.Context, db *sql.DB, files fs.FS, latest int) error {
 	if err := lock(ctx, db); err != nil {
 		return err
 	}
-	if version, err := committedVersion(ctx, db); err != nil || version >= latest {
+	if done, err := current(); err != nil || done {
 		return err
 	}
-	if err := prepare(ctx, db); err != nil {
+	if err := prepare(ctx, db, version); err != nil {
 		return err
 	}
-	return apply(db, files)
+	if version >= latest {
+		// postern.send and postern.ack stay with the release that knows the newest tables.
+		_, err := db.ExecContext(ctx, r.functions(version == latest))
+		return err
+	}
+	files, err := iofs.New(r.migrations, ".")
+	if err != nil {
+		return err
+	}
+	return apply(db, withFunctions{files, uint(latest), r.functions(true)})
+}
+
+// withFunctions adds the functions to the last migration, so that both commit together.
+type withFunctions struct {
+	source.Driver
+	last   uint
+	script string
+}
+
+func (w withFunctions) ReadUp(version uint) (io.ReadCloser, string, error) {
+	file, name, err := w.Driver.ReadUp(version)
+	if err != nil || version != w.last {
+		return file, name, err
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(file, strings.NewReader(w.script)), file}, name, nil
 }
 
 // committedVersion returns the number of the last file that committed, or 0.
@@ -110,9 +156,11 @@ func lock(ctx context.Context, db *sql.DB) error {
 	}
 }
 
-// prepare overrides the application's session defaults and creates the schema.
-func prepare(ctx context.Context, db *sql.DB) error {
+// prepare overrides the application's session defaults, tells the migrations which
+// version they start from, and creates the schema.
+func prepare(ctx context.Context, db *sql.DB, version int) error {
 	_, err := db.ExecContext(ctx, `
+		SET postern.migrating_from = `+strconv.Itoa(version)+`;
 		SET default_transaction_isolation = 'read committed';
 		SET statement_timeout = 0;
 		DO $$ BEGIN
@@ -122,11 +170,7 @@ func prepare(ctx context.Context, db *sql.DB) error {
 	return err
 }
 
-func apply(db *sql.DB, files fs.FS) error {
-	source, err := iofs.New(files, ".")
-	if err != nil {
-		return err
-	}
+func apply(db *sql.DB, files source.Driver) error {
 	driver, err := pgxdriver.WithInstance(db, &pgxdriver.Config{SchemaName: schema})
 	if err != nil {
 		return err
@@ -146,7 +190,7 @@ func apply(db *sql.DB, files fs.FS) error {
 			return err
 		}
 	}
-	m, err := gomigrate.NewWithInstance("embedded", source, "postgres", driver)
+	m, err := gomigrate.NewWithInstance("embedded", files, "postgres", driver)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,265 @@
+-- Storing messages and giving them to sources.
+
+-- Checked messages, as one array for each column. An array may end early, or be NULL,
+-- where the rest of it would be NULL. The twin of messageColumns in pgstore.
+CREATE TYPE fn.message_columns AS (
+    bodies           bytea[],
+    body_types       text[],
+    sizes            integer[],
+    priorities       smallint[],
+    persistent       boolean[],
+    ttls             bigint[], -- NULL takes the destination's default
+    delays           bigint[],
+    deliver_ats      timestamptz[],
+    properties       text[],
+    property_types   text[],
+    keys             text[], -- array literals
+    content_types    text[],
+    correlation_ids  text[], -- an empty one stands for the message's own id
+    reply_tos        text[],
+    types            text[],
+    group_ids        text[],
+    dedup_ids        text[],
+    senders          text[],
+    traceparents     text[]
+);
+
+-- What a send needs to know of some destinations, as one array for each column.
+CREATE TYPE fn.destination_columns AS (
+    ids            bigint[], -- NULL for one that does not exist
+    topics         boolean[],
+    refusals       text[], -- set for one that is over its quota
+    dedup_windows  bigint[],
+    ttls           bigint[],
+    costs          integer[] -- see fan_out_cost
+);
+
+-- As much of a stored message as fan_out needs.
+CREATE TYPE fn.envelope AS (
+    id bigint, destination_id bigint, deliver_at timestamptz, expires_at timestamptz,
+    size integer, priority smallint, topic boolean, group_key bigint, keys bigint[]
+);
+
+CREATE FUNCTION fn.envelope_of(m messages) RETURNS fn.envelope
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT ROW(m.id, m.destination_id, m.deliver_at, m.expires_at, m.size, m.priority, m.live_cluster IS NOT NULL,
+        hashtextextended(m.group_id, 0), m.keys)::fn.envelope
+$$;
+
+-- The most work that one message to a destination can make, counted in deliveries. A
+-- selector counts as several. It stops at p_sources subscriptions, if that is not NULL.
+CREATE FUNCTION fn.fan_out_cost(p_destination bigint, p_sources integer) RETURNS TABLE (cost integer)
+LANGUAGE sql STABLE AS $$
+    SELECT greatest(sum(CASE WHEN program IS NULL THEN 1 ELSE 4 + octet_length(selector) / 64 END), 1)::integer
+    FROM (SELECT program, selector FROM sources WHERE destination_id = p_destination AND id + 0 <> p_destination LIMIT p_sources) s
+$$;
+
+-- Looks up destinations by path, in order. Costs are exact up to p_max_cost.
+CREATE FUNCTION fn.find_destinations(p_paths text[], p_max_cost integer) RETURNS fn.destination_columns
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_found fn.destination_columns;
+BEGIN
+    SELECT array_agg(d.id), array_agg(d.topic), array_agg((SELECT reason FROM over_quota q WHERE q.destination_id = d.id)),
+        array_agg(d.dedup_window_ms), array_agg(d.default_ttl_ms),
+        array_agg(CASE WHEN d.topic AND p_max_cost IS NOT NULL THEN (SELECT cost FROM fn.fan_out_cost(d.id, p_max_cost + 1)) ELSE 1 END)
+    INTO v_found
+    FROM (SELECT unnest(p_paths) AS path) p LEFT JOIN LATERAL (
+        SELECT id, topic, dedup_window_ms, default_ttl_ms FROM destinations WHERE path = p.path COLLATE "C" OFFSET 0) d ON true;
+    RETURN v_found;
+END $$;
+
+-- The only source of message ids. They rise in send order, over all connections.
+CREATE FUNCTION fn.next_message_ids(p_count integer) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(SELECT nextval('message_ids') FROM (SELECT generate_series(1, p_count)) n);
+END $$;
+
+-- Adds a delivery of each message to the source at the same index of p_sources.
+CREATE FUNCTION fn.deliver(p_messages fn.envelope[], p_sources bigint[], p_now timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_changes fn.change[];
+BEGIN
+    WITH added AS (
+        INSERT INTO deliveries AS d (message_id, source_id, destination_id, available_at, expires_at,
+            size, priority, group_key, state, due_at, keys)
+        SELECT m.id, m.source_id, m.destination_id, greatest(m.deliver_at, p_now), m.expires_at, m.size, m.priority,
+            CASE WHEN m.parked THEN m.group_key END,
+            CASE WHEN m.parked THEN 'parked'::delivery_state WHEN m.deliver_at > p_now THEN 'scheduled' ELSE 'ready' END,
+            CASE WHEN NOT m.parked AND m.deliver_at > p_now THEN m.deliver_at END,
+            CASE WHEN m.keys IS NOT NULL THEN ARRAY(SELECT key FROM fn.source_keys(m.keys, m.source_id)) END
+        FROM (
+            -- Groups do not order a topic's own source, which times its live streams.
+            SELECT (u.m).*, u.source_id, (u.m).group_key IS NOT NULL AND NOT ((u.m).topic AND u.source_id = (u.m).destination_id) AS parked
+            FROM (SELECT unnest(p_messages) AS m, unnest(p_sources) AS source_id) u
+        ) m
+        RETURNING fn.changed(d) AS change
+    )
+    SELECT array_agg(change) INTO v_changes FROM added;
+    PERFORM fn.announce('arrived', v_changes);
+END $$;
+
+-- The subscriptions whose selectors may want a message with these keys.
+CREATE FUNCTION fn.routes_of(p_topic bigint, p_keys bigint[]) RETURNS TABLE (source_id bigint, selective boolean)
+LANGUAGE sql STABLE AS $$
+    SELECT DISTINCT r.source_id, r.selective
+    FROM (SELECT unnest(array_append(p_keys, 0::bigint)) AS key) k, LATERAL (
+        SELECT * FROM routes WHERE destination_id = p_topic AND key = k.key OFFSET 0) r
+$$;
+
+-- Gives newly stored messages to their topics' subscriptions and live streams. It reads
+-- the subscriptions as they are now, from no cache.
+CREATE FUNCTION fn.fan_out(p_messages fn.envelope[], p_now timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    c_slice CONSTANT integer := 200; -- bounds the arrays that hold each pair of message and source
+    v_messages fn.envelope[];
+    v_sources bigint[];
+BEGIN
+    PERFORM fn.announce('arrived', ARRAY(
+        SELECT fn.woken(destination_id, count(*)::integer) FROM unnest(p_messages) WHERE deliver_at IS NULL GROUP BY destination_id));
+    -- A message that no subscription takes is finished already.
+    INSERT INTO endings SELECT destination_id, array_agg(id), array_agg(size) FROM unnest(p_messages) GROUP BY destination_id;
+
+    FOR v_first IN 1 .. cardinality(p_messages) BY c_slice LOOP
+        SELECT array_agg(u.m), array_agg(s.id) INTO v_messages, v_sources
+        FROM (SELECT unnest(p_messages[v_first : v_first + c_slice - 1]) AS m) u, LATERAL (
+            SELECT (u.m).destination_id AS id WHERE (u.m).deliver_at IS NOT NULL
+            UNION ALL
+            SELECT r.source_id FROM (SELECT * FROM fn.routes_of((u.m).destination_id, (u.m).keys) OFFSET 0) r
+            WHERE CASE WHEN NOT r.selective THEN true ELSE (
+                SELECT fn.message_matches((SELECT program FROM sources WHERE id = r.source_id), stored)
+                FROM messages stored WHERE stored.destination_id = (u.m).destination_id AND stored.id = (u.m).id) END
+        ) s;
+        IF v_sources IS NOT NULL THEN
+            PERFORM fn.deliver(v_messages, v_sources, p_now);
+        END IF;
+    END LOOP;
+END $$;
+
+-- Gives newly stored messages to whatever sources their destinations have.
+CREATE FUNCTION fn.route(p_messages fn.envelope[], p_now timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_queued fn.envelope[];
+    v_queues bigint[];
+    v_published fn.envelope[];
+BEGIN
+    SELECT array_agg(m) FILTER (WHERE NOT (m).topic), array_agg((m).destination_id) FILTER (WHERE NOT (m).topic),
+        array_agg(m) FILTER (WHERE (m).topic)
+    INTO v_queued, v_queues, v_published FROM (SELECT unnest(p_messages) AS m) u;
+    IF v_queued IS NOT NULL THEN
+        PERFORM fn.deliver(v_queued, v_queues, p_now);
+    END IF;
+    IF v_published IS NOT NULL THEN
+        PERFORM fn.fan_out(v_published, p_now);
+    END IF;
+END $$;
+
+-- Refuses messages that could make more than p_limit deliveries.
+CREATE FUNCTION fn.check_fan_out(p_messages fn.envelope[], p_limit integer) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM unnest(p_messages) m, fn.routes_of(m.destination_id, m.keys) OFFSET p_limit LIMIT 1;
+    IF FOUND THEN
+        PERFORM fn.refuse(413, 'these messages could make more than %s deliveries, which is the limit for one call; send fewer at a time', p_limit::text);
+    END IF;
+END $$;
+
+-- Stores messages. p_to has an index of p_destinations for each, or 0 to leave it
+-- out. It returns those that need routing, which are all whose ids are not in p_leased.
+CREATE FUNCTION fn.store(
+    p_messages fn.message_columns, p_ids bigint[], p_to integer[], p_destinations fn.destination_columns,
+    p_now timestamptz, p_leased int8multirange
+) RETURNS fn.envelope[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_destinations bigint[] := p_destinations.ids;
+    v_topics boolean[] := p_destinations.topics;
+    v_ttls bigint[] := p_destinations.ttls;
+    v_unrouted fn.envelope[];
+BEGIN
+    WITH stored AS (
+        INSERT INTO messages AS stored (id, destination_id, sent_at, deliver_at, expires_at, live_tx, live_cluster,
+            size, priority, persistent, body_type, content_type, correlation_id, reply_to, type, group_id,
+            dedup_id, sender, traceparent, properties, property_types, keys, body)
+        SELECT m.id, v_destinations[m.n], p_now, t.deliver_at, p_now + fn.millis(nullif(coalesce(m.ttl, v_ttls[m.n]), 0)),
+            CASE WHEN v_topics[m.n] AND t.deliver_at IS NULL THEN pg_current_xact_id() END,
+            CASE WHEN v_topics[m.n] THEN fn.cluster_id() END,
+            m.size, m.priority, m.persistent, m.body_type, m.content_type,
+            CASE m.correlation_id WHEN '' THEN fn.message_id(m.id) ELSE m.correlation_id END,
+            m.reply_to, m.type, m.group_id, m.dedup_id, m.sender, m.traceparent, m.properties::json, m.property_types::json,
+            CASE m.correlation_id WHEN '' THEN m.keys::bigint[] || fn.message_keys(NULL, fn.message_id(m.id), NULL, NULL)
+                ELSE m.keys::bigint[] END,
+            m.body
+        FROM (
+            SELECT unnest(p_ids) AS id, unnest(p_to) AS n, unnest(p_messages.bodies) AS body,
+                unnest(p_messages.body_types) AS body_type, unnest(p_messages.sizes) AS size,
+                unnest(p_messages.priorities) AS priority, unnest(p_messages.persistent) AS persistent,
+                unnest(p_messages.ttls) AS ttl, unnest(p_messages.delays) AS delay, unnest(p_messages.deliver_ats) AS deliver_at,
+                unnest(p_messages.properties) AS properties, unnest(p_messages.property_types) AS property_types,
+                unnest(p_messages.keys) AS keys, unnest(p_messages.content_types) AS content_type,
+                unnest(p_messages.correlation_ids) AS correlation_id, unnest(p_messages.reply_tos) AS reply_to,
+                unnest(p_messages.types) AS type, unnest(p_messages.group_ids) AS group_id,
+                unnest(p_messages.dedup_ids) AS dedup_id, unnest(p_messages.senders) AS sender,
+                unnest(p_messages.traceparents) AS traceparent
+        ) m, LATERAL (
+            SELECT nullif(greatest(m.deliver_at, p_now + fn.millis(m.delay), p_now), p_now) AS deliver_at
+        ) t
+        WHERE v_destinations[m.n] IS NOT NULL
+        RETURNING CASE WHEN NOT id <@ p_leased THEN fn.envelope_of(stored) END AS envelope
+    )
+    SELECT array_agg(envelope) INTO v_unrouted FROM stored WHERE num_nonnulls(envelope) = 1;
+    RETURN v_unrouted;
+END $$;
+
+-- Sends a copy of each delivery's message, with a new id, no delay and no expiry, to one
+-- destination, and finishes the delivery. With p_dead, the copy says where it died.
+CREATE FUNCTION fn.forward(p_rows tid[], p_destination bigint, p_dead boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_now timestamptz := clock_timestamp();
+    v_ids bigint[] := fn.next_message_ids(cardinality(p_rows));
+    v_messages fn.envelope[];
+BEGIN
+    WITH stored AS (
+        INSERT INTO messages AS stored (id, destination_id, sent_at, live_tx, live_cluster, size, priority, persistent,
+            body_type, content_type, correlation_id, reply_to, type, group_id, dedup_id, sender, traceparent,
+            dead_letter, properties, property_types, keys, body)
+        SELECT v_ids[d.n], t.id, v_now,
+            CASE WHEN t.topic THEN pg_current_xact_id() END, CASE WHEN t.topic THEN fn.cluster_id() END,
+            m.size, m.priority, m.persistent, m.body_type, m.content_type, m.correlation_id, m.reply_to, m.type,
+            m.group_id, m.dedup_id, m.sender, m.traceparent,
+            CASE WHEN p_dead THEN json_build_object('id', fn.message_id(m.id),
+                'source', (SELECT path FROM sources WHERE id = d.source_id), 'reason', d.last_error) END,
+            m.properties, m.property_types, m.keys, m.body
+        FROM (SELECT *, row_number() OVER (ORDER BY message_id + 0) AS n FROM deliveries WHERE ctid = ANY (p_rows)) d,
+            LATERAL (SELECT * FROM messages WHERE destination_id = d.destination_id AND id = d.message_id OFFSET 0) m,
+            (SELECT * FROM destinations WHERE id = p_destination OFFSET 0) t
+        RETURNING fn.envelope_of(stored) AS envelope
+    )
+    SELECT array_agg(envelope) INTO v_messages FROM stored;
+    -- The originals are about to be finished, so a copy that was not made is a loss.
+    IF cardinality(v_messages) IS DISTINCT FROM cardinality(p_rows) THEN
+        RAISE serialization_failure USING MESSAGE = 'a destination was deleted while messages were forwarded to it';
+    END IF;
+    PERFORM fn.route(v_messages, v_now);
+    PERFORM fn.finish(p_rows, 'forwarded');
+END $$;
+
+-- The first of some deliveries: as many as one short transaction can forward to a destination.
+CREATE FUNCTION fn.forwardable(p_rows tid[], p_destination bigint) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    c_cost CONSTANT integer := 3000;
+    c_bytes CONSTANT bigint := 32 << 20;
+BEGIN
+    RETURN ARRAY(
+        SELECT row_id FROM (
+            SELECT ctid AS row_id, row_number() OVER so_far AS n, sum(size) OVER so_far AS bytes FROM deliveries WHERE ctid = ANY (p_rows)
+            WINDOW so_far AS (ORDER BY message_id + 0 ROWS UNBOUNDED PRECEDING)
+        ) d
+        WHERE n = 1 OR (bytes <= c_bytes AND n * (SELECT cost FROM fn.fan_out_cost(p_destination, NULL)) <= c_cost));
+END $$;
