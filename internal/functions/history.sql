@@ -2,7 +2,7 @@
 
 -- Turns endings into lots, and returns whether more may be left. A topic's message
 -- that a subscription still holds is dropped: its last delivery will note it again.
-CREATE FUNCTION fn.book_endings() RETURNS boolean
+CREATE FUNCTION fn.gather_lots() RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     c_batch CONSTANT integer := 50000;
