@@ -99,11 +99,11 @@ func TestBrowsePageStopsAtTheAnswerLimit(t *testing.T) {
 		g.Post(t, "queues/q/messages", body, "Content-Type", "application/octet-stream")
 	}
 	reserve := func(int, int) error { return nil }
-	first, next, err := g.Store.Browse(t.Context(), "queues/q", core.Ready, nil, "", 100, reserve)
+	first, next, err := g.Store.Messages.Browse(t.Context(), "queues/q", core.Ready, nil, "", 100, reserve)
 	if err != nil || len(first) != 3 {
 		t.Fatalf("the first page has %d messages, and the error %v", len(first), err)
 	}
-	if rest, next, err := g.Store.Browse(t.Context(), "queues/q", core.Ready, nil, next, 100, reserve); err != nil || len(rest) != 1 || next != "" {
+	if rest, next, err := g.Store.Messages.Browse(t.Context(), "queues/q", core.Ready, nil, next, 100, reserve); err != nil || len(rest) != 1 || next != "" {
 		t.Errorf("the second page has %d messages, the cursor %q and the error %v", len(rest), next, err)
 	}
 }
@@ -287,7 +287,7 @@ func TestStatsSumGatewaysAndSurviveTheJournal(t *testing.T) {
 	}
 	for range 2 {
 		check(source, apitest.Decode[struct{ Minutes []core.Minute }](t, a.Get(t, source+"/stats").Body).Minutes, core.Minute{Arrived: 4, Acked: 2, Failed: 1})
-		minutes, err := b.Store.Stats(t.Context(), "topics/t")
+		minutes, err := b.Store.Monitor.Stats(t.Context(), "topics/t")
 		if err != nil {
 			t.Fatal(err)
 		}

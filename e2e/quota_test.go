@@ -170,7 +170,7 @@ func TestFlowControlSlowsSendersOverAllGateways(t *testing.T) {
 func awaitBothPacing(t *testing.T, gateways ...*apitest.Gateway) {
 	t.Helper()
 	for _, g := range gateways {
-		apitest.Eventually(t, func() bool { _, lifted := g.Store.Pace("queues/q", 0); return lifted != nil }, "flow control to start")
+		apitest.Eventually(t, func() bool { _, lifted := g.Store.Engine.Throttle("queues/q", 0); return lifted != nil }, "flow control to start")
 	}
 }
 

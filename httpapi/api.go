@@ -141,7 +141,7 @@ func (a *api) healthRoutes() {
 		answers:  answers{http.StatusOK: health{}},
 		problems: []core.Code{core.Unavailable},
 	}, func(c *call) error {
-		if err := a.Store.Ping(c.ctx()); err != nil {
+		if err := a.Store.Monitor.Ping(c.ctx()); err != nil {
 			return err
 		}
 		return c.answer(http.StatusOK, health{"ok"})

@@ -61,7 +61,7 @@ func (a *api) browse(c *call) error {
 	if err := cmp.Or(err, pageErr, checkOneOf("state", state, unfinishedStates)); err != nil {
 		return err
 	}
-	items, next, err := a.Store.Browse(c.ctx(), c.path, cmp.Or(core.State(state), core.Ready), selector, after, limit, c.reserve)
+	items, next, err := a.Store.Messages.Browse(c.ctx(), c.path, cmp.Or(core.State(state), core.Ready), selector, after, limit, c.reserve)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (a *api) browse(c *call) error {
 }
 
 func (a *api) stats(c *call) error {
-	minutes, err := a.Store.Stats(c.ctx(), c.path)
+	minutes, err := a.Store.Monitor.Stats(c.ctx(), c.path)
 	if err != nil {
 		return err
 	}
@@ -111,14 +111,14 @@ func (a *api) trail(c *call) error {
 
 // loadTrail reserves memory for a message, and then reads it and its deliveries.
 func (a *api) loadTrail(c *call, id core.MessageID) (*core.Message, []core.Delivery, error) {
-	size, err := a.Store.MessageSize(c.ctx(), id)
+	size, err := a.Store.Messages.MessageSize(c.ctx(), id)
 	if err == nil {
 		err = c.reserve(1, size)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	return a.Store.Trail(c.ctx(), id)
+	return a.Store.Messages.Trail(c.ctx(), id)
 }
 
 func checkSelector(c *call) error {

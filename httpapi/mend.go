@@ -83,7 +83,7 @@ func (a *api) redrive(c *call) error {
 	if err := a.allowTarget(c, "to", to); err != nil {
 		return err
 	}
-	return c.answerCount(a.Store.Redrive(c.ctx(), selection, to))
+	return c.answerCount(a.Store.Repairs.Redrive(c.ctx(), selection, to))
 }
 
 func (a *api) purge(c *call) error {
@@ -102,7 +102,7 @@ func (a *api) purge(c *call) error {
 	if err := checkOneOf("state", request.State, unfinishedStates); err != nil {
 		return err
 	}
-	return c.answerCount(a.Store.Purge(c.ctx(), selection, core.State(request.State)))
+	return c.answerCount(a.Store.Repairs.Purge(c.ctx(), selection, core.State(request.State)))
 }
 
 func (a *api) replay(c *call) error {
@@ -117,7 +117,7 @@ func (a *api) replay(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.answerCount(a.Store.Replay(c.ctx(), selection, request.Since, request.Until))
+	return c.answerCount(a.Store.Repairs.Replay(c.ctx(), selection, request.Since, request.Until))
 }
 
 func (a *api) deleteMessage(c *call) error {
@@ -128,7 +128,7 @@ func (a *api) deleteMessage(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.answerEmpty(a.Store.DeleteMessage(c.ctx(), id))
+	return c.answerEmpty(a.Store.Repairs.DeleteMessage(c.ctx(), id))
 }
 
 // selection keeps an empty list of ids, which selects nothing, apart from none.

@@ -90,7 +90,7 @@ func (a *api) pathRoutes() {
 			summary:  "Delete a {kind} and what waits in it",
 			answers:  answers{http.StatusNoContent: nil},
 			problems: []core.Code{core.Conflict},
-		}, func(c *call) error { return c.answerEmpty(a.Store.Delete(c.ctx(), c.path)) })
+		}, func(c *call) error { return c.answerEmpty(a.Store.Catalog.Delete(c.ctx(), c.path)) })
 
 		kind := string(k.kind)
 		list := operation{
@@ -133,7 +133,7 @@ func (a *api) putPath(c *call) error {
 	if err != nil {
 		return err
 	}
-	d, created, err := a.Store.Put(c.ctx(), c.path, settings)
+	d, created, err := a.Store.Catalog.Put(c.ctx(), c.path, settings)
 	if err != nil {
 		return err
 	}
@@ -152,7 +152,7 @@ func (a *api) createTemporary(c *call, kind core.Kind) error {
 	if err != nil {
 		return err
 	}
-	d, err := a.Store.CreateTemporary(c.ctx(), kind, c.caller.Name, settings)
+	d, err := a.Store.Catalog.CreateTemporary(c.ctx(), kind, c.caller.Name, settings)
 	if err != nil {
 		return err
 	}
@@ -161,7 +161,7 @@ func (a *api) createTemporary(c *call, kind core.Kind) error {
 }
 
 func (a *api) getPath(c *call) error {
-	d, err := a.Store.Get(c.ctx(), c.path)
+	d, err := a.Store.Catalog.Get(c.ctx(), c.path)
 	if err != nil {
 		return err
 	}
@@ -173,7 +173,7 @@ func (a *api) listPaths(c *call, kind core.Kind) error {
 	if err := cmp.Or(a.allowList(c), err); err != nil {
 		return err
 	}
-	items, next, err := a.Store.List(c.ctx(), pgstore.Listing{Kind: kind, Topic: c.path, After: after, Limit: limit, Only: c.caller.Visibility()})
+	items, next, err := a.Store.Catalog.List(c.ctx(), pgstore.Listing{Kind: kind, Topic: c.path, After: after, Limit: limit, Only: c.caller.Visibility()})
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ func (a *api) pluginRoutes() {
 		summary:  "Delete a plugin that no source names",
 		answers:  answers{http.StatusNoContent: nil},
 		problems: []core.Code{core.Conflict},
-	}, withPluginName(func(c *call, name string) error { return c.answerEmpty(a.Store.DeletePlugin(c.ctx(), name)) }))
+	}, withPluginName(func(c *call, name string) error { return c.answerEmpty(a.Store.Plugins.DeletePlugin(c.ctx(), name)) }))
 	a.register(operation{
 		id: "listPlugins", method: http.MethodGet, path: "/v1/plugins", tag: tagPlugins,
 		summary: "List plugins by name",
@@ -73,7 +73,7 @@ func (a *api) putPlugin(c *call, name string) error {
 }
 
 func (a *api) getPlugin(c *call, name string) error {
-	plugin, err := a.Store.GetPlugin(c.ctx(), name)
+	plugin, err := a.Store.Plugins.GetPlugin(c.ctx(), name)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (a *api) listPlugins(c *call) error {
 	if err != nil {
 		return err
 	}
-	items, next, err := a.Store.ListPlugins(c.ctx(), after, limit)
+	items, next, err := a.Store.Plugins.ListPlugins(c.ctx(), after, limit)
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ func (a *api) pushRoutes() {
 		summary:     "Stop pushing a {kind}'s messages",
 		description: "Calls under way run to their end.",
 		answers:     answers{http.StatusNoContent: nil},
-	}, func(c *call) error { return c.answerEmpty(a.Store.DeletePush(c.ctx(), c.path)) })
+	}, func(c *call) error { return c.answerEmpty(a.Store.Pushes.DeletePush(c.ctx(), c.path)) })
 }
 
 func (a *api) putPush(c *call) error {
@@ -33,7 +33,7 @@ func (a *api) putPush(c *call) error {
 	if err != nil {
 		return err
 	}
-	push, err := a.Store.PutPush(c.ctx(), c.path, settings, c.caller.Name)
+	push, err := a.Store.Pushes.PutPush(c.ctx(), c.path, settings, c.caller.Name)
 	if err != nil {
 		return err
 	}
@@ -42,7 +42,7 @@ func (a *api) putPush(c *call) error {
 }
 
 func (a *api) getPush(c *call) error {
-	push, err := a.Store.GetPush(c.ctx(), c.path)
+	push, err := a.Store.Pushes.GetPush(c.ctx(), c.path)
 	if err != nil {
 		return err
 	}

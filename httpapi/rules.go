@@ -129,7 +129,7 @@ func (a *api) allowTemporary(c *call, verb auth.Verb, path core.Path) error {
 	if verb == auth.Send || c.caller.Scopes.Has(auth.Admin) {
 		return nil
 	}
-	find := a.Store.Source // unlike the broker's, it does not count as use
+	find := a.Store.Catalog.Source // unlike the broker's, it does not count as use
 	if verb == auth.Consume {
 		find = a.Broker.Source
 	}
@@ -208,7 +208,7 @@ func (a *api) allowSelector(c *call, selector string) error {
 	if core.CodeOf(refusal) != core.Forbidden {
 		return refusal
 	}
-	source, err := a.Store.Source(c.ctx(), c.path)
+	source, err := a.Store.Catalog.Source(c.ctx(), c.path)
 	if err != nil {
 		return err
 	}
@@ -248,7 +248,7 @@ func (a *api) allowDelete(c *call, id core.MessageID) error {
 	if c.caller.Scopes.Has(auth.Admin) {
 		return nil
 	}
-	m, deliveries, err := a.Store.Trail(c.ctx(), id)
+	m, deliveries, err := a.Store.Messages.Trail(c.ctx(), id)
 	if err != nil {
 		return err
 	}

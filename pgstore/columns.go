@@ -2,22 +2,17 @@ package pgstore
 
 import (
 	"encoding/json"
-	"strconv"
 	"time"
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/wire"
 )
 
-// columnParameters is where messageColumns.arguments go in a call to enqueue.
-const columnParameters = `$1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19`
-
-// messageColumns is messages as enqueue takes them, one array a column.
+// messageColumns is the twin of fn.message_columns.
 type messageColumns struct {
-	bytes      int
-	to         []int32
 	bodies     [][]byte
 	bodyTypes  []string
+	sizes      []int32
 	priorities []int16
 	persistent []bool
 
@@ -43,11 +38,14 @@ func setText(s *sparse[string], row int, text string) {
 	}
 }
 
-// add appends a message for the destination at an index of the admission.
-func (c *messageColumns) add(destination int, m *core.Message) {
-	row := len(c.to)
-	c.bytes += len(m.Body)
-	c.to = append(c.to, int32(destination+1))
+func (c *messageColumns) grow(rows int) {
+	c.bodies, c.bodyTypes, c.sizes = make([][]byte, 0, rows), make([]string, 0, rows), make([]int32, 0, rows)
+	c.priorities, c.persistent = make([]int16, 0, rows), make([]bool, 0, rows)
+}
+
+func (c *messageColumns) add(m *core.Message) {
+	row := len(c.bodies)
+	c.sizes = append(c.sizes, int32(len(m.Body)))
 	if m.Body == nil {
 		c.bodies = append(c.bodies, []byte{}) // nil would be NULL
 	} else {
@@ -67,7 +65,7 @@ func (c *messageColumns) add(destination int, m *core.Message) {
 	}
 	if len(m.Properties) > 0 {
 		properties := wire.AppendProperties(nil, m.Properties, false)
-		c.bytes += len(properties)
+		c.sizes[row] += int32(len(properties))
 		c.properties.set(row, string(properties))
 		setText(&c.propertyTypes, row, propertyTypes(m.Properties))
 	}
@@ -86,7 +84,7 @@ func (c *messageColumns) add(destination int, m *core.Message) {
 
 func (c *messageColumns) arguments() []any {
 	return []any{
-		c.to, c.bodies, c.bodyTypes, c.priorities, c.persistent, c.ttls, c.delays, c.deliverAts,
+		c.bodies, c.bodyTypes, c.sizes, c.priorities, c.persistent, c.ttls, c.delays, c.deliverAts,
 		c.properties, c.propertyTypes, c.keys, c.contentTypes, c.correlationIDs, c.replyTos, c.types,
 		c.groupIDs, c.dedupIDs, c.senders, c.traceparents,
 	}
@@ -109,22 +107,19 @@ func propertyTypes(properties []core.Property) string {
 	return string(text)
 }
 
-// messageKeys returns postern_store.message_keys as an array literal, or nothing.
+// messageKeys returns fn.message_keys as an array literal, or nothing.
 func messageKeys(m *core.Message) string {
-	var literal []byte
-	add := func(name string, value any) {
-		literal = strconv.AppendInt(append(literal, ','), indexKey(name, value), 10)
-	}
+	keys := make([]int64, 0, 8)
 	for _, p := range m.Properties {
-		add(p.Name, p.Value)
+		keys = append(keys, indexKey(p.Name, p.Value))
 	}
 	for _, header := range [...]string{"JMSCorrelationID", "JMSType", "JMSXGroupID"} {
 		if value := m.Lookup(header); value != nil {
-			add(header, value)
+			keys = append(keys, indexKey(header, value))
 		}
 	}
-	if literal == nil {
+	if len(keys) == 0 {
 		return ""
 	}
-	return "{" + string(literal[1:]) + "}"
+	return arrayLiteral(keys)
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
 // Counts are exact up to exactCounts. Above that, counting is slow enough that a
@@ -20,17 +21,19 @@ const (
 	countsLife     = 10 * time.Second
 )
 
-type countCache struct {
+// counter counts the deliveries of deep sources.
+type counter struct {
+	database
 	counting singleflight.Group
 	recent   sync.Map // source id to core.Counts
 }
 
-// completeCounts replaces the counts that stopped at the limit.
-func (s *Store) completeCounts(ctx context.Context, source int64, c *core.Counts) error {
+// complete replaces the counts that stopped at the limit.
+func (s *counter) complete(ctx context.Context, source int64, c *core.Counts) error {
 	if c == nil || !capped(*c) {
 		return nil
 	}
-	full, err := s.fullCounts(ctx, source)
+	full, err := s.full(ctx, source)
 	uncap(c, full)
 	return err
 }
@@ -50,19 +53,19 @@ func uncap(c *core.Counts, full core.Counts) {
 	}
 }
 
-func (s *Store) fullCounts(ctx context.Context, source int64) (core.Counts, error) {
-	if recent, ok := s.counts.recent.Load(source); ok {
+func (s *counter) full(ctx context.Context, source int64) (core.Counts, error) {
+	if recent, ok := s.recent.Load(source); ok {
 		return recent.(core.Counts), nil
 	}
-	result, err, _ := s.counts.counting.Do(strconv.FormatInt(source, 10), func() (any, error) {
+	result, err, _ := s.counting.Do(strconv.FormatInt(source, 10), func() (any, error) {
 		var c core.Counts
 		start := time.Now()
-		err := s.read(context.WithoutCancel(ctx), func(b *pgx.Batch) {
-			scanRow(b.Queue(`SELECT * FROM postern_store.count_deliveries($1, NULL)`, source), &c.Ready, &c.Scheduled, &c.Leased, &c.Dead)
+		err := s.db.Read(context.WithoutCancel(ctx), func(b *pgx.Batch) {
+			db.ScanRow(b.Queue(`SELECT * FROM fn.count_deliveries($1, NULL)`, source), &c.Ready, &c.Scheduled, &c.Leased, &c.Dead)
 		})
 		if err == nil {
-			s.counts.recent.Store(source, c)
-			time.AfterFunc(countsLife-time.Since(start), func() { s.counts.recent.Delete(source) })
+			s.recent.Store(source, c)
+			time.AfterFunc(countsLife-time.Since(start), func() { s.recent.Delete(source) })
 		}
 		return c, err
 	})

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
 // defaultDedupWindowMillis is for an Idempotency-Key on a call that sends nowhere.
@@ -17,7 +18,7 @@ const defaultDedupWindowMillis = 600_000
 // key identifies a row of the dedup table.
 type key = [16]byte
 
-// dedupKey is the twin of postern_store.dedup_key.
+// dedupKey is the twin of fn.dedup_key.
 func dedupKey(destination core.Path, dedupID string) key {
 	return hashKey("dedup " + string(destination) + " " + dedupID)
 }
@@ -37,49 +38,50 @@ type remembered struct {
 	sent        []core.Sent
 	idempotent  bool
 	fingerprint int64
-	destination *int64
+	destination pgtype.Int8
 	expiresAt   time.Time
 }
 
-// keyBook is one batch's dealings with the dedup table.
-type keyBook struct {
+// keyTable is one batch's dealings with the dedup table.
+type keyTable struct {
 	wanted []key
 	known  map[key]remembered
 	added  []key
 }
 
-func (b *keyBook) want(k key) { b.wanted = append(b.wanted, k) }
+func (b *keyTable) want(k key) { b.wanted = append(b.wanted, k) }
 
-func (b *keyBook) remember(k key, first remembered) {
+func (b *keyTable) remember(k key, first remembered) {
 	b.known[k], b.added = first, append(b.added, k)
 }
 
-func (b *keyBook) queueHold(batch *pgx.Batch) {
+func (b *keyTable) queueLock(batch *pgx.Batch) {
 	if len(b.wanted) == 0 {
 		return
 	}
 	b.known = make(map[key]remembered, len(b.wanted))
 	var n int
 	var busy bool
-	var id, fingerprint pgtype.Int8
+	var ids []int64
+	var fingerprint pgtype.Int8
 	var sentAt pgtype.Timestamptz
 	var answer []byte
-	scanRows(batch.Queue(`SELECT * FROM postern_store.hold_keys($1)`, b.wanted),
-		[]any{&n, &busy, &id, &sentAt, &fingerprint, &answer}, func() error {
+	db.ScanRows(batch.Queue(`SELECT * FROM fn.lock_keys($1)`, b.wanted),
+		[]any{&n, &busy, &ids, &sentAt, &fingerprint, &answer}, func() error {
 			first := remembered{busy: busy, fingerprint: fingerprint.Int64, sent: decodeAnswer(answer)}
-			if id.Valid {
-				first.sent = []core.Sent{{ID: core.MessageID(id.Int64), Timestamp: sentAt.Time}}
+			for _, id := range ids {
+				first.sent = append(first.sent, core.Sent{ID: core.MessageID(id), Timestamp: sentAt.Time})
 			}
 			b.known[b.wanted[n-1]] = first
 			return nil
 		})
 }
 
-func (b *keyBook) queueInsert(batch *pgx.Batch) {
+func (b *keyTable) queueInsert(batch *pgx.Batch) {
 	if len(b.added) == 0 {
 		return
 	}
-	destinations := make([]*int64, len(b.added))
+	destinations := make([]pgtype.Int8, len(b.added))
 	expiries := make([]time.Time, len(b.added))
 	answers := make([][]byte, len(b.added))
 	var ids, fingerprints sparse[int64]

@@ -3,14 +3,27 @@ package pgstore
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
-// Vitals is how one gateway's hold on the database fares. It costs no statement.
+// Monitor reports on the database and on the sources' traffic.
+type Monitor struct {
+	database
+	listening *atomic.Bool
+	counts    *counter
+	deep      deepCounts
+}
+
+// Ping reports whether the database answers and can be written to.
+func (s *Monitor) Ping(ctx context.Context) error { return s.db.Ping(ctx) }
+
+// Vitals is how one gateway's connections fare. It costs no statement.
 type Vitals struct {
 	Up, Listening    bool
 	InUse, Idle, Max int32 // pooled connections
@@ -19,10 +32,10 @@ type Vitals struct {
 }
 
 // Vitals returns the present ones.
-func (s *Store) Vitals() Vitals {
-	pool := s.pool.Stat()
+func (s *Monitor) Vitals() Vitals {
+	pool := s.db.Stat()
 	return Vitals{
-		Up: s.health.current().Err() == nil, Listening: s.listening.Load(),
+		Up: s.db.Up().Err() == nil, Listening: s.listening.Load(),
 		InUse: pool.AcquiredConns(), Idle: pool.IdleConns(), Max: pool.MaxConns(),
 		Waits: pool.EmptyAcquireCount(), Waited: pool.EmptyAcquireWaitTime(),
 	}
@@ -40,24 +53,24 @@ type Figures struct {
 }
 
 // Figures returns those of every source that is not temporary, and the plugins' names.
-func (s *Store) Figures(ctx context.Context) (sources []Figures, plugins []string, err error) {
-	err = s.read(ctx, func(b *pgx.Batch) {
+func (s *Monitor) Figures(ctx context.Context) (sources []Figures, plugins []string, err error) {
+	err = s.db.Read(ctx, func(b *pgx.Batch) {
 		sources = nil
 		var f Figures
 		// Within a priority, ids rise with age, except where a message was delayed or
-		// has come back. So the oldest is looked for near the head of each band.
-		scanRows(b.Queue(`
+		// has come back. So the oldest is looked for near the head of each priority.
+		db.ScanRows(b.Queue(`
 			SELECT s.id, s.path, c.*, t.*, coalesce((SELECT state FROM postern_store.pushes WHERE source_id = s.id), ''), (
-				SELECT greatest(now() - min(d.available_at), '0') FROM generate_series(0::bigint, 9) band, LATERAL (
+				SELECT greatest(now() - min(d.available_at), '0') FROM generate_series(0, 9) p, LATERAL (
 					SELECT available_at FROM postern_store.deliveries
-					WHERE c.ready > 0 AND source_id = s.id AND place BETWEEN band << 59 AND postern_store.band_end(band << 59)
+					WHERE c.ready > 0 AND source_id = s.id AND place BETWEEN fn.place_of(p, 0) AND fn.priority_end(fn.place_of(p, 0))
 						AND (expires_at IS NULL OR expires_at > now())
 					ORDER BY place LIMIT 100) d)
 			FROM (
 				SELECT id, path FROM postern_store.sources s
 				WHERE (SELECT owner IS NULL AND NOT (topic AND id = s.id) FROM postern_store.destinations WHERE id = s.destination_id)
 				OFFSET 0
-			) s, postern_store.count_deliveries(s.id, `+exactCountsSQL+`) c, LATERAL (
+			) s, fn.count_deliveries(s.id, `+exactCountsSQL+`) c, LATERAL (
 				SELECT coalesce(sum(arrived), 0)::bigint, coalesce(sum(acked), 0)::bigint, coalesce(sum(failed), 0)::bigint FROM (
 					SELECT arrived, acked, failed FROM postern_store.minutes WHERE source_id = s.id
 					UNION ALL
@@ -72,7 +85,7 @@ func (s *Store) Figures(ctx context.Context) (sources []Figures, plugins []strin
 				sources = append(sources, f)
 				return nil
 			})
-		scanRow(b.Queue(`SELECT ARRAY(SELECT name FROM postern_store.plugins)`), &plugins)
+		db.ScanRow(b.Queue(`SELECT ARRAY(SELECT name FROM postern_store.plugins)`), &plugins)
 	})
 	if err != nil {
 		return nil, nil, err
@@ -84,7 +97,7 @@ func (s *Store) Figures(ctx context.Context) (sources []Figures, plugins []strin
 		}
 	}
 	if deep != nil {
-		full := s.deepCounts(deep)
+		full := s.countDeep(deep)
 		for i := range sources {
 			uncap(&sources[i].Counts, full[sources[i].id])
 		}
@@ -92,42 +105,42 @@ func (s *Store) Figures(ctx context.Context) (sources []Figures, plugins []strin
 	return sources, plugins, nil
 }
 
-// census is the last full count of the deep sources. The next waits a hundred times
+// deepCounts is the last full count of the deep sources. The next waits a hundred times
 // as long as that one took, so that watching a backlog does not slow its draining.
-type census struct {
+type deepCounts struct {
 	mu     sync.Mutex
 	counts map[int64]core.Counts
 	next   time.Time
 	done   chan struct{} // nil unless one is under way
 }
 
-// deepCounts waits only briefly for a new census, and otherwise returns the last.
-func (s *Store) deepCounts(sources []int64) map[int64]core.Counts {
-	c := &s.census
+// countDeep waits only briefly for a new count, and otherwise returns the last.
+func (s *Monitor) countDeep(sources []int64) map[int64]core.Counts {
+	c := &s.deep
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.done == nil && time.Now().After(c.next) {
 		done := make(chan struct{})
 		c.done = done
-		s.running.Go(func() {
+		s.db.Go(func() {
 			defer close(done)
-			s.takeCensus(sources)
+			s.recountDeep(sources)
 		})
 		c.mu.Unlock()
-		s.pause(2*time.Second, done)
+		s.db.Pause(2*time.Second, done)
 		c.mu.Lock()
 	}
 	return c.counts
 }
 
-func (s *Store) takeCensus(sources []int64) {
+func (s *Monitor) recountDeep(sources []int64) {
 	start, counts := time.Now(), map[int64]core.Counts{}
 	for _, id := range sources {
 		var err error
-		counts[id], err = s.fullCounts(s.closing, id)
-		s.report("count a deep source", err)
+		counts[id], err = s.counts.full(s.db.Closing, id)
+		s.db.Report("count a deep source", err)
 	}
-	c := &s.census
+	c := &s.deep
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.counts, c.next, c.done = counts, time.Now().Add(max(countsLife, 100*time.Since(start))), nil

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
 // KeyTable manages a database's keys over one connection, without a Store's background work.
@@ -17,7 +18,7 @@ type KeyTable struct{ conn *pgx.Conn }
 
 // OpenKeyTable connects to a migrated database.
 func OpenKeyTable(ctx context.Context, url string) (*KeyTable, error) {
-	config, err := parseURL(url)
+	config, err := db.ParseURL(url)
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +31,7 @@ func OpenKeyTable(ctx context.Context, url string) (*KeyTable, error) {
 }
 
 // Close disconnects.
-func (k *KeyTable) Close() { hangUp(k.conn) }
+func (k *KeyTable) Close() { db.HangUp(k.conn) }
 
 // Create stores a key that lasts for life, or for ever if that is 0.
 func (k *KeyTable) Create(ctx context.Context, key core.Key, life time.Duration) error {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
 // keyringPause is the least time between two reads, however many wrong keys ask for one.
@@ -27,30 +28,31 @@ type Keyring struct {
 	confirmed atomic.Pointer[time.Time] // it was still true at this time
 }
 
-// keyringCache is confirmed by every poll, so it costs no statement of its own.
-type keyringCache struct {
+// Access keeps the keyring. Every poll confirms it, so it costs no statement of its own.
+type Access struct {
+	database
 	last    atomic.Pointer[Keyring]
 	reading singleflight.Group
 	readAt  time.Time
 }
 
 // LastKeyring returns the latest keyring that was read, however old.
-func (s *Store) LastKeyring() *Keyring { return s.keyring.last.Load() }
+func (s *Access) LastKeyring() *Keyring { return s.last.Load() }
 
 // Keyring returns a keyring that holds every change made before since.
-func (s *Store) Keyring(ctx context.Context, since time.Time) (*Keyring, error) {
+func (s *Access) Keyring(ctx context.Context, since time.Time) (*Keyring, error) {
 	for {
 		if ring := s.LastKeyring(); !ring.confirmed.Load().Before(since) {
 			return ring, nil
 		}
-		up := s.health.current()
+		up := s.db.Up()
 		if up.Err() != nil {
-			return nil, unavailable(context.Cause(up))
+			return nil, db.Unavailable(context.Cause(up))
 		}
 		select {
 		case read := <-s.rereadKeyring():
 			if read.Err != nil {
-				return nil, unavailable(read.Err)
+				return nil, db.Unavailable(read.Err)
 			}
 		case <-up.Done():
 		case <-ctx.Done():
@@ -59,30 +61,31 @@ func (s *Store) Keyring(ctx context.Context, since time.Time) (*Keyring, error) 
 	}
 }
 
-// sawKeyring takes the revision that a poll found, and the time when that poll began.
-func (s *Store) sawKeyring(revision string, at time.Time) error {
-	switch ring := s.LastKeyring(); {
-	case ring == nil:
-		return s.readKeyring()
-	case ring.revision == revision:
-		ring.confirmed.Store(&at)
-	default:
-		s.rereadKeyring() // if this fails, the next poll tries again
-	}
-	return nil
+func newAccess(d database) *Access {
+	a := &Access{database: d}
+	d.db.Watch(func(c Changes) {
+		switch ring := a.LastKeyring(); {
+		case c.Poll == nil:
+		case ring.revision == c.Poll.Keyring:
+			ring.confirmed.Store(&c.Poll.Began)
+		default:
+			a.rereadKeyring() // if this fails, the next poll tries again
+		}
+	})
+	return a
 }
 
-func (s *Store) rereadKeyring() <-chan singleflight.Result {
-	return s.keyring.reading.DoChan("", func() (any, error) {
-		s.pause(keyringPause-time.Since(s.keyring.readAt), nil)
+func (s *Access) rereadKeyring() <-chan singleflight.Result {
+	return s.reading.DoChan("", func() (any, error) {
+		s.db.Pause(keyringPause-time.Since(s.readAt), nil)
 		err := s.readKeyring()
-		s.keyring.readAt = time.Now()
+		s.readAt = time.Now()
 		return nil, err
 	})
 }
 
-func (s *Store) readKeyring() error {
-	ctx, cancel := context.WithTimeoutCause(s.closing, pollTimeout, errSlow)
+func (s *Access) readKeyring() error {
+	ctx, cancel := db.WithPatience(s.db.Closing, db.ProbeTimeout)
 	defer cancel()
 	old, ring, began := s.LastKeyring(), &Keyring{Keys: map[string]core.Key{}}, time.Now()
 	var known string
@@ -90,8 +93,8 @@ func (s *Store) readKeyring() error {
 		known = old.revision
 	}
 	// The revision is read first, so the keys are no older than it says.
-	err := s.read(ctx, func(b *pgx.Batch) {
-		scanRow(b.Queue(`SELECT revision::text, required, ticket_secret FROM postern_store.keyring`), &ring.revision, &ring.Required, &ring.TicketSecret)
+	err := s.db.Read(ctx, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`SELECT revision::text, required, ticket_secret FROM postern_store.keyring`), &ring.revision, &ring.Required, &ring.TicketSecret)
 		b.Queue(`
 			SELECT `+keyColumns+` FROM postern_store.keys
 			WHERE revoked_at IS NULL AND (SELECT revision::text FROM postern_store.keyring) <> $1`, known,
@@ -114,7 +117,7 @@ func (s *Store) readKeyring() error {
 	}
 	ring.confirmed.Store(&began)
 	ring.Replaced, ring.replace = context.WithCancel(context.Background())
-	s.keyring.last.Store(ring)
+	s.last.Store(ring)
 	if old != nil {
 		old.replace()
 	}

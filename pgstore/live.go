@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
 const (
@@ -17,6 +18,12 @@ const (
 	// Bodies are then loaded in pages of at most this size, or of one message.
 	livePageBytes = 1 << 20
 )
+
+// Topics reads topics for live listeners.
+type Topics struct {
+	database
+	messages *Messages
+}
 
 // Trust is whether a Position can be resumed from.
 type Trust int
@@ -37,7 +44,7 @@ type LiveEvent struct {
 // LiveReader reads a topic's messages in the order in which they became visible,
 // and by id among those that did so between two looks.
 type LiveReader struct {
-	store    *Store
+	store    *Topics
 	topic    *Source
 	position Position
 
@@ -50,12 +57,12 @@ type LiveReader struct {
 }
 
 // ReadLive returns a reader that starts after a position.
-func (s *Store) ReadLive(topic *Source, from Position) *LiveReader {
+func (s *Topics) ReadLive(topic *Source, from Position) *LiveReader {
 	return &LiveReader{store: s, topic: topic, position: from}
 }
 
 // LiveHead returns the position of a listener that has seen all so far.
-func (s *Store) LiveHead(ctx context.Context, topic *Source) (Position, error) {
+func (s *Topics) LiveHead(ctx context.Context, topic *Source) (Position, error) {
 	state, err := s.ReadLive(topic, Position{}).query(ctx, nil, 0)
 	return Position{lineage: state.lineage, seen: state.head}, err
 }
@@ -140,22 +147,22 @@ func (r *LiveReader) query(ctx context.Context, target *view, limit int) (state 
 	var newest int64
 	var newestAt pgtype.Timestamptz
 	var trimmed []int64
-	err = r.store.read(ctx, func(b *pgx.Batch) {
-		scanRow(b.Queue(`
+	err = r.store.db.Read(ctx, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`
 			WITH live AS NOT MATERIALIZED (
 				SELECT id, size, live_tx, sent_at FROM postern_store.messages
-				WHERE destination_id = $1 AND live_cluster = postern_store.cluster_id() AND live_tx IS NOT NULL)
-			SELECT postern_store.lineage(), pg_current_snapshot()::text, now(),
+				WHERE destination_id = $1 AND live_cluster = fn.cluster_id() AND live_tx IS NOT NULL)
+			SELECT fn.lineage(), pg_current_snapshot()::text, now(),
 				coalesce(newest.live_tx::text::bigint, 0), newest.sent_at, t.txs::text[]::bigint[], t.complete IS NOT FALSE,
 				EXISTS (SELECT FROM (SELECT sent_at FROM live WHERE live_tx >= $5::bigint::text::xid8 AND live_tx <= $5::bigint::text::xid8
 					ORDER BY live_tx OFFSET 0) a WHERE sent_at = $6),
 				found.ids, found.sizes
 			FROM postern_store.destinations d
 			LEFT JOIN LATERAL (SELECT * FROM live ORDER BY live_tx DESC LIMIT 1) newest ON true
-			LEFT JOIN postern_store.trimmed t ON t.destination_id = d.id AND t.cluster = postern_store.cluster_id(),
+			LEFT JOIN postern_store.trimmed t ON t.destination_id = d.id AND t.cluster = fn.cluster_id(),
 			LATERAL (
 				SELECT array_agg(id) AS ids, array_agg(size) AS sizes FROM (
-					SELECT m.* FROM postern_store.unseen($2::text::pg_snapshot) u, LATERAL (
+					SELECT m.* FROM fn.unseen($2::text::pg_snapshot) u, LATERAL (
 						SELECT id, size, live_tx FROM live
 						WHERE live_tx BETWEEN u.first_tx AND least(u.last_tx, pg_snapshot_xmax($3::text::pg_snapshot))
 						ORDER BY live_tx OFFSET 0) m
@@ -197,8 +204,8 @@ func (r *LiveReader) NextSize() (messages, bytes int) {
 // Next returns a page of what the last Look found, without the expired. It stops
 // short at a message that has since been removed: the next Look tells why.
 func (r *LiveReader) Next(ctx context.Context) ([]LiveEvent, error) {
-	n, _ := r.NextSize()
-	messages, err := r.store.Load(ctx, r.topic, r.ids[:n])
+	n, bytes := r.NextSize()
+	messages, err := r.store.messages.Load(ctx, r.topic, r.ids[:n], bytes)
 	if err != nil {
 		return nil, err
 	}

@@ -1,11 +1,9 @@
 package pgstore
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/postern/postern/internal/core"
@@ -58,32 +56,4 @@ func (r *messageRow) message(destination core.Path) (*core.Message, error) {
 		return nil, fmt.Errorf("stored message %s is damaged: %v", m.ID, err) //nolint:errorlint // not the caller's fault, so it must lose its code
 	}
 	return &m, nil
-}
-
-// Load returns messages of a source's destination, in the order of ids, with nil
-// for any that has been removed. The caller may change them.
-func (s *Store) Load(ctx context.Context, source *Source, ids []int64) ([]*core.Message, error) {
-	messages := s.recent.get(ids)
-	var missing []int64
-	var slots []int
-	for i, m := range messages {
-		if m == nil {
-			missing, slots = append(missing, ids[i]), append(slots, i)
-		}
-	}
-	if missing == nil {
-		return messages, nil
-	}
-	var n int
-	var row messageRow
-	err := s.read(ctx, func(b *pgx.Batch) {
-		scanRows(b.Queue(`
-			SELECT `+headerColumns+`, m.body, u.n FROM unnest($2::bigint[]) WITH ORDINALITY u (id, n),
-				LATERAL (SELECT * FROM postern_store.messages WHERE destination_id = $1 AND id = u.id OFFSET 0) m`,
-			source.destinationID, missing), append(row.targets(), &n), func() (err error) {
-			messages[slots[n-1]], err = row.message(source.Path.Destination())
-			return err
-		})
-	})
-	return messages, err
 }

@@ -7,7 +7,11 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
+
+// Plugins is the stored WebAssembly modules.
+type Plugins struct{ database }
 
 const pluginColumns = `name, sha256, length(module), filter, transform, updated_at`
 
@@ -16,9 +20,9 @@ func pluginTargets(p *core.Plugin) []any {
 }
 
 // PutPlugin stores a checked module under p's name, in place of any other.
-func (s *Store) PutPlugin(ctx context.Context, p core.Plugin, module []byte) (stored core.Plugin, created bool, err error) {
-	err = s.write(ctx, flushed, func(b *pgx.Batch) {
-		scanRow(b.Queue(`
+func (s *Plugins) PutPlugin(ctx context.Context, p core.Plugin, module []byte) (stored core.Plugin, created bool, err error) {
+	err = s.write(ctx, db.Flushed, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`
 			INSERT INTO postern_store.plugins (name, sha256, filter, transform, module)
 			VALUES ($1, encode(sha256($4), 'hex'), $2, $3, $4)
 			ON CONFLICT (name) DO UPDATE SET sha256 = excluded.sha256, filter = $2, transform = $3, module = $4, updated_at = now()
@@ -28,9 +32,9 @@ func (s *Store) PutPlugin(ctx context.Context, p core.Plugin, module []byte) (st
 }
 
 // GetPlugin describes a stored plugin.
-func (s *Store) GetPlugin(ctx context.Context, name string) (p core.Plugin, err error) {
-	err = s.read(ctx, func(b *pgx.Batch) {
-		scanRow(b.Queue(`SELECT `+pluginColumns+` FROM postern_store.plugins WHERE name = $1`, name), pluginTargets(&p)...)
+func (s *Plugins) GetPlugin(ctx context.Context, name string) (p core.Plugin, err error) {
+	err = s.db.Read(ctx, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`SELECT `+pluginColumns+` FROM postern_store.plugins WHERE name = $1`, name), pluginTargets(&p)...)
 	})
 	if err == nil && p.Name == "" {
 		err = core.NoPlugin(core.NotFound, name)
@@ -39,15 +43,15 @@ func (s *Store) GetPlugin(ctx context.Context, name string) (p core.Plugin, err 
 }
 
 // ListPlugins returns a page in the order of names, and a cursor if more follow.
-func (s *Store) ListPlugins(ctx context.Context, cursor string, limit int) (items []core.Plugin, next string, err error) {
+func (s *Plugins) ListPlugins(ctx context.Context, cursor string, limit int) (items []core.Plugin, next string, err error) {
 	after, err := parsePage(cursor, limit)
 	if err != nil {
 		return nil, "", err
 	}
 	var p core.Plugin
-	err = s.read(ctx, func(b *pgx.Batch) {
+	err = s.db.Read(ctx, func(b *pgx.Batch) {
 		items = nil
-		scanRows(b.Queue(`SELECT `+pluginColumns+` FROM postern_store.plugins WHERE name > $1 ORDER BY name LIMIT $2`, after, limit+1),
+		db.ScanRows(b.Queue(`SELECT `+pluginColumns+` FROM postern_store.plugins WHERE name > $1 ORDER BY name LIMIT $2`, after, limit+1),
 			pluginTargets(&p), func() error {
 				items = append(items, p)
 				return nil
@@ -60,14 +64,14 @@ func (s *Store) ListPlugins(ctx context.Context, cursor string, limit int) (item
 }
 
 // DeletePlugin deletes a plugin that no source names.
-func (s *Store) DeletePlugin(ctx context.Context, name string) error {
-	return s.transact(ctx, flushed, func(w *work) error {
+func (s *Plugins) DeletePlugin(ctx context.Context, name string) error {
+	return s.transact(ctx, db.Flushed, func(tx *db.Tx) error {
 		var found bool
 		var users []string
 		// The delete waits for any change of settings that names it, which is then seen.
-		scanRow(w.Queue(`DELETE FROM postern_store.plugins WHERE name = $1 RETURNING true`, name), &found)
-		scanRow(w.Queue(`SELECT ARRAY(SELECT path FROM postern_store.sources WHERE $1 = ANY (plugin_names) ORDER BY path LIMIT 5)`, name), &users)
-		switch err := w.send(); {
+		db.ScanRow(tx.Queue(`DELETE FROM postern_store.plugins WHERE name = $1 RETURNING true`, name), &found)
+		db.ScanRow(tx.Queue(`SELECT ARRAY(SELECT path FROM postern_store.sources WHERE $1 = ANY (plugin_names) ORDER BY path LIMIT 5)`, name), &users)
+		switch err := tx.Send(); {
 		case err != nil:
 			return err
 		case !found:
@@ -80,9 +84,9 @@ func (s *Store) DeletePlugin(ctx context.Context, name string) error {
 }
 
 // Module returns the module that has a digest.
-func (s *Store) Module(ctx context.Context, sha256 string) (module []byte, err error) {
-	err = s.read(ctx, func(b *pgx.Batch) {
-		scanRow(b.Queue(`SELECT module FROM postern_store.plugins WHERE sha256 = $1 LIMIT 1`, sha256), &module)
+func (s *Plugins) Module(ctx context.Context, sha256 string) (module []byte, err error) {
+	err = s.db.Read(ctx, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`SELECT module FROM postern_store.plugins WHERE sha256 = $1 LIMIT 1`, sha256), &module)
 	})
 	if err == nil && module == nil {
 		err = core.Errorf(core.Unavailable, "the plugin has just been replaced or deleted; try again")

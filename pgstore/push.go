@@ -12,27 +12,34 @@ import (
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
-// PushesChanged is the id, no source's, that Hints.Readied holds when a push has
+// Pushes is the sources' push settings, and how gateways share their concurrency.
+type Pushes struct {
+	database
+	gateway string
+}
+
+// PushesChanged is the id, no source's, that Changes.Readied holds when a push has
 // been set, paused or deleted.
 const PushesChanged = -1
 
 // PutPush starts a source's push, or changes the settings that are named, and
 // ends any pause or back-off. Only a new push comes back with its Secret.
-func (s *Store) PutPush(ctx context.Context, path core.Path, settings core.PushSettings, owner string) (p core.Push, err error) {
+func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.PushSettings, owner string) (p core.Push, err error) {
 	if err := settings.Check(); err != nil {
 		return p, err
 	}
 	secret := make([]byte, 32)
 	_, _ = rand.Read(secret) // never fails
-	err = s.transact(ctx, flushed, func(w *work) error {
+	err = s.transact(ctx, db.Flushed, func(tx *db.Tx) error {
 		var id int64
 		var oldURL string
 		var hasHeaders bool
-		scanRow(w.Queue(`SELECT id FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`, path), &id)
-		scanRow(w.Queue(`SELECT p.url, p.headers <> '{}'`+fromPush, path), &oldURL, &hasHeaders)
-		switch err := w.send(); {
+		db.ScanRow(tx.Queue(`SELECT id FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`, path), &id)
+		db.ScanRow(tx.Queue(`SELECT p.url, p.headers <> '{}'`+fromPush, path), &oldURL, &hasHeaders)
+		switch err := tx.Send(); {
 		case err != nil:
 			return err
 		case id == 0:
@@ -45,17 +52,17 @@ func (s *Store) PutPush(ctx context.Context, path core.Path, settings core.PushS
 		}
 		if p = (core.Push{Source: path}); oldURL == "" {
 			p.Secret = "whsec_" + base64.StdEncoding.EncodeToString(secret)
-			w.Queue(`
+			tx.Queue(`
 				INSERT INTO postern_store.pushes (source_id, url, concurrency, timeout_ms, headers, secret, owner)
 				VALUES ($1, '', 16, 30000, '{}', $2, '')`, id, secret)
 		}
-		queuePush(w.Batch, &p, `
+		queuePush(tx.Batch, &p, `
 			UPDATE postern_store.pushes p SET url = coalesce($2, url), concurrency = coalesce($3, concurrency),
 				timeout_ms = coalesce($4, timeout_ms), headers = coalesce($5, headers), owner = $6, revision = DEFAULT,
 				state = DEFAULT, misses = 0, retry_at = NULL, last_error = NULL, last_error_at = NULL
 			WHERE source_id = $1 RETURNING `+pushColumns,
 			id, settings.URL, settings.Concurrency, settings.TimeoutMillis, settings.Headers, owner)
-		w.Queue(`SELECT postern_store.announce_push($1)`, id)
+		tx.Queue(`SELECT fn.announce_push($1)`, id)
 		return nil
 	})
 	return p, err
@@ -73,14 +80,14 @@ const (
 )
 
 func queuePush(b *pgx.Batch, p *core.Push, query string, args ...any) {
-	scanRow(b.Queue(query, args...), &p.URL, &p.Concurrency, &p.TimeoutMillis, &p.State,
+	db.ScanRow(b.Queue(query, args...), &p.URL, &p.Concurrency, &p.TimeoutMillis, &p.State,
 		(*zeronull.Timestamptz)(&p.RetryAt), &p.LastError, (*zeronull.Timestamptz)(&p.LastErrorAt))
 }
 
 // GetPush returns a source's push, without its secret and headers.
-func (s *Store) GetPush(ctx context.Context, path core.Path) (core.Push, error) {
+func (s *Pushes) GetPush(ctx context.Context, path core.Path) (core.Push, error) {
 	p := core.Push{Source: path}
-	err := s.read(ctx, func(b *pgx.Batch) { queuePush(b, &p, `SELECT `+pushColumns+fromPush, path) })
+	err := s.db.Read(ctx, func(b *pgx.Batch) { queuePush(b, &p, `SELECT `+pushColumns+fromPush, path) })
 	if err == nil && p.URL == "" {
 		err = s.noPush(ctx, path)
 	}
@@ -88,12 +95,12 @@ func (s *Store) GetPush(ctx context.Context, path core.Path) (core.Push, error) 
 }
 
 // DeletePush stops a source's push. Calls under way run to their end.
-func (s *Store) DeletePush(ctx context.Context, path core.Path) error {
+func (s *Pushes) DeletePush(ctx context.Context, path core.Path) error {
 	var found bool
-	err := s.write(ctx, flushed, func(b *pgx.Batch) {
+	err := s.write(ctx, db.Flushed, func(b *pgx.Batch) {
 		b.Queue(`SELECT FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`, path)
-		scanRow(b.Queue(`WITH gone AS (DELETE`+fromPush+` RETURNING source_id)
-			SELECT true FROM gone, postern_store.announce_push(source_id)`, path), &found)
+		db.ScanRow(b.Queue(`WITH gone AS (DELETE`+fromPush+` RETURNING source_id)
+			SELECT true FROM gone, fn.announce_push(source_id)`, path), &found)
 	})
 	if err == nil && !found {
 		err = s.noPush(ctx, path)
@@ -101,20 +108,20 @@ func (s *Store) DeletePush(ctx context.Context, path core.Path) error {
 	return err
 }
 
-func (s *Store) noPush(ctx context.Context, path core.Path) error {
-	if _, err := s.Source(ctx, path); err != nil {
+func (s *Pushes) noPush(ctx context.Context, path core.Path) error {
+	if _, err := s.source(ctx, path); err != nil {
 		return err
 	}
 	return core.Errorf(core.NotFound, "%s has no push; start one with PUT /v1/%[1]s/push", path)
 }
 
 // Pushed returns the sources whose push is not paused, and whether each has a ready message.
-func (s *Store) Pushed(ctx context.Context) (map[int64]bool, error) {
+func (s *Pushes) Pushed(ctx context.Context) (map[int64]bool, error) {
 	sources := map[int64]bool{}
 	var id int64
 	var ready bool
-	err := s.read(ctx, func(b *pgx.Batch) {
-		scanRows(b.Queue(`
+	err := s.db.Read(ctx, func(b *pgx.Batch) {
+		db.ScanRows(b.Queue(`
 			SELECT source_id, (
 				SELECT place FROM postern_store.deliveries WHERE source_id = p.source_id AND place IS NOT NULL
 				ORDER BY place LIMIT 1) IS NOT NULL
@@ -164,18 +171,18 @@ type Grant struct {
 func (g *Grant) Covers(source *Source) bool { return g.version == source.version }
 
 // HoldSlots replaces this gateway's earlier grant for a source.
-func (s *Store) HoldSlots(ctx context.Context, r SlotRequest) (g *Grant, err error) {
-	err = s.write(ctx, flushed, func(b *pgx.Batch) {
+func (s *Pushes) HoldSlots(ctx context.Context, r SlotRequest) (g *Grant, err error) {
+	err = s.write(ctx, db.Flushed, func(b *pgx.Batch) {
 		g = &Grant{}
 		b.Queue(`SELECT FROM postern_store.sources WHERE id = $1 FOR NO KEY UPDATE`, r.Source)
 		if r.Report != (PushReport{}) {
-			b.Queue(`SELECT postern_store.report_push($1, $2, $3, $4)`, r.Source, r.Report.Revision, r.Report.State, r.Report.Error)
+			b.Queue(`SELECT fn.report_push($1, $2, $3, $4)`, r.Source, r.Report.Revision, r.Report.State, r.Report.Error)
 		}
-		scanRow(b.Queue(`SELECT postern_store.hold_push_slots($1, $2, $3, $4, $5)`,
-			r.Source, s.notifier.name, r.Busy, r.Wanted, r.StartWithin.Milliseconds()), &g.Slots)
-		scanRow(b.Queue(`
+		db.ScanRow(b.Queue(`SELECT fn.hold_push_slots($1, $2, $3, $4, $5)`,
+			r.Source, s.gateway, r.Busy, r.Wanted, r.StartWithin.Milliseconds()), &g.Slots)
+		db.ScanRow(b.Queue(`
 			SELECT p.state, greatest(p.retry_at - clock_timestamp(), '0'), p.revision, p.concurrency, s.path,
-				postern_store.millis(s.lease_ms), p.url, postern_store.millis(p.timeout_ms), p.headers, p.secret, p.owner, s.version
+				fn.millis(s.lease_ms), p.url, fn.millis(p.timeout_ms), p.headers, p.secret, p.owner, s.version
 			FROM postern_store.pushes p, postern_store.sources s WHERE p.source_id = $1 AND s.id = $1`, r.Source),
 			&g.State, &g.RetryIn, &g.Revision, &g.Concurrency, &g.Path,
 			&g.Lease, &g.URL, &g.Timeout, &g.Headers, &g.Secret, &g.Owner, &g.version)

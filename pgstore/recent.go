@@ -47,8 +47,8 @@ func (r *recentMessages) clear() {
 }
 
 // get returns copies, with nil for the messages that it does not hold.
-func (r *recentMessages) get(ids []int64) []*core.Message {
-	messages := make([]*core.Message, len(ids))
+func (r *recentMessages) get(ids []int64) (messages []*core.Message, complete bool) {
+	messages, complete = make([]*core.Message, len(ids)), true
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for i, id := range ids {
@@ -59,6 +59,7 @@ func (r *recentMessages) get(ids []int64) []*core.Message {
 		if m != nil {
 			messages[i] = new(*m)
 		}
+		complete = complete && m != nil
 	}
-	return messages
+	return messages, complete
 }

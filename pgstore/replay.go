@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
+	"github.com/postern/postern/pgstore/internal/db"
 	"github.com/postern/postern/selectors"
 )
 
@@ -27,7 +28,7 @@ type replay struct {
 
 // Replay delivers to a source again what its destination was sent from since to
 // until, both included. A zero time leaves that end open.
-func (s *Store) Replay(ctx context.Context, sel Selection, since, until time.Time) (count int64, err error) {
+func (s *Repairs) Replay(ctx context.Context, sel Selection, since, until time.Time) (count int64, err error) {
 	w, err := s.startWalk(ctx, sel, nil)
 	if err != nil {
 		return 0, err
@@ -42,7 +43,7 @@ func (s *Store) Replay(ctx context.Context, sel Selection, since, until time.Tim
 		ids, err := s.nextReplayed(ctx, r)
 		n := int64(len(ids))
 		if err == nil && n > 0 && !sel.DryRun {
-			n, err = s.mendBatch(ctx, sel.Source, `replay($1, $2, $3)`, r.source.ID, r.source.destinationID, ids)
+			n, err = s.commitStep(ctx, sel.Source, `replay($1, $2, $3)`, r.source.ID, r.source.destinationID, ids)
 		}
 		if err != nil {
 			return count, err
@@ -52,10 +53,10 @@ func (s *Store) Replay(ctx context.Context, sel Selection, since, until time.Tim
 	return count, nil
 }
 
-func (s *Store) subscriptionSelector(ctx context.Context, source *Source) (*selectors.Selector, error) {
+func (s *Repairs) subscriptionSelector(ctx context.Context, source *Source) (*selectors.Selector, error) {
 	var text string
-	err := s.read(ctx, func(b *pgx.Batch) {
-		scanRow(b.Queue(`SELECT selector FROM postern_store.sources WHERE id = $1`, source.ID), &text)
+	err := s.db.Read(ctx, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`SELECT selector FROM postern_store.sources WHERE id = $1`, source.ID), &text)
 	})
 	if err != nil || text == "" {
 		return nil, err
@@ -68,11 +69,11 @@ func (s *Store) subscriptionSelector(ctx context.Context, source *Source) (*sele
 }
 
 // nextReplayed moves r on by a batch, and returns the messages in it to deliver.
-func (s *Store) nextReplayed(ctx context.Context, r *replay) (ids []int64, err error) {
+func (s *Repairs) nextReplayed(ctx context.Context, r *replay) (ids []int64, err error) {
 	if r.after == r.windowEnd {
 		r.windowEnd = r.newest
-		err := s.read(ctx, func(b *pgx.Batch) {
-			scanRow(b.Queue(`
+		err := s.db.Read(ctx, func(b *pgx.Batch) {
+			db.ScanRow(b.Queue(`
 				SELECT id FROM postern_store.messages WHERE destination_id = $1 AND id > $2 AND id <= $3
 				ORDER BY id OFFSET $4 LIMIT 1`, r.source.destinationID, r.after, r.newest, replayWindow), &r.windowEnd)
 		})
@@ -94,14 +95,14 @@ func (s *Store) nextReplayed(ctx context.Context, r *replay) (ids []int64, err e
 		zeronull.Timestamptz(r.since), zeronull.Timestamptz(r.until), r.ids, walkBatch,
 	})
 	var read int
-	err = s.read(ctx, func(b *pgx.Batch) {
+	err = s.db.Read(ctx, func(b *pgx.Batch) {
 		ids, read = nil, 0
-		scanRows(b.Queue(`
+		db.ScanRows(b.Queue(`
 			SELECT `+columns+` FROM postern_store.messages m
 			WHERE destination_id = $1 AND id > $3 AND id <= $4
 				AND sent_at >= coalesce($5::timestamptz, '-infinity') AND sent_at <= coalesce($6::timestamptz, 'infinity')
 				AND ($7::bigint[] IS NULL OR id + 0 = ANY ($7))`+unexpired+condition+`
-				AND (SELECT true FROM postern_store.deliveries WHERE message_id = m.id AND source_id = $2) IS NULL
+				AND (SELECT true FROM fn.unfinished($2, m.id) LIMIT 1) IS NULL
 			ORDER BY id LIMIT $8`, args...), targets, func() error {
 			read++
 			ok, err := row.meets(r.selectors...)

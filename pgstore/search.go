@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 	"github.com/postern/postern/selectors"
 )
 
@@ -72,13 +73,13 @@ func (k Keys) queueLookup(b *pgx.Batch, source int64, column string, found *[]in
 	condition, args := k.condition(source, []any{source, sparseRows + 1})
 	b.Queue(`SET LOCAL enable_bitmapscan = on`)
 	// The + 0 keeps the planner from the indexes that start with source_id.
-	scanRow(b.Queue(`
+	db.ScanRow(b.Queue(`
 		SELECT ARRAY(SELECT `+column+` FROM postern_store.deliveries
 			WHERE state = 'ready' AND keys IS NOT NULL AND source_id + 0 = $1`+condition+` LIMIT $2)`, args...), found)
 	b.Queue(`SET LOCAL enable_bitmapscan = off`)
 }
 
-// Search is a choosy consumer's way through a source: the places that it has yet
+// Search is a selective consumer's way through a source: the places that it has yet
 // to look at. What it has passed over is not read again unless it comes back.
 type Search struct {
 	keys     Keys
@@ -94,22 +95,29 @@ func NewSearch(keys Keys) *Search { return &Search{keys: keys} }
 // Exhausted reports whether it has looked at all that was ready at the last CatchUp.
 func (q *Search) Exhausted() bool { return len(q.unread) == 0 }
 
+// Unread returns a copy of the search that stays as it is while q goes on. It has no keys,
+// so a CatchUp adds to it every place that has become ready.
+func (q *Search) Unread() *Search { return &Search{seen: q.seen, unread: slices.Clone(q.unread)} }
+
+// Covers reports whether the search has yet to look at a place.
+func (q *Search) Covers(place int64) bool { return q.unread.contains(place) }
+
 // Cursor is the cursor for a Claim of places that the search found.
 func (q *Search) Cursor() Cursor { return Cursor{seen: q.seen} }
 
 // CatchUp adds to a search whatever has become ready since it was last caught up.
-func (s *Store) CatchUp(ctx context.Context, source *Source, q *Search) (Status, error) {
+func (s *Engine) CatchUp(ctx context.Context, source *Source, q *Search) (Status, error) {
 	fresh := q.seen == nil
 	status := Stale
 	var seen string
 	var firsts, lasts, found []int64
 	var rows int
-	err := s.read(ctx, func(b *pgx.Batch) {
-		scanRow(b.Queue(`
-			SELECT CASE WHEN s.paused THEN 'paused' ELSE 'ok' END, pg_current_snapshot()::text, j.*
+	err := s.db.Read(ctx, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`
+			SELECT CASE WHEN s.paused THEN 'paused' ELSE 'ok' END, fn.snapshot()::text, j.*
 			FROM postern_store.sources s, (
 				SELECT array_agg(first_place), array_agg(last_place), coalesce(sum(count), 0)
-				FROM postern_store.readied($1, $3::text::pg_snapshot)) j
+				FROM fn.readied($1, $3::text::pg_snapshot)) j
 			WHERE s.id = $1 AND s.version = $2`,
 			source.ID, source.version, q.seen), &status, &seen, &firsts, &lasts, &rows)
 		if fresh && q.keys != nil {
@@ -130,7 +138,7 @@ func (s *Store) CatchUp(ctx context.Context, source *Source, q *Search) (Status,
 	q.dense = q.dense && !q.Exhausted()
 	if q.keys != nil && !q.dense && (fresh || rows > worthIndex) {
 		if !fresh {
-			if err := s.read(ctx, func(b *pgx.Batch) { q.keys.queueLookup(b, source.ID, "place", &found) }); err != nil {
+			if err := s.db.Read(ctx, func(b *pgx.Batch) { q.keys.queueLookup(b, source.ID, "place", &found) }); err != nil {
 				return status, err
 			}
 		}
@@ -150,16 +158,16 @@ type Candidate struct {
 
 // Peek returns the search's next candidates in order, without locking them. It
 // may return none although the search is not exhausted. Pass must follow.
-func (s *Store) Peek(ctx context.Context, source *Source, q *Search, limit int, bodies bool) ([]Candidate, error) {
+func (s *Engine) Peek(ctx context.Context, source *Source, q *Search, limit int, bodies bool) ([]Candidate, error) {
 	covered := q.unread[:min(len(q.unread), max(limit, 100))]
 	firsts, lasts := covered.columns()
 	condition, args := q.keys.condition(source.ID, []any{source.ID, source.destinationID, firsts, lasts, limit, bodies, peekBytes})
 	var candidates []Candidate
 	var row messageRow
 	var place, bytes int64
-	err := s.read(ctx, func(b *pgx.Batch) {
+	err := s.db.Read(ctx, func(b *pgx.Batch) {
 		candidates = nil
-		scanRows(b.Queue(`
+		db.ScanRows(b.Queue(`
 			SELECT `+headerColumns+`, CASE WHEN $6 THEN m.body END, d.place, d.delivery_count + 1, d.bytes
 			FROM (
 				SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (
@@ -200,15 +208,15 @@ type KeyWatch struct{ seen *string }
 
 // ReadiedKeys returns the keys on deliveries that have become ready since w was
 // last here, or nil if it cannot tell and every search should look.
-func (s *Store) ReadiedKeys(ctx context.Context, source int64, w *KeyWatch) (map[int64]struct{}, error) {
+func (s *Engine) ReadiedKeys(ctx context.Context, source int64, w *KeyWatch) (map[int64]struct{}, error) {
 	var seen string
 	var listed bool
 	var keys []int64
-	err := s.read(ctx, func(b *pgx.Batch) {
-		scanRow(b.Queue(`
-			WITH j AS (SELECT * FROM postern_store.readied($1, $2::text::pg_snapshot)),
+	err := s.db.Read(ctx, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`
+			WITH j AS (SELECT * FROM fn.readied($1, $2::text::pg_snapshot)),
 				verdict AS (SELECT coalesce(sum(count) <= $3 AND min(first_place) > 0, true) AS listed FROM j)
-			SELECT pg_current_snapshot()::text, listed, CASE WHEN listed THEN ARRAY(
+			SELECT fn.snapshot()::text, listed, CASE WHEN listed THEN ARRAY(
 				SELECT unnest(d.keys) # $1 FROM j, LATERAL (
 					SELECT keys FROM postern_store.deliveries
 					WHERE source_id = $1 AND place BETWEEN j.first_place AND j.last_place ORDER BY place OFFSET 0) d) END

@@ -23,8 +23,8 @@ func selectorRoot(s *selectors.Selector) tree.Node {
 	return (*tree.Tree)(s).Root()
 }
 
-// compileSelector returns the program that postern_store.selector_matches runs.
-// Programs are stored for ever; migrations/0002_selectors.up.sql defines their form.
+// compileSelector returns the program that fn.selector_matches runs.
+// Programs are stored for ever; internal/functions/selectors.sql defines their form.
 func compileSelector(s *selectors.Selector) []byte {
 	p := selectorProgram{Version: 1}
 	p.compile(selectorRoot(s))
@@ -159,7 +159,7 @@ func likePieces(pattern *tree.Pattern) []string {
 	return append(pieces, string(piece))
 }
 
-// indexKey returns the key that postern_store.message_keys gives a property or
+// indexKey returns the key that fn.message_keys gives a property or
 // header whose value is a string, bool, int64 or float64.
 func indexKey(name string, value any) int64 {
 	data := append(make([]byte, 0, 256), name...)

@@ -3,138 +3,246 @@ package pgstore
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
+
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
-// commit is one caller's transaction on its way through a batch.
-type commit struct {
-	*core.Transaction
-	rows, bytes int
+// maxSharedCost is the highest FanOutCost of a topic whose sends may share a batch with others'.
+const maxSharedCost = 16
 
-	sent []core.Sent
-	err  error
-	busy bool // another transaction holds one of its keys or deliveries
+// Committed is what became of one transaction of a batch. At most one of the first four is set.
+type Committed struct {
+	Sent   []core.Sent
+	Err    error
+	Busy   bool      // another transaction has one of its keys or receipts, so try again
+	Costly core.Path // it sends to this topic, which needs a batch of its own
+
+	Promotions Promotions
 }
 
-// Commit applies a transaction of checked messages, and says what became of each.
-func (s *Store) Commit(ctx context.Context, t core.Transaction) ([]core.Sent, error) {
-	c := &commit{Transaction: &t, rows: len(t.Acks)}
-	guarded := len(t.Acks) > 0 || len(t.Sends) != 1 || t.Idempotency != nil
-	sends := &s.unflushedSends
-	for _, send := range t.Sends {
-		for _, m := range send.Messages {
-			c.rows++
-			c.bytes += len(m.Body)
-			guarded = guarded || m.DedupID != ""
-			if !m.NonPersistent {
-				sends = &s.flushedSends
-			}
-		}
-	}
-	if guarded {
-		return s.commitGuarded(ctx, c)
-	}
-	if err := sends.do(c, c.rows, c.bytes); err != nil {
-		return nil, err
-	}
-	return c.sent, c.err
-}
-
-// runSends stores plain sends, which need no decision from the gateway, in one round trip.
-func (s *Store) runSends(calls []*commit, m mode) error {
-	rows, bytes := map[core.Path]int{}, 0
-	for _, c := range calls {
-		rows[c.Sends[0].Destination] += c.rows
-		bytes += c.bytes
-	}
-	var offers map[core.Path]*Offer
-	if m == flushed {
-		offers = s.askForOffers(rows, true)
-	}
-	// A destination with an offer has a statement of its own, and the rest share one.
-	parcels := map[*Offer]*parcel{}
-	for _, c := range calls {
-		send := c.Sends[0]
-		offer := offers[send.Destination]
-		if parcels[offer] == nil {
-			parcels[offer] = &parcel{offer: offer}
-		}
-		p := parcels[offer]
-		p.calls = append(p.calls, c)
-		p.add(p.to.add(send.Destination), send.Messages...)
-	}
-	ctx, cancel := s.batchContext(bytes)
-	defer cancel()
-	changes, err := s.commit(ctx, m, func(w *work) error {
-		for _, p := range parcels {
-			p.queueAdmitted(w.Batch)
-		}
-		return nil
+// FanOutCost is the most work that one message to a destination can make, counted in deliveries.
+func (e *Engine) FanOutCost(ctx context.Context, destination core.Path) (int, error) {
+	cost := 1
+	err := e.db.Read(ctx, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`SELECT cost FROM postern_store.destinations d, fn.fan_out_cost(d.id, NULL) WHERE d.path = $1`, destination), &cost)
 	})
-	for _, p := range parcels {
-		if s.unpack(p, err); err == nil {
-			p.answer()
-		}
-	}
-	if err == nil {
-		s.act(changes)
-	}
-	return err
+	return cost, err
 }
 
-// answer gives plain sends their results.
-func (p *parcel) answer() {
-	ids := p.ids
-	for _, c := range p.calls {
-		send := c.Sends[0]
-		n := p.to.add(send.Destination)
-		if c.err = cmp.Or(p.to.missing(n), p.to.refusal(n)); c.err == nil {
-			c.sent = make([]core.Sent, len(send.Messages))
-			for i := range c.sent {
-				c.sent[i] = core.Sent{ID: core.MessageID(ids[i]), Timestamp: p.now, Dropped: p.to.ids[n] == nil}
+// sendBatch is the sends of a Batch, as fn.apply takes them. Most are simple: they have
+// one destination and at most an Idempotency-Key, and fn.apply decides them. The
+// conditional ones are decided beforehand (see conditional.go).
+type sendBatch struct {
+	transactions []*core.Transaction
+	committed    []Committed
+	simple       []int // these two index transactions
+	conditional  []int
+
+	sends          []send
+	messages       []*core.Message
+	pathIndexes    map[core.Path]int
+	columns        sendColumns
+	messageColumns messageColumns
+
+	// From fn.apply, or from the look that conditional sends need.
+	ids            []int64 // for each message
+	now            time.Time
+	statuses       []string // for each send
+	destinationIDs []pgtype.Int8
+	refusals       []pgtype.Text
+	ttls           []pgtype.Int8
+}
+
+// send is a range of a sendBatch's messages that one transaction has for one destination.
+type send struct{ transaction, destination, first, end int }
+
+// sendColumns is the twin of fn.send_columns.
+type sendColumns struct {
+	paths                []string
+	destinations, firsts []int32
+	keys                 sparse[key]
+	fingerprints         sparse[int64]
+	validated            int
+	maxCost, maxFanOut   *int
+}
+
+func (c *sendColumns) arguments() []any {
+	if c.destinations == nil {
+		return make([]any, 8)
+	}
+	return []any{c.paths, c.destinations, c.firsts, c.keys, c.fingerprints, c.validated, c.maxCost, c.maxFanOut}
+}
+
+func (s *sendBatch) targets() []any {
+	return []any{&s.ids, (*zeronull.Timestamptz)(&s.now), &s.statuses, &s.destinationIDs, &s.refusals, &s.ttls}
+}
+
+func newSendBatch(transactions []*core.Transaction, cost int, allConditional bool) *sendBatch {
+	s := &sendBatch{transactions: transactions, committed: make([]Committed, len(transactions)), pathIndexes: map[core.Path]int{}}
+	s.columns.firsts = []int32{1}
+	keys, total := map[key]bool{}, 0
+	for i, t := range transactions {
+		if t.Idempotency != nil {
+			// A transaction cannot lock a key against itself, so a repeat waits for the next batch.
+			k := idempotencyKey(t.Idempotency)
+			if s.committed[i].Busy = keys[k]; keys[k] {
+				continue
 			}
+			keys[k] = true
 		}
-		ids = ids[len(send.Messages):]
-	}
-}
-
-// admission is a batch's distinct destinations, and what admit said of each.
-type admission struct {
-	index    map[core.Path]int
-	paths    []string
-	ids      []*int64
-	refusals []*string
-	windows  []*int64
-	ttls     []*int64
-}
-
-func (a *admission) targets() []any { return []any{&a.ids, &a.refusals, &a.windows, &a.ttls} }
-
-func (a *admission) add(path core.Path) int {
-	n, ok := a.index[path]
-	if !ok {
-		if a.index == nil {
-			a.index = map[core.Path]int{}
+		if allConditional || t.Conditional() {
+			s.conditional = append(s.conditional, i)
+		} else {
+			s.simple = append(s.simple, i)
 		}
-		n = len(a.paths)
-		a.index[path], a.paths = n, append(a.paths, string(path))
+		messages, _ := t.Size()
+		total += messages
 	}
-	return n
+	// A claim can lease a queue's new messages only if they stand side by side.
+	slices.SortStableFunc(s.simple, func(a, b int) int {
+		return cmp.Compare(transactions[a].Sends[0].Destination, transactions[b].Sends[0].Destination)
+	})
+	s.messages = make([]*core.Message, 0, total)
+	s.messageColumns.grow(total)
+	if cost == 0 {
+		s.columns.maxCost = new(maxSharedCost)
+	} else if total*cost > core.MaxFanOut {
+		s.columns.maxFanOut = new(core.MaxFanOut)
+	}
+	return s
 }
 
-// missing lets a temporary destination that has gone pass: its messages are dropped.
-func (a *admission) missing(n int) error {
-	if path := core.Path(a.paths[n]); a.ids[n] == nil && !path.Temporary() {
-		return path.NotFound()
+// prepare fills in the columns.
+func (s *sendBatch) prepare(tx *db.Tx) error {
+	if s.conditional != nil {
+		if err := s.decideConditional(tx); err != nil {
+			return err
+		}
+	}
+	for _, i := range s.simple {
+		t := s.transactions[i]
+		if t.Idempotency != nil {
+			s.columns.keys.set(len(s.sends), idempotencyKey(t.Idempotency))
+			s.columns.fingerprints.set(len(s.sends), t.Idempotency.Fingerprint)
+		}
+		s.add(i, t.Sends[0].Destination, t.Sends[0].Messages)
+	}
+	if s.ids != nil {
+		s.ids = s.ids[:len(s.messages)]
 	}
 	return nil
 }
 
-func (a *admission) refusal(n int) error {
-	if a.refusals[n] == nil {
-		return nil
+// pathIndex returns a destination's index among the batch's distinct ones.
+func (s *sendBatch) pathIndex(path core.Path) int {
+	n, ok := s.pathIndexes[path]
+	if !ok {
+		n = len(s.columns.paths)
+		s.pathIndexes[path], s.columns.paths = n, append(s.columns.paths, string(path))
 	}
-	return &core.Error{Code: core.QuotaExceeded, Detail: *a.refusals[n], RetryAfter: time.Second}
+	return n
+}
+
+func (s *sendBatch) add(transaction int, to core.Path, messages []*core.Message) {
+	added := send{transaction, s.pathIndex(to), len(s.messages), len(s.messages) + len(messages)}
+	s.sends, s.messages = append(s.sends, added), append(s.messages, messages...)
+	s.columns.destinations = append(s.columns.destinations, int32(added.destination+1))
+	s.columns.firsts = append(s.columns.firsts, int32(added.end+1))
+	for _, m := range messages {
+		s.messageColumns.add(m)
+	}
+}
+
+// leasable returns the range of a queue's messages if they could be leased as they are
+// stored: they would be handed out at once and in their order, and fit into a response
+// beside what a claim may take. Otherwise the range is empty.
+func (s *sendBatch) leasable(queue core.Path) (first, end int) {
+	const maxBytes = 4 << 20
+	n, sent := s.pathIndexes[queue]
+	if !sent {
+		return 0, 0
+	}
+	for _, send := range s.sends {
+		switch {
+		case send.destination != n:
+		case first == end:
+			first, end = send.first, send.end
+		case send.first == end:
+			end = send.end
+		default:
+			return 0, 0
+		}
+	}
+	bytes := 0
+	for i, m := range s.messages[first:end] {
+		if bytes += int(s.messageColumns.sizes[first+i]); bytes > maxBytes || m.Priority != s.messages[first].Priority || m.GroupID != "" || m.Delayed() {
+			return 0, 0
+		}
+	}
+	return first, end
+}
+
+// results also returns the indexes of the simple sends that fn.apply could not decide.
+func (s *sendBatch) results() (committed []Committed, undecided []int) {
+	for n := s.columns.validated; n < len(s.sends); n++ {
+		send := s.sends[n]
+		c, path := &s.committed[send.transaction], core.Path(s.columns.paths[send.destination])
+		missing := s.statuses[n] == "missing"
+		switch {
+		case s.statuses[n] == "used", missing && path.Temporary() && s.transactions[send.transaction].Idempotency != nil:
+			undecided = append(undecided, send.transaction)
+		case s.statuses[n] == "costly":
+			c.Costly = path
+		case s.statuses[n] == "refused":
+			c.Err = transientError(core.QuotaExceeded, s.refusals[send.destination].String)
+		case missing && !path.Temporary():
+			c.Err = path.NotFound()
+		default: // a late reply to a temporary destination is dropped
+			c.Sent = make([]core.Sent, send.end-send.first)
+			for i := range c.Sent {
+				c.Sent[i] = core.Sent{ID: core.MessageID(s.ids[send.first+i]), Timestamp: s.now, Dropped: missing}
+			}
+		}
+	}
+	return s.committed, undecided
+}
+
+// stored returns the messages that have been stored and are due, as a read would.
+func (s *sendBatch) stored() []core.Message {
+	stored := make([]core.Message, 0, len(s.messages))
+	for n, send := range s.sends {
+		for i := send.first; i < send.end && s.statuses[n] == "stored"; i++ {
+			if s.messages[i].Delayed() {
+				continue
+			}
+			stored = append(stored, *s.messages[i])
+			m := &stored[len(stored)-1]
+			m.ID, m.Destination, m.Timestamp = core.MessageID(s.ids[i]), core.Path(s.columns.paths[send.destination]), s.now
+			if ttl := *cmp.Or(m.TTLMillis, &s.ttls[send.destination].Int64); ttl > 0 {
+				m.ExpiresAt = s.now.Add(time.Duration(ttl) * time.Millisecond)
+			}
+			if m.CorrelateToSelf && m.CorrelationID == "" {
+				m.CorrelationID = m.ID.String()
+			}
+		}
+	}
+	return stored
+}
+
+// groupedDestinations returns the ids of the destinations to which t has sent grouped messages.
+func (s *sendBatch) groupedDestinations(t *core.Transaction) (ids []int64) {
+	for _, send := range t.Sends {
+		n, sent := s.pathIndexes[send.Destination]
+		if sent && n < len(s.destinationIDs) && slices.ContainsFunc(send.Messages, func(m *core.Message) bool { return m.GroupID != "" }) {
+			ids = append(ids, s.destinationIDs[n].Int64)
+		}
+	}
+	return ids
 }

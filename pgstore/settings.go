@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 	"github.com/postern/postern/selectors"
 )
 
@@ -43,6 +44,7 @@ type patch struct {
 	path core.Path
 	core.Settings
 	selector *selectors.Selector // nil for none, or for no change
+	id       int64               // the path's, once apply has found it
 }
 
 func newPatch(path core.Path, settings core.Settings) (p patch, err error) {
@@ -60,11 +62,11 @@ func newPatch(path core.Path, settings core.Settings) (p patch, err error) {
 }
 
 // apply follows the statement that may create the path, which sets *created.
-func (p patch) apply(w *work, created *bool) error {
+func (p *patch) apply(tx *db.Tx, created *bool) error {
 	var id, destination int64
 	var backoff core.Backoff
 	var selector, groupOnDead string
-	scanRow(w.Queue(`
+	db.ScanRow(tx.Queue(`
 		SELECT id, destination_id, backoff, selector, group_on_dead FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`,
 		p.path), &id, &destination, &backoff, &selector, &groupOnDead)
 	var pluginNames, stored []string
@@ -74,19 +76,19 @@ func (p patch) apply(w *work, created *bool) error {
 			pluginNames = append(pluginNames, ref.Name)
 		}
 		// The lock keeps them from being deleted before this commits.
-		scanRow(w.Queue(`SELECT ARRAY(SELECT name FROM postern_store.plugins WHERE name = ANY ($1) FOR KEY SHARE)`, pluginNames), &stored)
+		db.ScanRow(tx.Queue(`SELECT ARRAY(SELECT name FROM postern_store.plugins WHERE name = ANY ($1) FOR KEY SHARE)`, pluginNames), &stored)
 	}
 	deadLetterExists := true
 	if p.DeadLetterTo != nil && *p.DeadLetterTo != "" {
-		scanRow(w.Queue(`SELECT EXISTS (SELECT FROM postern_store.destinations WHERE path = $1)`, p.DeadLetterTo), &deadLetterExists)
+		db.ScanRow(tx.Queue(`SELECT EXISTS (SELECT FROM postern_store.destinations WHERE path = $1)`, p.DeadLetterTo), &deadLetterExists)
 	}
-	if err := w.send(); err != nil {
+	if err := tx.Send(); err != nil {
 		return err
 	}
 	if id == 0 {
 		return p.path.Destination().NotFound()
 	}
-	if !deadLetterExists {
+	if p.id = id; !deadLetterExists {
 		return core.Errorf(core.Invalid, "dead_letter_to names %s, which does not exist; create it first", *p.DeadLetterTo)
 	}
 	for _, name := range pluginNames {
@@ -94,48 +96,46 @@ func (p patch) apply(w *work, created *bool) error {
 			return core.At("plugins", core.NoPlugin(core.Invalid, name))
 		}
 	}
+	var merged *core.Backoff
 	if p.Backoff != nil {
-		p.Backoff = mergeBackoff(*p.Backoff, backoff)
+		merged = mergeBackoff(*p.Backoff, backoff)
 	}
 
 	if p.DestinationSettings != (core.DestinationSettings{}) {
-		w.Queue(`
+		tx.Queue(`
 			UPDATE postern_store.destinations SET default_ttl_ms = coalesce($2, default_ttl_ms), history_ms = coalesce($3, history_ms),
 				dedup_window_ms = coalesce($4, dedup_window_ms), max_messages = coalesce($5, max_messages),
 				max_bytes = coalesce($6, max_bytes), flow_control = coalesce($7, flow_control)
 			WHERE id = $1`, id, p.DefaultTTLMillis, p.HistoryMillis, p.DedupWindowMillis, p.MaxMessages, p.MaxBytes, p.FlowControl)
 	}
 	if p.changesLimits() {
-		w.Queue(`SELECT postern_store.wake(ARRAY[$1::bigint])`, id) // so that every gateway tallies
+		tx.Queue(`SELECT fn.wake(ARRAY[$1::bigint])`, id) // so that every gateway counts the backlog
 	}
 	if p.SourceSettings != (core.SourceSettings{}) || p.IdleTimeoutMillis != nil {
-		w.Queue(`
+		tx.Queue(`
 			UPDATE postern_store.sources SET version = gen_random_uuid(),
 				lease_ms = coalesce($2, lease_ms), max_deliveries = coalesce($3, max_deliveries), backoff = coalesce($4, backoff),
 				dead_letter_to = coalesce($5, dead_letter_to), dead_letter_expired = coalesce($6, dead_letter_expired),
 				max_in_flight = coalesce($7, max_in_flight), group_on_dead = coalesce($8, group_on_dead), paused = coalesce($9, paused),
 				plugins = coalesce($10, plugins), plugin_names = coalesce($11, plugin_names), idle_timeout_ms = coalesce($12, idle_timeout_ms)
-			WHERE id = $1`, id, p.LeaseMillis, p.MaxDeliveries, p.Backoff, p.DeadLetterTo, p.DeadLetterExpired,
+			WHERE id = $1`, id, p.LeaseMillis, p.MaxDeliveries, merged, p.DeadLetterTo, p.DeadLetterExpired,
 			p.MaxInFlight, p.GroupOnDead, p.Paused, p.Plugins, pluginNames, p.IdleTimeoutMillis)
-		w.Queue(`SELECT postern_store.wake(ARRAY[$1::bigint])`, id)
+		tx.Queue(`SELECT fn.wake(ARRAY[$1::bigint])`, id)
 	}
 	if p.IdleTimeoutMillis != nil {
 		// used_at may lie ahead by a share of the old timeout.
-		w.Queue(`UPDATE postern_store.sources SET used_at = now() WHERE id = $1`, id)
+		tx.Queue(`UPDATE postern_store.sources SET used_at = now() WHERE id = $1`, id)
 	}
 	if groupOnDead == "block" && p.GroupOnDead != nil && *p.GroupOnDead != "block" {
-		w.Queue(`
-			INSERT INTO postern_store.promotions
-			SELECT $1, array_agg(DISTINCT group_key) FROM postern_store.deliveries
-			WHERE source_id = $1 AND state = 'dead' AND group_key + 0 IS NOT NULL HAVING count(*) > 0`, id)
+		tx.Queue(`SELECT fn.unblock_groups($1)`, id)
 	}
 	if p.path.Kind() == core.Subscription && (*created || (p.Selector != nil && *p.Selector != selector)) {
-		return p.route(w, id, destination)
+		return p.route(tx, id, destination)
 	}
 	return nil
 }
 
-func (p patch) changesLimits() bool {
+func (p *patch) changesLimits() bool {
 	return p.MaxMessages != nil || p.MaxBytes != nil || p.FlowControl != nil
 }
 
@@ -151,19 +151,19 @@ func mergeBackoff(change, old core.Backoff) *core.Backoff {
 // route files a subscription under the keys that its selector needs. Of several
 // clauses it takes the one that the fewest others share, so that a thousand
 // subscriptions to "type = 'order' AND customer = ..." are not all tried.
-func (p patch) route(w *work, id, destination int64) error {
+func (p *patch) route(tx *db.Tx, id, destination int64) error {
 	// A serializable postern.send notices a new route by this change.
-	w.Queue(`UPDATE postern_store.destinations SET topic = topic WHERE id = $1`, destination)
-	w.Queue(`DELETE FROM postern_store.routes WHERE source_id = $1`, id)
+	tx.Queue(`UPDATE postern_store.destinations SET topic = topic WHERE id = $1`, destination)
+	tx.Queue(`DELETE FROM postern_store.routes WHERE source_id = $1`, id)
 	keys := []int64{0}
 	if clauses := selectorKeys(p.selector); clauses != nil {
 		shared := make([]int, min(len(clauses), maxClauses))
 		for i := range shared {
-			scanRow(w.Queue(`
+			db.ScanRow(tx.Queue(`
 				SELECT count(*) FROM (SELECT FROM postern_store.routes WHERE destination_id = $1 AND key = ANY ($2) LIMIT 100) r`,
 				destination, clauses[i]), &shared[i])
 		}
-		if err := w.send(); err != nil {
+		if err := tx.Send(); err != nil {
 			return err
 		}
 		keys = clauses[slices.Index(shared, slices.Min(shared))]
@@ -172,8 +172,8 @@ func (p patch) route(w *work, id, destination int64) error {
 	if p.selector != nil {
 		program = compileSelector(p.selector)
 	}
-	w.Queue(`UPDATE postern_store.sources SET selector = coalesce($2, ''), program = $3 WHERE id = $1`, id, p.Selector, program)
-	w.Queue(`INSERT INTO postern_store.routes SELECT DISTINCT $1::bigint, unnest($2::bigint[]), $3::bigint, $4::boolean`,
+	tx.Queue(`UPDATE postern_store.sources SET selector = coalesce($2, ''), program = $3 WHERE id = $1`, id, p.Selector, program)
+	tx.Queue(`INSERT INTO postern_store.routes SELECT DISTINCT $1::bigint, unnest($2::bigint[]), $3::bigint, $4::boolean`,
 		destination, keys, id, program != nil)
 	return nil
 }

@@ -10,195 +10,174 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
-// codeBusy marks a receipt whose row another transaction holds. Callers never see it.
-const codeBusy core.Code = "busy"
+// Busy is the code of a receipt whose row another transaction has locked. Try it again.
+const Busy core.Code = "busy"
 
-// action is the first three arguments of postern_store.settle.
-type action struct {
+// Action is a way to settle receipts: the first three arguments of fn.settle.
+type Action struct {
 	name   string
 	millis pgtype.Int8
 	reason string
 }
 
-type settlement struct {
-	action
-	receipts []core.Receipt
-	codes    []core.Code
-}
+// The actions that finish deliveries. Filter is for those that a source's plugins turned down.
+var (
+	Ack    = Action{name: "ack"}
+	Filter = Action{name: "filter"}
+)
 
-// Ack finishes deliveries. Like its relatives it returns a code for each
-// receipt, which is empty if the receipt was settled.
-func (s *Store) Ack(ctx context.Context, receipts []core.Receipt) ([]core.Code, error) {
-	return s.settle(ctx, action{name: "ack"}, receipts)
-}
-
-// Filter finishes deliveries that their source's plugins turned down.
-func (s *Store) Filter(ctx context.Context, receipts []core.Receipt) ([]core.Code, error) {
-	return s.settle(ctx, action{name: "filter"}, receipts)
-}
-
-// Nack hands deliveries back.
-func (s *Store) Nack(ctx context.Context, receipts []core.Receipt, nack core.Nack) ([]core.Code, error) {
-	a := action{name: "nack", reason: cmp.Or(core.CleanText(nack.Reason), "nacked")}
+// Nack is the action that hands deliveries back.
+func Nack(nack core.Nack) (Action, error) {
+	a := Action{name: "nack", reason: cmp.Or(core.CleanText(nack.Reason), "nacked")}
 	switch {
 	case nack.Release && (nack.DeadLetter || (nack.DelayMillis != nil && *nack.DelayMillis != 0)):
-		return nil, core.Errorf(core.Invalid, "release hands messages back at once, so it cannot go with dead_letter or delay_ms")
+		return a, core.Errorf(core.Invalid, "release hands messages back at once, so it cannot go with dead_letter or delay_ms")
 	case nack.Release:
-		a = action{name: "release"}
+		a = Action{name: "release"}
 	case nack.DeadLetter:
 		a.name = "dead_letter"
 	case nack.DelayMillis != nil:
-		if err := core.CheckRange("delay_ms", *nack.DelayMillis, 0, core.MaxMillis); err != nil {
-			return nil, err
-		}
 		a.millis = pgtype.Int8{Int64: *nack.DelayMillis, Valid: true}
+		return a, core.CheckRange("delay_ms", *nack.DelayMillis, 0, core.MaxMillis)
 	}
-	return s.settle(ctx, a, receipts)
+	return a, nil
 }
 
-// Extend makes leases end after lease from now, or after their source's lease if that is 0.
-func (s *Store) Extend(ctx context.Context, receipts []core.Receipt, lease time.Duration) ([]core.Code, error) {
-	return s.settle(ctx, action{name: "extend", millis: pgtype.Int8{Int64: lease.Milliseconds(), Valid: lease > 0}}, receipts)
+// Extend is the action that makes leases end after lease from now, or after their
+// source's lease if that is 0.
+func Extend(lease time.Duration) Action {
+	return Action{name: "extend", millis: pgtype.Int8{Int64: lease.Milliseconds(), Valid: lease > 0}}
 }
 
-// settle tries again for the receipts whose rows were held. The holder may be an
-// application's transaction, which a shared batch must not wait for.
-func (s *Store) settle(ctx context.Context, a action, receipts []core.Receipt) ([]core.Code, error) {
-	if len(receipts) == 0 {
-		return nil, nil
-	}
-	var codes []core.Code
-	pending := receipts
-	busy, err := whileBusy(ctx, busyFor, func() (bool, error) {
-		call := &settlement{action: a, receipts: pending}
-		if err := s.settlements.do(call, len(pending), 0); err != nil {
-			return false, err
-		}
-		if codes == nil {
-			codes = call.codes
-		} else {
-			for i := range codes {
-				if codes[i] == codeBusy {
-					codes[i], call.codes = call.codes[0], call.codes[1:]
-				}
-			}
-		}
-		pending = nil
-		for i, code := range codes {
-			if code == codeBusy {
-				pending = append(pending, receipts[i])
-			}
-		}
-		return pending != nil, nil
-	})
-	if err == nil && busy {
-		err = &core.Error{
-			Code: core.OutcomeUnknown, RetryAfter: time.Second,
-			Detail: "an open database transaction holds some of these deliveries, and the others were settled; repeat the call once it has ended",
-		}
-	}
-	return codes, err
+// MayForward reports whether the action can send dead letters, which is work of its own.
+func (a Action) MayForward() bool { return a.name == "nack" || a.name == "dead_letter" }
+
+// Settlement is one call's action on some receipts.
+type Settlement struct {
+	Action
+	Receipts []core.Receipt
 }
 
-func (s *Store) runSettlements(calls []*settlement) error {
-	type group struct {
-		receipts []core.Receipt
-		results  []*core.Code
-		codes    []core.Code
-	}
-	groups := map[action]*group{}
-	seen := make(map[core.Receipt]struct{}, len(calls[0].receipts))
-	for _, call := range calls {
-		g := groups[call.action]
-		if g == nil {
-			g = &group{}
-			groups[call.action] = g
-		}
-		call.codes = make([]core.Code, len(call.receipts))
-		for i, receipt := range call.receipts {
-			// A repeat gets its answer from the next batch, when the first has committed.
-			if _, repeated := seen[receipt]; repeated && receipt != (core.Receipt{}) && call.name != "extend" {
-				call.codes[i] = codeBusy
-				continue
-			}
-			seen[receipt] = struct{}{}
-			g.receipts, g.results = append(g.receipts, receipt), append(g.results, &call.codes[i])
-		}
-	}
-	ctx, cancel := s.batchContext(0)
-	defer cancel()
-	changes, err := s.commit(ctx, flushed, func(w *work) error {
-		for a, g := range groups {
-			scanRow(w.Queue(`SELECT postern_store.settle($4, $5, $6, $1, $2, $3)`,
-				append(receiptColumns(g.receipts), a.name, a.millis, a.reason)...), &g.codes)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	for _, g := range groups {
-		for i, code := range g.codes {
-			*g.results[i] = code
-		}
-	}
-	changes.unawaited = !slices.ContainsFunc(calls, func(c *settlement) bool { return awaited(c.receipts) })
-	s.act(changes)
-	return nil
+// Settled is the result of a Settlement.
+type Settled struct {
+	Codes      []core.Code // for each receipt; empty if it was settled
+	Promotions Promotions
 }
 
-// receiptColumns returns the arrays of message ids, source ids and nonces.
+// settlementBatch is the settlements of a Batch, with a statement for each action.
+type settlementBatch struct {
+	settled    []Settled
+	statements map[Action]*settleStatement
+}
+
+type settleStatement struct {
+	entries []settleEntry
+	codes   []core.Code // from fn.settle
+}
+
+type settleEntry struct {
+	receipt core.Receipt
+	code    *core.Code
+}
+
+func queueSettlements(b *pgx.Batch, settlements []Settlement) *settlementBatch {
+	s := &settlementBatch{settled: make([]Settled, len(settlements)), statements: map[Action]*settleStatement{}}
+	var actions []Action // in the order of their first calls
+	for i, call := range settlements {
+		statement := s.statements[call.Action]
+		if statement == nil {
+			statement = &settleStatement{}
+			s.statements[call.Action], actions = statement, append(actions, call.Action)
+		}
+		s.settled[i].Codes = make([]core.Code, len(call.Receipts))
+		statement.entries = slices.Grow(statement.entries, len(call.Receipts))
+		for n, receipt := range call.Receipts {
+			statement.entries = append(statement.entries, settleEntry{receipt, &s.settled[i].Codes[n]})
+		}
+	}
+	for _, a := range actions {
+		statement := s.statements[a]
+		db.ScanRow(b.Queue(`SELECT fn.settle($4, $5, $6, $1, $2, $3)`,
+			append(receiptColumns(statement.sort(a)), a.name, a.millis, a.reason)...), &statement.codes)
+	}
+	return s
+}
+
+// sort puts the entries in the order that fn.settle wants, and returns their receipts. A
+// repeated receipt is left out as Busy, to get its code when the first has committed.
+func (s *settleStatement) sort(a Action) []core.Receipt {
+	slices.SortStableFunc(s.entries, func(a, b settleEntry) int { return a.receipt.Compare(b.receipt) })
+	all, receipts := s.entries, make([]core.Receipt, 0, len(s.entries))
+	s.entries = s.entries[:0]
+	for _, e := range all {
+		if n := len(receipts); n > 0 && e.receipt == receipts[n-1] && e.receipt != (core.Receipt{}) && a.name != "extend" {
+			*e.code = Busy
+			continue
+		}
+		s.entries, receipts = append(s.entries, e), append(receipts, e.receipt)
+	}
+	return receipts
+}
+
+func (s *settlementBatch) results() []Settled {
+	for _, statement := range s.statements {
+		for i, code := range statement.codes {
+			*statement.entries[i].code = code
+		}
+	}
+	return s.settled
+}
+
+// receiptColumns returns the arrays of source ids, message ids and nonces.
 func receiptColumns(receipts []core.Receipt) []any {
 	n := len(receipts)
 	numbers := make([]int64, 3*n)
 	for i, r := range receipts {
-		numbers[i], numbers[n+i], numbers[2*n+i] = int64(r.MessageID), r.SourceID, r.Nonce
+		numbers[i], numbers[n+i], numbers[2*n+i] = r.SourceID, int64(r.MessageID), r.Nonce
 	}
 	return []any{numbers[:n], numbers[n : 2*n], numbers[2*n:]}
 }
 
 // SettleStream acks what a dups_ok stream handed out up to seq, and releases the rest.
-func (s *Store) SettleStream(ctx context.Context, source *Source, stream, seq int64) error {
-	return s.write(ctx, flushed, func(b *pgx.Batch) {
-		b.Queue(`SELECT postern_store.settle_stream($1, $2, $3)`, source.ID, stream, seq)
-	})
+func (e *Engine) SettleStream(ctx context.Context, source *Source, stream, seq int64) error {
+	return e.write(ctx, db.Flushed, func(b *pgx.Batch) { b.Queue(`SELECT fn.settle_stream($1, $2, $3)`, source.ID, stream, seq) })
 }
 
 type leaseCheck struct {
 	receipts []core.Receipt
 	leased   []bool
+	err      error
 }
 
-// Leased reports, for each receipt, whether its lease still runs.
-func (s *Store) Leased(receipts []core.Receipt) ([]bool, error) {
+// Leased reports, for each receipt of a Windowed share, whether its lease still runs.
+func (e *Engine) Leased(receipts []core.Receipt) ([]bool, error) {
 	call := &leaseCheck{receipts: receipts}
-	err := s.leaseChecks.do(call, len(receipts), 0)
-	return call.leased, err
+	<-e.leaseChecks.Add(call, len(receipts), 0)
+	return call.leased, call.err
 }
 
-func (s *Store) runLeaseChecks(calls []*leaseCheck) error {
+func (e *Engine) checkLeases(calls []*leaseCheck) {
 	var receipts []core.Receipt
 	for _, call := range calls {
 		receipts = append(receipts, call.receipts...)
 	}
-	ctx, cancel := s.batchContext(0)
+	ctx, cancel := db.WithPatience(e.db.Closing, batchTimeout)
 	defer cancel()
 	var leased []bool
-	err := s.read(ctx, func(b *pgx.Batch) {
-		scanRow(b.Queue(`
+	err := e.db.Read(ctx, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`
 			SELECT ARRAY(
 				SELECT coalesce((SELECT d.nonce = r.nonce AND d.state = 'leased' FROM postern_store.deliveries d
 					WHERE d.message_id = r.message_id AND d.source_id = r.source_id), false)
-				FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) r (message_id, source_id, nonce))`,
+				FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) r (source_id, message_id, nonce))`,
 			receiptColumns(receipts)...), &leased)
 	})
-	if err != nil {
-		return err
-	}
 	for _, call := range calls {
-		call.leased, leased = leased[:len(call.receipts)], leased[len(call.receipts):]
+		if call.err = err; err == nil {
+			call.leased, leased = leased[:len(call.receipts)], leased[len(call.receipts):]
+		}
 	}
-	return nil
 }

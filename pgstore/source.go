@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
 // Source is what a gateway needs to know to serve a source or a topic's live
@@ -28,7 +29,11 @@ type Source struct {
 func (s *Source) SameAs(other *Source) bool { return other != nil && s.version == other.version }
 
 // Source looks up a queue, a subscription or a topic.
-func (s *Store) Source(ctx context.Context, path core.Path) (*Source, error) {
+func (s *Catalog) Source(ctx context.Context, path core.Path) (*Source, error) {
+	return s.source(ctx, path)
+}
+
+func (s database) source(ctx context.Context, path core.Path) (*Source, error) {
 	source, err := s.findSource(ctx, `s.path = $1`, path)
 	if err == nil && source == nil {
 		err = path.NotFound()
@@ -37,7 +42,7 @@ func (s *Store) Source(ctx context.Context, path core.Path) (*Source, error) {
 }
 
 // SourceByID looks up the source of a receipt.
-func (s *Store) SourceByID(ctx context.Context, id int64) (*Source, error) {
+func (s *Catalog) SourceByID(ctx context.Context, id int64) (*Source, error) {
 	source, err := s.findSource(ctx, `s.id = $1`, id)
 	if err == nil && source == nil {
 		err = core.Errorf(core.NotFound, "the receipt's source has been deleted")
@@ -45,11 +50,11 @@ func (s *Store) SourceByID(ctx context.Context, id int64) (*Source, error) {
 	return source, err
 }
 
-func (s *Store) findSource(ctx context.Context, condition string, arg any) (*Source, error) {
+func (s database) findSource(ctx context.Context, condition string, arg any) (*Source, error) {
 	var source Source
 	var leaseMillis int64
-	err := s.read(ctx, func(b *pgx.Batch) {
-		scanRow(b.Queue(`
+	err := s.db.Read(ctx, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`
 			SELECT s.id, s.path, (SELECT coalesce(owner, '') FROM postern_store.destinations WHERE id = s.destination_id),
 				s.lease_ms, s.plugins, s.max_in_flight > 0, s.idle_timeout_ms > 0, s.destination_id, s.version
 			FROM postern_store.sources s WHERE `+condition, arg),

@@ -6,20 +6,21 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
 // Stats returns the last 60 minutes of a source or a topic, ending with the present one.
-func (s *Store) Stats(ctx context.Context, path core.Path) ([]core.Minute, error) {
-	source, err := s.Source(ctx, path)
+func (s *Monitor) Stats(ctx context.Context, path core.Path) ([]core.Minute, error) {
+	source, err := s.source(ctx, path)
 	if err != nil {
 		return nil, err
 	}
 	var minutes []core.Minute
-	err = s.read(ctx, func(b *pgx.Batch) {
+	err = s.db.Read(ctx, func(b *pgx.Batch) {
 		minutes = nil
 		var m core.Minute
 		// One statement, so that entries being moved from journal to minutes count once.
-		scanRows(b.Queue(`
+		db.ScanRows(b.Queue(`
 			SELECT start, sum(arrived)::bigint, sum(acked)::bigint, sum(failed)::bigint FROM (
 				SELECT start, arrived, acked, failed FROM postern_store.minutes WHERE source_id = $1
 				UNION ALL

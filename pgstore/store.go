@@ -1,217 +1,106 @@
-// Package pgstore keeps Postern's state in PostgreSQL. The state changes
-// themselves are functions in the migrations, which the SQL face shares; this
-// package groups calls to them, passes on wake-ups and runs upkeep.
+// Package pgstore keeps Postern's state in PostgreSQL. The state changes themselves are
+// the SQL functions in internal/functions, which postern.send and postern.ack share.
 //
 // It is a part of the gateway and not a library: its API takes internal types
 // and may change in any release.
 package pgstore
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
-	"runtime"
-	"strings"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
+	"github.com/postern/postern/pgstore/internal/upkeep"
+	"github.com/postern/postern/pgstore/internal/wake"
 )
 
-// Store is one gateway's hold on the database.
+// CursorLife is how long a Cursor or a Search stays good while its source changes.
+const CursorLife = wake.CursorLife
+
+// Changes say which sources are worth another look.
+type Changes = db.Changes
+
+// Store is one gateway's access to the database, with a part for each job.
 type Store struct {
-	config core.StoreConfig
-	log    *slog.Logger
-	pool   *pgxpool.Pool
-	health health
+	Engine   *Engine
+	Catalog  *Catalog
+	Messages *Messages
+	Repairs  *Repairs
+	Topics   *Topics
+	Pushes   *Pushes
+	Plugins  *Plugins
+	Access   *Access
+	Monitor  *Monitor
 
-	flushedSends, unflushedSends batcher[*commit]
-	guardedSends                 batcher[*commit]
-	settlements                  batcher[*settlement]
-	claims                       batcher[*claim]
-	promotions                   batcher[struct{}]
-	leaseChecks                  batcher[*leaseCheck]
+	database
+}
 
-	watchersMu sync.RWMutex
-	watchers   []func(Hints)
-
-	notifier notifier
-	timer    timer
-	pollNow  signal
-	sweepNow signal
-	counts   countCache
-	recent   recentMessages
-	offers   atomic.Pointer[Offers]
-	keyring  keyringCache
-	backlogs backlogs
-	census   census
-
-	listening atomic.Bool
-
-	closing context.Context // ends with Close
-	stop    context.CancelFunc
-	running sync.WaitGroup
+// database is what every part of a Store works with.
+type database struct {
+	db     *db.DB
+	upkeep *upkeep.Upkeep
 }
 
 // Open connects to a migrated database and starts the background work.
 func Open(ctx context.Context, config core.StoreConfig) (*Store, error) {
-	pooled, err := parseURL(config.URL)
+	s, err := newStore(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	direct, err := parseURL(cmp.Or(config.DirectURL, config.URL))
+	var wakeups *wake.Wakeups
+	if err = s.Access.readKeyring(); err == nil {
+		wakeups, err = wake.Start(ctx, s.db, config.URL, config.DirectURL)
+	}
 	if err != nil {
-		return nil, err
-	}
-	pooler, err := isPooler(ctx, pooled.ConnConfig)
-	if err != nil {
-		return nil, fmt.Errorf("connect to the database: %w", err)
-	}
-	if pooler {
-		// A named statement would stay behind on one of the pooler's connections.
-		pooled.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
-	}
-
-	s, err := newStore(config, pooled)
-	if err != nil {
-		return nil, err
-	}
-
-	// The first poll comes before any claim, so that no change falls between them.
-	poller := &poller{store: s, config: pooled.ConnConfig, every: pollEvery}
-	if err := poller.poll(ctx); err != nil {
-		poller.disconnect()
 		s.Close()
-		return nil, fmt.Errorf("read the database: %w", err)
+		return nil, err
 	}
-	if pooler && config.DirectURL == "" {
-		poller.every = pollEveryWithoutListener
-		s.log.Warn("the database URL leads to a pooler, where LISTEN cannot work, so this gateway falls back to polling; "+
-			"set --direct-database-url for prompt wake-ups", "every", poller.every)
-	} else {
-		s.running.Go(func() { s.listen(direct.ConnConfig) })
-	}
-	s.running.Go(poller.run)
-	s.running.Go(s.runNotifier)
-	s.running.Go(s.runTimer)
-	s.startUpkeep()
+	s.Pushes.gateway, s.Monitor.listening = wakeups.Gateway, &wakeups.Listening
+	s.upkeep.Start()
 	return s, nil
 }
 
 // newStore starts no background work.
-func newStore(config core.StoreConfig, pooled *pgxpool.Config) (s *Store, err error) {
-	s = &Store{config: config, log: cmp.Or(config.Log, slog.Default()), pollNow: newSignal(), sweepNow: newSignal()}
-	s.closing, s.stop = context.WithCancel(context.Background())
-	if s.pool, err = pgxpool.NewWithConfig(s.closing, pooled); err != nil {
-		return nil, fmt.Errorf("connect to the database: %w", err)
+func newStore(ctx context.Context, config core.StoreConfig) (*Store, error) {
+	pool, err := db.Open(ctx, config.URL, config.Log)
+	if err != nil {
+		return nil, err
 	}
-	s.health.recover(s.closing)
-	s.flushedSends.run = func(calls []*commit) error { return s.runSends(calls, flushed) }
-	s.unflushedSends.run = func(calls []*commit) error { return s.runSends(calls, unflushed) }
-	s.guardedSends.run = s.runGuarded
-	s.settlements.run = s.runSettlements
-	s.claims.run = s.runClaims
-	s.promotions.run = s.runPromotions
-	s.leaseChecks.run = s.runLeaseChecks
-	s.notifier.init()
-	s.backlogs.init(s)
-	s.Watch(s.backlogs.hear)
-	s.timer.changed = newSignal()
-	return s, nil
+	d := database{pool, upkeep.New(pool, config)}
+	messages, counts := newMessages(d), &counter{database: d}
+	return &Store{
+		Engine:   newEngine(d, messages),
+		Catalog:  &Catalog{database: d, counts: counts},
+		Messages: messages,
+		Repairs:  &Repairs{d},
+		Topics:   &Topics{d, messages},
+		Pushes:   &Pushes{database: d},
+		Plugins:  &Plugins{d},
+		Access:   newAccess(d),
+		Monitor:  &Monitor{database: d, counts: counts},
+		database: d,
+	}, nil
 }
 
 // Close stops the background work and disconnects.
-func (s *Store) Close() {
-	s.stop()
-	s.running.Wait()
-	s.pool.Close()
-}
+func (s *Store) Close() { s.db.Close() }
 
-// Ping reports whether the database answers and can be written to.
-func (s *Store) Ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, pollTimeout, errSlow)
-	defer cancel()
-	var readOnly bool
-	err := s.read(ctx, func(b *pgx.Batch) {
-		scanRow(b.Queue(`SELECT current_setting('transaction_read_only')::boolean`), &readOnly)
+// Watch has all Changes passed to f, which must not block.
+func (s *Store) Watch(f func(Changes)) { s.db.Watch(f) }
+
+// write runs the statements that queue adds, in one round trip.
+func (d database) write(ctx context.Context, m db.Mode, queue func(*pgx.Batch)) error {
+	return d.transact(ctx, m, func(tx *db.Tx) error {
+		queue(tx.Batch)
+		return nil
 	})
-	if err == nil && readOnly {
-		s.pool.Reset()
-		return unavailable(errors.New("the database is read-only"))
-	}
+}
+
+// transact returns once the groups that it has changed have their heads.
+func (d database) transact(ctx context.Context, m db.Mode, body func(*db.Tx) error) error {
+	changes, err := d.db.Transact(ctx, m, body)
+	d.upkeep.Groups.Pending(changes.Grouped).Wait(ctx)
 	return err
-}
-
-func parseURL(url string) (*pgxpool.Config, error) {
-	config, err := pgxpool.ParseConfig(url)
-	if err != nil {
-		// The parser's message may quote the password.
-		return nil, errors.New("the database URL is not valid")
-	}
-	if !strings.Contains(url, "pool_max_conns") {
-		config.MaxConns = int32(min(max(10, 2*runtime.GOMAXPROCS(0)), 24))
-	}
-	// A connection that has fallen silent must not keep its place in the pool.
-	config.PingTimeout = pollTimeout
-	config.BeforeClose = func(conn *pgx.Conn) {
-		if conn.IsClosed() {
-			_ = conn.PgConn().Conn().Close() // or pgx waits 15 s for the server's farewell
-		}
-	}
-	conn := config.ConnConfig
-	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
-	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, 3*time.Second)
-	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "postern")
-	conn.RuntimeParams["client_encoding"] = "UTF8"
-	if conn.ValidateConnect == nil {
-		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	}
-	return config, nil
-}
-
-// isPooler tells a pooler by the process id that it makes up for its clients.
-func isPooler(ctx context.Context, config *pgx.ConnConfig) (bool, error) {
-	conn, err := pgx.ConnectConfig(ctx, config)
-	if err != nil {
-		return false, err
-	}
-	defer hangUp(conn)
-	var pid uint32
-	err = conn.QueryRow(ctx, `SELECT pg_backend_pid()`, pgx.QueryExecModeSimpleProtocol).Scan(&pid)
-	return pid != conn.PgConn().PID(), err
-}
-
-func hangUp(conn *pgx.Conn) {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	_ = conn.Close(ctx) // the socket is closed whatever this returns
-}
-
-// signal wakes one goroutine. Raising it again before it has woken does nothing.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// pause waits for d or for sooner, which may be nil, and reports whether the store is still open.
-func (s *Store) pause(d time.Duration, sooner signal) bool {
-	select {
-	case <-time.After(d):
-	case <-sooner:
-	case <-s.closing.Done():
-	}
-	return s.closing.Err() == nil
 }

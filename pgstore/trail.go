@@ -7,25 +7,26 @@ import (
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
 // Trail returns a message and what has become of it on each source. A source
 // that it was replayed to has an entry for each time, the oldest first.
-func (s *Store) Trail(ctx context.Context, id core.MessageID) (m *core.Message, deliveries []core.Delivery, err error) {
-	err = s.read(ctx, func(b *pgx.Batch) {
+func (s *Messages) Trail(ctx context.Context, id core.MessageID) (m *core.Message, deliveries []core.Delivery, err error) {
+	err = s.db.Read(ctx, func(b *pgx.Batch) {
 		m, deliveries = nil, []core.Delivery{}
 		var row messageRow
 		var destination core.Path
-		scanRows(b.Queue(`
+		db.ScanRows(b.Queue(`
 			SELECT `+headerColumns+`, m.body, d.path FROM postern_store.messages m,
 				LATERAL (SELECT path FROM postern_store.destinations WHERE id = m.destination_id OFFSET 0) d
-			WHERE postern_store.message_id(m.id) COLLATE "C" = $1`, id.String()),
+			WHERE fn.message_id(m.id) COLLATE "C" = $1`, id.String()),
 			append(row.targets(), &destination), func() (err error) {
 				m, err = row.message(destination)
 				return err
 			})
 		var d core.Delivery
-		scanRows(b.Queue(`
+		db.ScanRows(b.Queue(`
 			SELECT s.path, d.state, d.delivery_count, d.last_error FROM (
 				SELECT source_id, outcome::text AS state, delivery_count, last_error, finished_at
 				FROM postern_store.history WHERE message_id = $1
@@ -34,6 +35,12 @@ func (s *Store) Trail(ctx context.Context, id core.MessageID) (m *core.Message, 
 					WHEN state = 'ready' OR (state = 'parked' AND available_at <= now()) THEN 'ready' ELSE 'scheduled' END,
 					delivery_count, last_error, NULL
 				FROM postern_store.deliveries WHERE message_id = $1
+				UNION ALL
+				SELECT m.destination_id, r.state, 1, NULL, r.finished_at FROM postern_store.messages m, LATERAL (
+					SELECT 'leased' AS state, NULL::timestamptz AS finished_at FROM fn.run_nonce(m.destination_id, $1)
+					UNION ALL
+					SELECT 'acked', finished_at FROM fn.run_acks(m.destination_id, $1)) r
+				WHERE fn.message_id(m.id) COLLATE "C" = fn.message_id($1)
 			) d, LATERAL (SELECT path FROM postern_store.sources WHERE id = d.source_id OFFSET 0) s
 			ORDER BY s.path, d.finished_at`, int64(id)),
 			[]any{&d.Source, &d.State, &d.DeliveryCount, (*zeronull.Text)(&d.LastError)}, func() error {
@@ -49,19 +56,10 @@ func (s *Store) Trail(ctx context.Context, id core.MessageID) (m *core.Message, 
 	return m, deliveries, err
 }
 
-// DeleteMessage removes a message from every source and from history.
-func (s *Store) DeleteMessage(ctx context.Context, id core.MessageID) error {
-	var status string
-	err := s.write(ctx, flushed, func(b *pgx.Batch) {
-		scanRow(b.Queue(`SELECT postern_store.delete_message($1)`, int64(id)), &status)
+// MessageSize returns the bytes of a message's body and properties, or 0 if there is no such message.
+func (s *Messages) MessageSize(ctx context.Context, id core.MessageID) (size int, err error) {
+	err = s.db.Read(ctx, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`SELECT size FROM postern_store.messages WHERE fn.message_id(id) COLLATE "C" = $1`, id.String()), &size)
 	})
-	switch {
-	case err != nil:
-		return err
-	case status == "missing":
-		return id.NotFound()
-	case status == "busy":
-		return core.Errorf(core.Conflict, "an open database transaction has acked %s; try again when that has ended", id)
-	}
-	return nil
+	return size, err
 }

@@ -9,55 +9,58 @@ import (
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 	"github.com/postern/postern/selectors"
 )
 
-// walkBatch is how many rows one statement of a browse or a mend reads or changes.
+// walkBatch is how many rows one statement of a browse or a repair reads or changes.
 const walkBatch = 1000
 
-// lane is the deliveries of a source that one index holds in one stored state.
+// scan is the deliveries of a source that one index holds in one stored state.
 // They are read in the order of key and message id, from beyond $2 and $3.
-type lane struct{ state, key, where, order string }
+type scan struct{ state, key, where, order string }
+
+const runMembers = `postern_store.run_members`
 
 const unexpired = ` AND (expires_at IS NULL OR expires_at > now())`
 
 var (
-	readyLane  = lane{"ready", `place`, `place > $2` + unexpired, `place`}
-	leasedLane = lane{
+	readyScan  = scan{"ready", `place`, `place > $2` + unexpired, `place`}
+	leasedScan = scan{
 		"leased", `(extract(epoch FROM leased_until) * 1000000)::bigint`,
 		`leased_until >= timestamptz 'epoch' + $2::bigint * interval '1 microsecond'`, `leased_until, message_id`,
 	}
 
-	// stateLanes are the lanes behind each state that users see.
-	stateLanes = map[core.State][]lane{
-		core.Ready: {readyLane, asideLane("parked", ` AND available_at <= now()`+unexpired)},
+	// stateScans are the scans behind each state that users see.
+	stateScans = map[core.State][]scan{
+		core.Ready: {readyScan, asideScan("parked", ` AND available_at <= now()`+unexpired)},
 		core.Scheduled: {
-			asideLane("retrying", unexpired), asideLane("scheduled", unexpired),
-			asideLane("parked", ` AND available_at > now()`+unexpired),
+			asideScan("retrying", unexpired), asideScan("scheduled", unexpired),
+			asideScan("parked", ` AND available_at > now()`+unexpired),
 		},
-		core.Leased: {leasedLane},
-		core.Dead:   {asideLane("dead", ``)},
+		core.Leased: {leasedScan},
+		core.Dead:   {asideScan("dead", ``)},
 	}
 )
 
-// asideLane gives the state as a range, since with an equality the primary key
+// asideScan gives the state as a range, since with an equality the primary key
 // would serve the order as well as deliveries_aside does.
-func asideLane(state, condition string) lane {
-	return lane{state, `0`, `state IN ('scheduled', 'retrying', 'dead', 'parked')
+func asideScan(state, condition string) scan {
+	return scan{state, `0`, `state IN ('scheduled', 'retrying', 'dead', 'parked')
 		AND (state, message_id) > ('` + state + `', $3) AND state <= '` + state + `'` + condition, `state, message_id`}
 }
 
-func lanesOf(state core.State) ([]lane, error) {
-	lanes, ok := stateLanes[state]
+func scansOf(state core.State) ([]scan, error) {
+	scans, ok := stateScans[state]
 	if !ok {
 		return nil, core.Errorf(core.Invalid, "state is %.40q; it must be ready, scheduled, leased or dead", state)
 	}
-	return lanes, nil
+	return scans, nil
 }
 
-// step is where a walk stands: just after this row of this lane.
+// step is where a walk stands: just after this row of this scan.
 type step struct {
-	lane    int
+	scan    int
 	key, id int64
 }
 
@@ -69,10 +72,10 @@ type walked struct {
 	expiresAt, leasedUntil time.Time
 }
 
-// walk goes once through some lanes of a source, a batch at a time and with no locks.
+// walk goes once through some scans of a source, a batch at a time and with no locks.
 type walk struct {
 	source   *Source
-	lanes    []lane
+	scans    []scan
 	ids      []int64 // nil for no restriction
 	selector *selectors.Selector
 	newest   int64 // later messages are left out, so that it ends however fast they come
@@ -82,14 +85,14 @@ type walk struct {
 	asked bool    // whether the key index has been asked
 }
 
-func (w *walk) done() bool { return w.at.lane == len(w.lanes) }
+func (w *walk) done() bool { return w.at.scan == len(w.scans) }
 
 // advance reads up to limit more rows, and returns those that the selector matches.
-func (s *Store) advance(ctx context.Context, w *walk, limit int) ([]walked, error) {
-	l, keys, among := w.lanes[w.at.lane], KeysOf(w.selector), w.ids
-	if among == nil && keys != nil && l == readyLane {
+func (s database) advance(ctx context.Context, w *walk, limit int) ([]walked, error) {
+	l, keys, among := w.scans[w.at.scan], KeysOf(w.selector), w.ids
+	if among == nil && keys != nil && l == readyScan {
 		if !w.asked {
-			if err := s.read(ctx, func(b *pgx.Batch) { keys.queueLookup(b, w.source.ID, "message_id", &w.keyed) }); err != nil {
+			if err := s.db.Read(ctx, func(b *pgx.Batch) { keys.queueLookup(b, w.source.ID, "message_id", &w.keyed) }); err != nil {
 				return nil, err
 			}
 			w.asked = true
@@ -100,14 +103,22 @@ func (s *Store) advance(ctx context.Context, w *walk, limit int) ([]walked, erro
 	}
 
 	condition, args := keys.condition(w.source.ID, []any{w.source.ID, w.at.key, w.at.id, w.newest, limit, among})
-	from := `postern_store.deliveries WHERE $6::bigint[] IS NULL AND source_id = $1`
-	if among != nil {
-		from = `unnest($6::bigint[]) u (id), LATERAL (
-			SELECT * FROM postern_store.deliveries WHERE message_id = u.id AND source_id = $1 OFFSET 0) d WHERE true`
+	order := ` ORDER BY ` + l.order + ` LIMIT $5`
+	selectFrom := func(table string) string {
+		from := table + ` WHERE $6::bigint[] IS NULL AND source_id = $1`
+		if among != nil && table == runMembers {
+			from = table + ` WHERE source_id = $1 AND message_id = ANY ($6)`
+		} else if among != nil {
+			from = `unnest($6::bigint[]) u (id), LATERAL (SELECT * FROM ` + table + ` WHERE message_id = u.id AND source_id = $1 OFFSET 0) d WHERE true`
+		}
+		return `SELECT ` + l.key + `::bigint, message_id, size, delivery_count, last_error, expires_at, leased_until, destination_id
+			FROM ` + from + ` AND ` + l.where + ` AND (` + l.key + `, message_id + 0) > ($2::bigint, $3::bigint)
+				AND message_id + 0 <= $4` + condition + order
 	}
-	query := `SELECT ` + l.key + `::bigint, message_id, size, delivery_count, last_error, expires_at, leased_until, destination_id
-		FROM ` + from + ` AND ` + l.where + ` AND (` + l.key + `, message_id + 0) > ($2::bigint, $3::bigint)
-			AND message_id + 0 <= $4` + condition + ` ORDER BY ` + l.order + ` LIMIT $5`
+	query := selectFrom(`postern_store.deliveries`)
+	if l == leasedScan {
+		query = `(` + query + `) UNION ALL (` + selectFrom(runMembers) + `)` + order
+	}
 	row := walked{step: w.at}
 	targets := []any{
 		&row.key, &row.id, &row.size, &row.deliveryCount, (*zeronull.Text)(&row.lastError),
@@ -122,9 +133,9 @@ func (s *Store) advance(ctx context.Context, w *walk, limit int) ([]walked, erro
 
 	var chosen []walked
 	var read int
-	err := s.read(ctx, func(b *pgx.Batch) {
+	err := s.db.Read(ctx, func(b *pgx.Batch) {
 		chosen, read = nil, 0
-		scanRows(b.Queue(query, args...), targets, func() error {
+		db.ScanRows(b.Queue(query, args...), targets, func() error {
 			read++
 			ok, err := headers.meets(w.selector)
 			if ok {
@@ -134,7 +145,7 @@ func (s *Store) advance(ctx context.Context, w *walk, limit int) ([]walked, erro
 		})
 	})
 	if w.at = row.step; read < limit {
-		w.at = step{lane: w.at.lane + 1}
+		w.at = step{scan: w.at.scan + 1}
 	}
 	return chosen, err
 }

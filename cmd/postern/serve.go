@@ -97,7 +97,7 @@ func (s *serveCommand) Run(ctx context.Context) (err error) {
 	}
 	defer g.Close()
 
-	if config.Auth.Required && s.OIDCIssuer == "" && !g.Store.LastKeyring().Required {
+	if config.Auth.Required && s.OIDCIssuer == "" && !g.Store.Access.LastKeyring().Required {
 		return fmt.Errorf("--listen %s would let other machines in, and there is no key yet; first run postern key create NAME --scope admin, "+
 			"or give --oidc-issuer and --oidc-audience, or --no-auth", s.Listen)
 	}

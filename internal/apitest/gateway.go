@@ -29,16 +29,21 @@ type Gateway struct {
 	*Client
 	*gateway.Gateway // for its Store and Broker
 
+	// RepairsExpected is for a test that breaks a cursor on purpose.
+	RepairsExpected bool
+
 	stop func()
 	log  *logBuffer
 }
 
 // Start runs a gateway on a migrated database and a loopback port, until Stop or
-// the end of the test. The test fails if the gateway answers anything with 500.
+// the end of the test. The test fails if the gateway answers anything with 500,
+// or if its audit has to repair a cursor.
 func Start(t testing.TB, databaseURL string, options ...func(*gateway.Config)) *Gateway {
 	t.Helper()
 	log := &logBuffer{}
 	config := gateway.Config{Store: core.StoreConfig{URL: databaseURL, Log: slog.New(slog.NewTextHandler(log, nil))}}
+	config.AuditEvery = 500 * time.Millisecond
 	for _, option := range options {
 		option(&config)
 	}
@@ -68,6 +73,9 @@ func Start(t testing.TB, databaseURL string, options ...func(*gateway.Config)) *
 		g.Stop()
 		if strings.Contains(g.Logs(), "code=internal") {
 			t.Error("the gateway had an internal error")
+		}
+		if strings.Contains(g.Logs(), "a cursor had passed over") && !g.RepairsExpected {
+			t.Error("the audit had to repair a cursor")
 		}
 		if t.Failed() {
 			t.Logf("log of the gateway at %s:\n%.16000s", g.URL, g.Logs())

@@ -69,14 +69,14 @@ func (c *Caller) Visibility() *core.Visibility {
 
 // Guard checks credentials.
 type Guard struct {
-	store    *pgstore.Store
+	access   *pgstore.Access
 	required bool
 	issuer   *issuer // nil without OIDC
 }
 
 // New returns a guard. ctx bounds only the discovery of the issuer.
-func New(ctx context.Context, store *pgstore.Store, config Config) (g *Guard, err error) {
-	g = &Guard{store: store, required: config.Required || config.Issuer != ""}
+func New(ctx context.Context, access *pgstore.Access, config Config) (g *Guard, err error) {
+	g = &Guard{access: access, required: config.Required || config.Issuer != ""}
 	if config.Issuer != "" {
 		g.issuer, err = discover(ctx, config.Issuer, config.Audience)
 	}
@@ -84,7 +84,7 @@ func New(ctx context.Context, store *pgstore.Store, config Config) (g *Guard, er
 }
 
 // Open reports whether callers need no credentials yet.
-func (g *Guard) Open() bool { return !g.required && !g.store.LastKeyring().Required }
+func (g *Guard) Open() bool { return !g.required && !g.access.LastKeyring().Required }
 
 // Authenticate returns the caller behind a bearer credential, which may be empty.
 func (g *Guard) Authenticate(ctx context.Context, bearer string) (Caller, error) {
@@ -95,7 +95,7 @@ func (g *Guard) Authenticate(ctx context.Context, bearer string) (Caller, error)
 			since = now // it may be the first key, made a moment ago
 		}
 		// If the database is away, whatever needs it fails by itself.
-		if _, _ = g.store.Keyring(ctx, since); g.Open() {
+		if _, _ = g.access.Keyring(ctx, since); g.Open() {
 			return anyone, nil
 		}
 	}
@@ -113,7 +113,7 @@ func (g *Guard) Authenticate(ctx context.Context, bearer string) (Caller, error)
 // check refuses no caller on the word of the cache, which may lack a new key.
 func (g *Guard) check(ctx context.Context, now time.Time, find func(*pgstore.Keyring) (Caller, error)) (Caller, error) {
 	for since := now.Add(-keyringLife); ; since = now {
-		ring, err := g.store.Keyring(ctx, since)
+		ring, err := g.access.Keyring(ctx, since)
 		if err != nil {
 			return Caller{}, err
 		}
@@ -170,7 +170,7 @@ type watch struct {
 func (w *watch) look() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	ring := w.guard.store.LastKeyring()
+	ring := w.guard.access.LastKeyring()
 	if err := w.guard.stands(ring, w.caller, time.Now()); err != nil {
 		w.cancel(err)
 	} else if w.ctx.Err() == nil {

@@ -48,7 +48,7 @@ func (g *Guard) Issue(maker *Caller, ticket Ticket, life time.Duration) (text st
 	if err != nil {
 		return "", expiresAt, err
 	}
-	aead, err := ticketCipher(g.store.LastKeyring())
+	aead, err := ticketCipher(g.access.LastKeyring())
 	if err != nil {
 		return "", expiresAt, err
 	}

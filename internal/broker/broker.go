@@ -1,13 +1,22 @@
-// Package broker serves consumers: it lets them wait without a connection, chooses
-// messages by selector and plugin, and keeps streams within their credit. It knows
-// neither HTTP nor SQL, and holds only caches and hints.
+// Package broker schedules a gateway's work. It gathers sends, settlements and claims
+// into batches, lets consumers wait without a connection, chooses messages by selector
+// and plugin, and keeps streams within their credit. It knows neither HTTP nor SQL, and
+// holds only caches and hints.
+//
+// Locks are taken in this order: Broker.mu, sourceState.mu, committers.mu, and last that
+// of a batch.Batcher. None of them is held during a call to the store.
 package broker
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/postern/postern/internal/chain"
 	"github.com/postern/postern/internal/core"
@@ -15,36 +24,65 @@ import (
 	"github.com/postern/postern/pgstore"
 )
 
-// Broker is one gateway's consumers.
+// Engine is what a Broker needs of pgstore.Engine.
+type Engine interface {
+	Apply(pgstore.Batch) (pgstore.Result, error)
+	FanOutCost(ctx context.Context, destination core.Path) (int, error)
+	Throttle(destination core.Path, messages int) (wait time.Duration, lifted <-chan struct{})
+
+	Seek(context.Context, *pgstore.Source) (pgstore.Cursor, error)
+	Audit(ctx context.Context, sources []int64, cursors []pgstore.Cursor) ([]pgstore.Audited, error)
+
+	CatchUp(context.Context, *pgstore.Source, *pgstore.Search) (pgstore.Status, error)
+	Peek(ctx context.Context, source *pgstore.Source, q *pgstore.Search, limit int, bodies bool) ([]pgstore.Candidate, error)
+	ReadiedKeys(ctx context.Context, source int64, w *pgstore.KeyWatch) (map[int64]struct{}, error)
+
+	Leased([]core.Receipt) ([]bool, error)
+	SettleStream(ctx context.Context, source *pgstore.Source, stream, seq int64) error
+}
+
+// Config is what a Broker works with.
+type Config struct {
+	Engine    Engine
+	Catalog   *pgstore.Catalog
+	Messages  *pgstore.Messages
+	Plugins   *chain.Registry
+	Telemetry *telemetry.Telemetry
+	Log       *slog.Logger
+
+	AuditEvery time.Duration // 0 is a minute; tests shorten it
+}
+
+// Broker is one gateway's senders and consumers.
 type Broker struct {
-	store   *pgstore.Store
-	log     *slog.Logger
-	plugins *chain.Registry
+	config     Config
+	committers *committers
+	longScans  *semaphore.Weighted
+	polledAt   atomic.Pointer[time.Time] // every change before this has been handled
 
-	telemetry *telemetry.Telemetry
-
-	mu     sync.RWMutex
-	lines  map[int64]*line
-	byPath map[core.Path]*line
-	used   map[int64]struct{} // sources settled on since the last tick, for which there is no line
+	mu      sync.RWMutex
+	sources map[int64]*sourceState
+	byPath  map[core.Path]*sourceState
+	used    map[int64]struct{} // sources settled on since the last tick, which have no state
 
 	draining, closing context.Context
 	drain, stop       context.CancelFunc
 	running           sync.WaitGroup
 }
 
-// New returns a broker that serves until Close.
-func New(store *pgstore.Store, plugins *chain.Registry, t *telemetry.Telemetry, log *slog.Logger) *Broker {
+// New returns a broker that serves until Close. Pass it the store's changes.
+func New(config Config) *Broker {
+	config.AuditEvery = cmp.Or(config.AuditEvery, time.Minute)
 	b := &Broker{
-		store: store, plugins: plugins, telemetry: t, log: log,
-		lines: map[int64]*line{}, byPath: map[core.Path]*line{}, used: map[int64]struct{}{},
+		config: config, longScans: semaphore.NewWeighted(int64(max(2, runtime.GOMAXPROCS(0)/2))),
+		sources: map[int64]*sourceState{}, byPath: map[core.Path]*sourceState{}, used: map[int64]struct{}{},
 	}
+	b.committers = newCommitters(config.Engine, b.lookWithSend)
+	b.polledAt.Store(new(time.Time))
 	b.closing, b.stop = context.WithCancel(context.Background())
 	b.draining, b.drain = context.WithCancel(b.closing)
-	store.Watch(b.hear)
-	store.TakeOffers(b.offer)
-	b.running.Go(b.tend)
-	b.running.Go(b.checkCursors)
+	b.running.Go(b.runTicks)
+	b.running.Go(b.runAudits)
 	return b
 }
 
@@ -57,76 +95,36 @@ func (b *Broker) Close() {
 	b.running.Wait()
 }
 
-// Commit sends and acks, all or nothing, and says what became of each message.
-func (b *Broker) Commit(ctx context.Context, t core.Transaction) ([]core.Sent, error) {
-	b.use(t.Acks)
-	sending := b.telemetry.Sending(t.Sends)
-	sent, err := b.store.Commit(ctx, t)
-	sending.End(sent, err)
-	if err == nil {
-		b.hold(ctx, t.Sends)
-	}
-	return sent, err
-}
-
-// Ack finishes messages. Like Nack and Extend it returns a code for each
-// receipt, which is empty if the receipt was settled.
-func (b *Broker) Ack(ctx context.Context, receipts []core.Receipt) ([]core.Code, error) {
-	b.use(receipts)
-	return b.store.Ack(ctx, receipts)
-}
-
-// Nack hands messages back.
-func (b *Broker) Nack(ctx context.Context, receipts []core.Receipt, nack core.Nack) ([]core.Code, error) {
-	b.use(receipts)
-	return b.store.Nack(ctx, receipts, nack)
-}
-
-// Extend makes leases end after lease from now, or after their source's lease if that is 0.
-func (b *Broker) Extend(ctx context.Context, receipts []core.Receipt, lease time.Duration) ([]core.Code, error) {
-	return b.store.Extend(ctx, receipts, lease)
-}
-
-// Release hands back messages that never reached their consumer, without
-// counting a delivery. If that fails, their leases run out instead.
-func (b *Broker) Release(messages []*core.Message) { b.release(receiptsOf(messages)) }
-
-func (b *Broker) release(receipts []core.Receipt) {
-	if len(receipts) == 0 {
-		return
-	}
-	if _, err := b.store.Nack(context.Background(), receipts, core.Nack{Release: true}); err != nil {
-		b.log.Warn("could not release unread messages, which come back when their leases end", "error", err)
-	}
-}
-
-func receiptsOf(messages []*core.Message) []core.Receipt {
-	receipts := make([]core.Receipt, 0, len(messages))
-	for _, m := range messages {
-		if m.Receipt != (core.Receipt{}) {
-			receipts = append(receipts, m.Receipt)
-		}
-	}
-	return receipts
-}
-
-func (b *Broker) hear(h pgstore.Hints) {
+// HandleChanges wakes the consumers whom changes concern. It does not block.
+func (b *Broker) HandleChanges(c pgstore.Changes) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	if h.Reset {
-		for _, l := range b.lines {
-			l.reset()
-		}
-		return
-	}
-	for _, id := range h.Readied {
-		if l := b.lines[id]; l != nil {
-			l.readied()
+	if c.Reset {
+		for _, s := range b.sources {
+			s.reset()
 		}
 	}
-	for _, id := range h.Settled {
-		if l := b.lines[id]; l != nil {
-			l.settled()
+	for _, id := range c.Readied {
+		if s := b.sources[id]; s != nil {
+			s.readied()
 		}
+	}
+	for _, id := range c.Settled {
+		if s := b.sources[id]; s != nil {
+			s.settled()
+		}
+	}
+	if c.Poll != nil {
+		b.polledAt.Store(&c.Poll.Began)
+	}
+}
+
+// pause reports whether the broker is still open after a wait.
+func (b *Broker) pause(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-b.closing.Done():
+		return false
 	}
 }

@@ -24,6 +24,9 @@ type Consumer struct {
 	Label    string
 	Caller   string
 
+	// OneByOne says that it settles each message on its own, however many it takes.
+	OneByOne bool
+
 	// Memory is where room for the messages is reserved before they are loaded.
 	// The caller releases it once it has written them.
 	Memory *memory.Reservation
@@ -49,22 +52,22 @@ func (b *Broker) Check(ctx context.Context, c Consumer) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	l, err := b.line(ctx, c.Source)
+	s, err := b.source(ctx, c.Source)
 	if err != nil {
 		return err
 	}
-	return b.plugins.Prepare(ctx, l.source.Load(), c.Plugins, c.Caller)
+	return b.config.Plugins.Prepare(ctx, s.settings.Load(), c.Plugins, c.Caller)
 }
 
-// ask puts a waiter for c in the lane of those who want the same messages.
-func (l *line) ask(ctx context.Context, c Consumer, taker pgstore.Taker) (*waiter, error) {
-	var key string
+// ask puts a waiter for c in the group of those who want the same messages.
+func (s *sourceState) ask(ctx context.Context, c Consumer, share pgstore.Share) (*waiter, error) {
+	key := anyMessage
 	var filters []core.PluginRef
 	if c.Selector != nil {
 		key = c.Selector.String()
 	}
 	for _, ref := range c.Plugins {
-		p, err := l.broker.plugins.Get(ctx, ref.Name)
+		p, err := s.broker.config.Plugins.Get(ctx, ref.Name)
 		if err != nil {
 			return nil, err
 		}
@@ -73,27 +76,27 @@ func (l *line) ask(ctx context.Context, c Consumer, taker pgstore.Taker) (*waite
 			break
 		}
 	}
-	taker.Lease, taker.Label = c.Lease, c.Label
+	share.Lease, share.Label = c.Lease, c.Label
 	if c.AckMode == core.AckAtMostOnce {
 		// The lease has to last until the gateway acks, and is what a crash before then costs.
-		source, least := l.source.Load(), 5*time.Second
+		source, least := s.settings.Load(), 5*time.Second
 		if len(source.Plugins)+len(c.Plugins) > 0 {
 			least = time.Minute
 		}
-		taker.Lease = max(c.Lease, source.Lease, least)
+		share.Lease = max(c.Lease, source.Lease, least)
 	}
-	w := &waiter{Taker: taker, unflushed: c.unflushed}
+	w := &waiter{Share: share, unflushed: c.unflushed}
 
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.lanes[key] == nil {
-		added := &lane{line: l, keys: pgstore.KeysOf(c.Selector)}
-		if key != "" {
-			added.choice = &choice{selector: c.Selector, keys: added.keys, plugins: filters, caller: c.Caller}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w.group = s.groups[key]; w.group == nil {
+		if w.group = (&group{source: s}); key != anyMessage {
+			w.group.selection = &selection{selector: c.Selector, keys: pgstore.KeysOf(c.Selector), plugins: filters, caller: c.Caller}
 		}
-		l.lanes[key] = added
+		s.groups[key] = w.group
 	}
-	l.lanes[key].join(w)
+	w.group.list.join(w)
+	w.group.update()
 	return w, nil
 }
 
@@ -130,7 +133,7 @@ func (b *Broker) collect(ctx context.Context, c Consumer, a answer) (h handout, 
 	for i := range h.deliveries {
 		d := &h.deliveries[i]
 		unforeseen += d.Message.Footprint()
-		b.telemetry.Delivered(d.Message, d.lease.From)
+		b.config.Telemetry.Delivered(d.Message, d.lease.From)
 	}
 	c.Memory.Add(unforeseen)
 	return h, nil
@@ -138,7 +141,7 @@ func (b *Broker) collect(ctx context.Context, c Consumer, a answer) (h handout, 
 
 // sift leaves in h the deliveries that are still leased.
 func (b *Broker) sift(ctx context.Context, c Consumer, source *pgstore.Source, h *handout) error {
-	plugins, err := b.plugins.Build(ctx, source, c.Plugins, c.Caller)
+	plugins, err := b.config.Plugins.Build(ctx, source, c.Plugins, c.Caller)
 	if err != nil {
 		return err
 	}
@@ -169,9 +172,9 @@ func (b *Broker) sift(ctx context.Context, c Consumer, source *pgstore.Source, h
 	clear(h.deliveries) // the messages as they were stored are no longer needed
 	h.deliveries, h.failures = kept, len(failures) > 0
 	b.Release(messagesOf(unread))
-	_, err = b.store.Filter(b.closing, finished)
+	_, err = b.settle(b.closing, pgstore.Filter, finished)
 	for reason, receipts := range failures {
-		_, failure := b.store.Nack(b.closing, receipts, core.Nack{Reason: reason})
+		_, failure := b.Nack(b.closing, receipts, core.Nack{Reason: reason})
 		err = cmp.Or(err, failure)
 	}
 	return err
@@ -180,7 +183,7 @@ func (b *Broker) sift(ctx context.Context, c Consumer, source *pgstore.Source, h
 // finishFirst acks messages before they go out, and drops any that someone else
 // has been given meanwhile, so that none goes out twice.
 func (b *Broker) finishFirst(h *handout) error {
-	codes, err := b.store.Ack(context.Background(), receiptsOf(messagesOf(h.deliveries)))
+	codes, err := b.Ack(context.Background(), receiptsOf(messagesOf(h.deliveries)))
 	if err != nil {
 		return err
 	}

@@ -34,7 +34,7 @@ func (b *Broker) load(ctx context.Context, c Consumer, source *pgstore.Source, h
 			ids = append(ids, int64(d.lease.Receipt.MessageID))
 		}
 	}
-	loaded, err := b.store.Load(b.closing, source, ids)
+	loaded, err := b.config.Messages.Load(b.closing, source, ids, memoryFor(h.deliveries))
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (b *Broker) awaitMemory(ctx context.Context, c Consumer, h *handout) error 
 		case <-time.After(length / 3):
 		}
 		now := time.Now()
-		codes, err := b.store.Extend(b.closing, leaseReceipts(h.deliveries), length)
+		codes, err := b.Extend(b.closing, leaseReceipts(h.deliveries), length)
 		if err != nil {
 			continue // the next try may still be in time
 		}

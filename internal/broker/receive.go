@@ -12,7 +12,7 @@ import (
 	"github.com/postern/postern/pgstore"
 )
 
-// Batch is the answer to a Receive.
+// Batch is the response to a Receive.
 type Batch struct {
 	Messages []*core.Message
 	Problems []*core.Error // failures of the consumer's own plugins
@@ -50,8 +50,8 @@ func (b *Broker) Receive(ctx context.Context, c Consumer, limit int, wait time.D
 }
 
 // AckAndReceive is Ack and then Receive, and acks nothing if the receive is bound to
-// be refused. On a busy queue it does both at once, so that the consumer is waiting
-// when the next send comes (see offer.go).
+// be refused. Where it can, it does both at once, so that the consumer is waiting
+// when the next send comes.
 func (b *Broker) AckAndReceive(ctx context.Context, c Consumer, receipts []core.Receipt, limit int, wait time.Duration) (codes []core.Code, batch Batch, err error) {
 	if len(receipts) > 0 {
 		if err := b.Check(ctx, c); err != nil {
@@ -59,15 +59,17 @@ func (b *Broker) AckAndReceive(ctx context.Context, c Consumer, receipts []core.
 		}
 	}
 	// One that takes single messages, or will not wait, must see what its ack sets free.
-	if len(receipts) == 0 || limit == 1 || wait == 0 || c.AckMode == core.AckAtMostOnce || !b.busy(c) {
+	if len(receipts) == 0 || limit == 1 || wait == 0 || c.AckMode == core.AckAtMostOnce || !b.claimsAfterAcks(c) {
 		if codes, err = b.Ack(ctx, receipts); err == nil {
 			batch, err = b.Receive(ctx, c, limit, wait)
 		}
 		return codes, batch, err
 	}
+	b.use(receipts)
+	ack := b.startSettlement(pgstore.Ack, receipts)
 	both, receiving := errgroup.WithContext(ctx)
 	both.Go(func() (err error) {
-		codes, err = b.Ack(ctx, receipts)
+		codes, err = b.awaitSettlement(ctx, ack)
 		return err
 	})
 	both.Go(func() (err error) {
@@ -81,30 +83,28 @@ func (b *Broker) AckAndReceive(ctx context.Context, c Consumer, receipts []core.
 	return codes, batch, nil
 }
 
-// busy reports whether c's lane has only just been served. A lapsed lease that c is
-// about to ack would then have gone out again already, so c cannot cost itself one.
-func (b *Broker) busy(c Consumer) bool {
-	b.mu.RLock()
-	line := b.byPath[c.Source]
-	b.mu.RUnlock()
-	if line == nil || c.Selector != nil || len(c.Plugins) > 0 {
+// claimsAfterAcks reports whether c's claim would go to the committer that takes acks, and
+// so run no sooner than one that is queued now. c then cannot be handed a message whose
+// lapsed lease it is about to ack.
+func (b *Broker) claimsAfterAcks(c Consumer) bool {
+	s := b.cachedSource(c.Source)
+	if s == nil || c.Selector != nil || len(c.Plugins) > 0 {
 		return false
 	}
-	line.mu.Lock()
-	defer line.mu.Unlock()
-	l := line.lanes[""]
-	return l != nil && l.rides() && time.Since(l.freshAt) < 50*time.Millisecond
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.groups[anyMessage].takesNew()
 }
 
 func (b *Broker) await(ctx context.Context, c Consumer, limit int, wait time.Duration) (answer, error) {
-	l, err := b.line(ctx, c.Source)
+	s, err := b.source(ctx, c.Source)
 	if err == nil {
-		err = b.plugins.Prepare(ctx, l.source.Load(), c.Plugins, c.Caller)
+		err = b.config.Plugins.Prepare(ctx, s.settings.Load(), c.Plugins, c.Caller)
 	}
 	if err != nil {
 		return answer{}, err
 	}
-	w, err := l.ask(ctx, c, pgstore.Taker{Max: limit})
+	w, err := s.ask(ctx, c, pgstore.Share{Max: limit, Together: limit > 1 && !c.OneByOne})
 	if err != nil {
 		return answer{}, err
 	}

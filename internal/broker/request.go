@@ -30,14 +30,14 @@ func (b *Broker) Request(ctx context.Context, send core.Send, caller string, rep
 			return r, core.Errorf(core.Invalid, "messages[%d]: request sets reply_to itself; leave it out, or use send", i)
 		}
 	}
-	queue, err := b.store.CreateReplyQueue(ctx, caller)
+	queue, err := b.config.Catalog.CreateReplyQueue(ctx, caller)
 	if err != nil {
 		return r, err
 	}
 	defer func() {
 		b.forget(queue)
 		// If this fails, the queue's idle timeout deletes it.
-		_ = b.store.DeleteReplyQueue(context.WithoutCancel(ctx), queue)
+		_ = b.config.Catalog.DeleteReplyQueue(context.WithoutCancel(ctx), queue)
 	}()
 	ttl := max(wait.Milliseconds(), 1)
 	for _, m := range send.Messages {

@@ -8,50 +8,56 @@ import (
 	"github.com/postern/postern/pgstore"
 )
 
-// errGone says that a line's source has been deleted. Its path may name another by now.
+// errGone says that a source has been deleted. Its path may name another by now.
 var errGone = errors.New("the source has been deleted")
 
 // Source returns a source or topic, as this gateway last saw it.
 func (b *Broker) Source(ctx context.Context, path core.Path) (*pgstore.Source, error) {
-	l, err := b.line(ctx, path)
+	s, err := b.source(ctx, path)
 	if err != nil {
 		return nil, err
 	}
-	return l.source.Load(), nil
+	return s.settings.Load(), nil
 }
 
 // SourceByID is Source for a receipt's SourceID.
 func (b *Broker) SourceByID(ctx context.Context, id int64) (*pgstore.Source, error) {
 	b.mu.RLock()
-	l := b.lines[id]
+	s := b.sources[id]
 	b.mu.RUnlock()
-	if l != nil {
-		return l.source.Load(), nil
+	if s != nil {
+		return s.settings.Load(), nil
 	}
-	source, err := b.store.SourceByID(ctx, id)
+	source, err := b.config.Catalog.SourceByID(ctx, id)
 	if err == nil {
 		b.adopt(source)
 	}
 	return source, err
 }
 
-// line returns the line for a path. It may be stale, which its next claim tells.
-func (b *Broker) line(ctx context.Context, path core.Path) (*line, error) {
+func (b *Broker) cachedSource(path core.Path) *sourceState {
 	b.mu.RLock()
-	l := b.byPath[path]
-	if l != nil {
-		l.used.Store(true)
+	defer b.mu.RUnlock()
+	return b.byPath[path]
+}
+
+// source returns the state for a path. Its settings may be stale, which its next claim tells.
+func (b *Broker) source(ctx context.Context, path core.Path) (*sourceState, error) {
+	b.mu.RLock()
+	s := b.byPath[path]
+	if s != nil {
+		s.used.Store(true)
 	}
 	b.mu.RUnlock()
-	if l != nil {
-		return l, nil
+	if s != nil {
+		return s, nil
 	}
 	return b.lookUp(ctx, path)
 }
 
-// lookUp is line without the cache.
-func (b *Broker) lookUp(ctx context.Context, path core.Path) (*line, error) {
-	source, err := b.store.Source(ctx, path)
+// lookUp is source without the cache.
+func (b *Broker) lookUp(ctx context.Context, path core.Path) (*sourceState, error) {
+	source, err := b.config.Catalog.Source(ctx, path)
 	if core.CodeOf(err) == core.NotFound {
 		b.forget(path)
 	}
@@ -61,45 +67,49 @@ func (b *Broker) lookUp(ctx context.Context, path core.Path) (*line, error) {
 	return b.adopt(source), nil
 }
 
-func (b *Broker) adopt(source *pgstore.Source) *line {
+func (b *Broker) adopt(source *pgstore.Source) *sourceState {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// After a restore or a failover, an id may have been given to another path.
-	for _, old := range []*line{b.byPath[source.Path], b.lines[source.ID]} {
+	for _, old := range []*sourceState{b.byPath[source.Path], b.sources[source.ID]} {
 		if old != nil && (old.id != source.ID || old.path != source.Path) {
 			b.drop(old)
 		}
 	}
-	l := b.lines[source.ID]
-	if l == nil {
-		l = newLine(b, source)
-		b.lines[l.id], b.byPath[l.path] = l, l
+	s := b.sources[source.ID]
+	if s == nil {
+		s = newSourceState(b, source)
+		b.sources[s.id], b.byPath[s.path] = s, s
 	}
-	l.source.Store(source)
-	l.used.Store(true)
-	return l
+	s.settings.Store(source)
+	s.used.Store(true)
+	return s
 }
 
 func (b *Broker) forget(path core.Path) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if l := b.byPath[path]; l != nil {
-		b.drop(l)
+	if s := b.byPath[path]; s != nil {
+		b.drop(s)
 	}
 }
 
-// drop needs b.mu. Whoever still uses the line is woken, and gets errGone.
-func (b *Broker) drop(l *line) {
-	delete(b.lines, l.id)
-	delete(b.byPath, l.path)
-	l.gone.Store(true)
-	l.reset()
+// drop needs b.mu. Whoever still uses the state is woken, and gets errGone.
+func (b *Broker) drop(s *sourceState) {
+	delete(b.sources, s.id)
+	delete(b.byPath, s.path)
+	s.mu.Lock()
+	s.gone = true
+	s.mu.Unlock()
+	s.reset()
 }
 
-// refresh reloads the settings of a line whose source is Stale.
-func (l *line) refresh() error {
-	_, err := l.broker.lookUp(l.broker.closing, l.path)
-	if l.gone.Load() {
+// refresh reloads the settings of a source that is Stale.
+func (s *sourceState) refresh() error {
+	_, err := s.broker.lookUp(s.broker.closing, s.path)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.gone {
 		return errGone
 	}
 	return err
@@ -114,8 +124,8 @@ func (b *Broker) use(receipts []core.Receipt) {
 		}
 		previous = r.SourceID
 		b.mu.Lock()
-		if l := b.lines[r.SourceID]; l != nil {
-			l.used.Store(true)
+		if s := b.sources[r.SourceID]; s != nil {
+			s.used.Store(true)
 		} else {
 			b.used[r.SourceID] = struct{}{}
 		}

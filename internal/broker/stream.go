@@ -20,7 +20,7 @@ const dupsOKQuiet = 100 * time.Millisecond
 // stream is one client's stream of a source.
 type stream struct {
 	Consumer
-	line   *line
+	source *sourceState
 	sink   core.Sink
 	window *window
 
@@ -38,18 +38,18 @@ func (b *Broker) Stream(ctx context.Context, c Consumer, prefetch int, lastEvent
 	if b.draining.Err() != nil {
 		return core.ErrDraining
 	}
-	l, err := b.lookUp(ctx, c.Source)
+	source, err := b.lookUp(ctx, c.Source)
 	if err == nil {
-		err = b.plugins.Prepare(ctx, l.source.Load(), c.Plugins, c.Caller)
+		err = b.config.Plugins.Prepare(ctx, source.settings.Load(), c.Plugins, c.Caller)
 	}
 	if err != nil {
 		return err
 	}
-	s := &stream{Consumer: c, line: l, sink: sink}
+	s := &stream{Consumer: c, source: source, sink: sink}
 	if c.AckMode == core.AckDupsOK {
 		var previous, seq int64
 		if _, err := fmt.Sscanf(lastEventID, "%x-%d", &previous, &seq); err == nil {
-			if err := b.store.SettleStream(ctx, l.source.Load(), previous, seq); err != nil {
+			if err := b.config.Engine.SettleStream(ctx, source.settings.Load(), previous, seq); err != nil {
 				return err
 			}
 		}
@@ -61,7 +61,7 @@ func (b *Broker) Stream(ctx context.Context, c Consumer, prefetch int, lastEvent
 	if c.AckMode == core.AckClient {
 		prefetch = cmp.Or(prefetch, 1)
 	}
-	s.window = l.openWindow(cmp.Or(prefetch, 32))
+	s.window = source.openWindow(cmp.Or(prefetch, 32))
 	defer s.window.close()
 	sink.Ready(s.eventID(0))
 	if err = s.run(ctx); errors.Is(err, errGone) {
@@ -78,7 +78,7 @@ func (s *stream) eventID(seq int64) string {
 }
 
 func (s *stream) run(ctx context.Context) (err error) {
-	b := s.line.broker
+	b := s.source.broker
 	heartbeat := time.NewTicker(core.HeartbeatEvery)
 	defer heartbeat.Stop()
 	var w *waiter
@@ -96,8 +96,8 @@ func (s *stream) run(ctx context.Context) (err error) {
 			return nil
 		}
 		if w == nil && credit > 0 {
-			taker := pgstore.Taker{Max: min(credit, core.MaxBatch), Windowed: true, Stream: s.id, Seq: s.seq + 1}
-			if w, err = s.line.ask(ctx, s.Consumer, taker); err != nil {
+			share := pgstore.Share{Max: min(credit, core.MaxBatch), Windowed: true, Stream: s.id, Seq: s.seq + 1}
+			if w, err = s.source.ask(ctx, s.Consumer, share); err != nil {
 				return err
 			}
 		}
@@ -111,7 +111,10 @@ func (s *stream) run(ctx context.Context) (err error) {
 			if err := s.write(ctx, a); err != nil {
 				return err
 			}
-		case <-s.window.freed:
+		case err := <-s.window.freed:
+			if err != nil {
+				return err
+			}
 		case <-heartbeat.C:
 			s.sink.Heartbeat("")
 		case <-s.quiet:
@@ -131,7 +134,7 @@ func (s *stream) write(ctx context.Context, a answer) error {
 		s.seq = a.deliveries[n-1].seq
 	}
 	start := time.Now()
-	h, err := s.line.broker.collect(ctx, s.Consumer, a)
+	h, err := s.source.broker.collect(ctx, s.Consumer, a)
 	if errors.Is(err, memory.ErrFull) {
 		return nil // the messages have been released, and the stream asks again
 	}

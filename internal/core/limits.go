@@ -13,7 +13,8 @@ const (
 	MaxAnswerBytes     = 32 << 20
 	MaxFieldBytes      = 1024 // correlation_id, type, group_id and the like
 	MaxReasonBytes     = 4096
-	MaxBatch           = 1000 // messages, receipts or ids in one call
+	MaxBatch           = 1000      // messages, receipts or ids in one call
+	MaxFanOut          = 1_000_000 // deliveries that one call may make
 	MaxPrefetch        = 10_000
 	MaxProperties      = 128
 	MaxPropertiesBytes = 64 << 10

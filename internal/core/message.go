@@ -26,7 +26,7 @@ const DefaultPriority = 4
 // MessageID identifies a message. Within one destination, ids rise in send order.
 type MessageID int64
 
-// String must agree with postern_store.message_id.
+// String must agree with fn.message_id.
 func (id MessageID) String() string { return string(id.Append(make([]byte, 0, 19))) }
 
 // NotFound is the error for an id that names nothing.
@@ -108,6 +108,9 @@ func (m *Message) DeliveryMode() string {
 	}
 	return "persistent"
 }
+
+// Delayed reports whether a message that is being sent may not be due at once.
+func (m *Message) Delayed() bool { return m.DelayMillis != 0 || !m.DeliverAt.IsZero() }
 
 // Footprint is about the memory that the message takes.
 func (m *Message) Footprint() int {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/binary"
 )
@@ -14,8 +15,21 @@ type Receipt struct {
 
 const receiptBytes = 24
 
+// AwaitedBit, in a nonce, says that some gateway may be waiting for the lease to end.
+// Other leases end without a NOTIFY, which would cost about a tenth of a busy queue's rate.
+const AwaitedBit = 1
+
+// Awaited reports whether the receipt has AwaitedBit.
+func (r Receipt) Awaited() bool { return r.Nonce&AwaitedBit != 0 }
+
+// Compare orders receipts by source, message and nonce.
+func (r Receipt) Compare(other Receipt) int {
+	return cmp.Or(cmp.Compare(r.SourceID, other.SourceID), cmp.Compare(r.MessageID, other.MessageID), cmp.Compare(r.Nonce, other.Nonce))
+}
+
 // String returns the opaque form, which postern.ack decodes too: the three
-// numbers, big-endian, in URL-safe base64.
+// numbers, big-endian, in URL-safe base64. The first byte is always 0, and is the
+// version of this form.
 func (r Receipt) String() string { return string(r.Append(nil)) }
 
 // Append appends what String returns.

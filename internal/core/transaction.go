@@ -1,6 +1,9 @@
 package core
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Transaction is acks and sends that commit together or not at all. A plain
 // send is a Transaction with one Send and no acks.
@@ -8,6 +11,29 @@ type Transaction struct {
 	Acks        []Receipt
 	Sends       []Send
 	Idempotency *Idempotency
+}
+
+// Size returns the number of messages, and the bytes of their bodies.
+func (t *Transaction) Size() (messages, bytes int) {
+	for _, send := range t.Sends {
+		messages += len(send.Messages)
+		for _, m := range send.Messages {
+			bytes += len(m.Body)
+		}
+	}
+	return messages, bytes
+}
+
+// Conditional reports whether the transaction has receipts that must be current, dedup_ids
+// that must be new, or several destinations that must all exist.
+func (t *Transaction) Conditional() bool {
+	return len(t.Acks) > 0 || len(t.Sends) != 1 || slices.ContainsFunc(t.Sends[0].Messages, func(m *Message) bool { return m.DedupID != "" })
+}
+
+// Durable reports whether the transaction must survive a crash of the database. Only a
+// send of non-persistent messages, with no condition and no key, need not.
+func (t *Transaction) Durable() bool {
+	return t.Conditional() || t.Idempotency != nil || slices.ContainsFunc(t.Sends[0].Messages, func(m *Message) bool { return !m.NonPersistent })
 }
 
 // Send is checked messages for one destination.

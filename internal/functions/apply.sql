@@ -130,7 +130,7 @@ END $$;
 CREATE FUNCTION fn.apply(
     p_sends fn.send_columns, p_messages fn.message_columns, p_claims fn.claim_columns, p_shares fn.share_columns,
     p_nonces bigint[], INOUT ids bigint[], INOUT stored_at timestamptz,
-    OUT send_statuses text[], OUT refusals text[], OUT ttls bigint[],
+    OUT send_statuses text[], OUT destination_ids bigint[], OUT refusals text[], OUT ttls bigint[],
     OUT claim_statuses text[], OUT seens text[], OUT floors text[],
     OUT lease_shares integer[], OUT lease_lengths integer[], OUT lease_times timestamptz[],
     OUT lease_ids bigint[], OUT lease_nonces bigint[], OUT lease_sizes integer[], OUT lease_counts integer[]
@@ -213,6 +213,7 @@ BEGIN
             PERFORM fn.route(v_unrouted, stored_at);
         END IF;
         send_statuses := v_admitted.statuses;
+        destination_ids := v_found.ids;
         refusals := v_found.refusals;
         ttls := v_found.ttls;
         IF p_sends.keys IS NOT NULL THEN

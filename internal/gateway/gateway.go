@@ -48,6 +48,8 @@ type Config struct {
 	RequestMemory int64
 
 	PushAllow []netip.Prefix // addresses that push may call although they are not public
+
+	AuditEvery time.Duration // see broker.Config
 }
 
 // Gateway is a store, a broker and a plugin host behind an HTTP server.
@@ -72,18 +74,23 @@ func Open(ctx context.Context, config Config) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	guard, err := auth.New(ctx, store, config.Auth)
+	guard, err := auth.New(ctx, store.Access, config.Auth)
 	if err != nil {
 		store.Close()
 		return nil, err
 	}
-	g := &Gateway{Store: store, Guard: guard, host: plugins.NewHost(config.Plugins, store.Module), log: config.Store.Log}
+	g := &Gateway{Store: store, Guard: guard, host: plugins.NewHost(config.Plugins, store.Plugins.Module), log: config.Store.Log}
 	g.telemetry = telemetry.New(store, g.log)
 	requestMemory := cmp.Or(config.RequestMemory, defaultRequestMemory)
 	g.responses = memory.NewBudget(requestMemory)
-	registry := chain.NewRegistry(store, g.host, g.telemetry)
-	g.Broker = broker.New(store, registry, g.telemetry, g.log)
-	g.Live = live.New(live.Config{Store: store, Plugins: registry, Telemetry: g.telemetry, Log: g.log, FeedMemory: requestMemory / 2})
+	registry := chain.NewRegistry(store.Plugins, g.host, g.telemetry)
+	g.Broker = broker.New(broker.Config{
+		Engine: store.Engine, Catalog: store.Catalog, Messages: store.Messages,
+		Plugins: registry, Telemetry: g.telemetry, Log: g.log, AuditEvery: config.AuditEvery,
+	})
+	store.Watch(g.Broker.HandleChanges)
+	g.Live = live.New(live.Config{Catalog: store.Catalog, Topics: store.Topics, Plugins: registry, Telemetry: g.telemetry, Log: g.log, FeedMemory: requestMemory / 2})
+	store.Watch(g.Live.HandleChanges)
 	g.pusher = push.New(push.Config{Store: store, Broker: g.Broker, Responses: g.responses, Telemetry: g.telemetry, Log: g.log, Allow: config.PushAllow})
 	// The server's ReadTimeout ends with a request's body. Its WriteTimeout would cut streams and long polls.
 	readTimeout, writeTimeout := cmp.Or(config.ReadTimeout, defaultReadTimeout), cmp.Or(config.WriteTimeout, defaultWriteTimeout)

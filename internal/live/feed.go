@@ -74,12 +74,12 @@ func (f *feed) invalidate() {
 }
 
 func (f *feed) run(ctx context.Context) error {
-	store, topic := f.hub.config.Store, f.topic
-	head, err := store.LiveHead(ctx, topic)
+	topics, topic := f.hub.config.Topics, f.topic
+	head, err := topics.LiveHead(ctx, topic)
 	if err != nil {
 		return err
 	}
-	reader := store.ReadLive(topic, head)
+	reader := topics.ReadLive(topic, head)
 	for {
 		select {
 		case <-f.woken:

@@ -38,11 +38,11 @@ type listener struct {
 
 // Position returns the event id of a listener who has seen all of a topic so far.
 func (h *Hub) Position(ctx context.Context, path core.Path) (string, error) {
-	topic, err := h.config.Store.Source(ctx, path)
+	topic, err := h.config.Catalog.Source(ctx, path)
 	if err != nil {
 		return "", err
 	}
-	head, err := h.config.Store.LiveHead(ctx, topic)
+	head, err := h.config.Topics.LiveHead(ctx, topic)
 	return head.String(), err
 }
 
@@ -108,7 +108,7 @@ func (l *listener) resume(ctx context.Context, head *feedSync) error {
 	if limit, limited := pgstore.ParsePosition(l.NotBefore); usable && limited {
 		from, usable = from.NotBefore(limit)
 	}
-	reader, trust := l.hub.config.Store.ReadLive(l.topic, from), pgstore.Foreign
+	reader, trust := l.hub.config.Topics.ReadLive(l.topic, from), pgstore.Foreign
 	if usable {
 		var err error
 		if trust, err = reader.Look(ctx, &head.position, true); err != nil {
@@ -160,7 +160,7 @@ func (l *listener) rejoin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return l.catchUp(ctx, l.hub.config.Store.ReadLive(l.topic, from), head)
+	return l.catchUp(ctx, l.hub.config.Topics.ReadLive(l.topic, from), head)
 }
 
 // writePage reserves memory for the reader's next page, loads it and writes it.

@@ -23,18 +23,10 @@ const (
 	topicTicks = 60 // how long a topic with no listener stays cached
 )
 
-// Store is what a Hub needs of the database.
-type Store interface {
-	Source(ctx context.Context, path core.Path) (*pgstore.Source, error)
-	LiveHead(ctx context.Context, topic *pgstore.Source) (pgstore.Position, error)
-	ReadLive(topic *pgstore.Source, from pgstore.Position) *pgstore.LiveReader
-	Touch(ctx context.Context, sources []int64) error
-	Watch(func(pgstore.Hints))
-}
-
 // Config is what a Hub works with.
 type Config struct {
-	Store     Store
+	Catalog   *pgstore.Catalog
+	Topics    *pgstore.Topics
 	Plugins   *chain.Registry
 	Telemetry *telemetry.Telemetry
 	Log       *slog.Logger
@@ -66,12 +58,11 @@ type topic struct {
 	idleTicks int   // since it was last in use
 }
 
-// New returns a hub that serves until Drain.
+// New returns a hub that serves until Drain. Pass it the store's changes.
 func New(config Config) *Hub {
 	config.FeedMemory = max(config.FeedMemory, feedBytes)
 	h := &Hub{config: config, byID: map[int64]*topic{}, byPath: map[core.Path]*topic{}, feeds: map[*feed]struct{}{}}
 	h.draining, h.drain = context.WithCancel(context.Background())
-	config.Store.Watch(h.handleHints)
 	h.running.Go(h.runTicks)
 	return h
 }
@@ -89,17 +80,18 @@ func (h *Hub) Close() {
 	h.running.Wait()
 }
 
-func (h *Hub) handleHints(hints pgstore.Hints) {
+// HandleChanges wakes the feeds that changes concern. It does not block.
+func (h *Hub) HandleChanges(c pgstore.Changes) {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
-	if hints.Reset {
+	if c.Reset {
 		for _, t := range h.byID {
 			if t.feed != nil {
 				t.feed.invalidate()
 			}
 		}
 	}
-	for _, id := range hints.Readied {
+	for _, id := range c.Readied {
 		if t := h.byID[id]; t != nil && t.feed != nil {
 			t.feed.wake()
 		}
@@ -120,7 +112,7 @@ func (h *Hub) cached(ctx context.Context, path core.Path) (*pgstore.Source, erro
 
 // lookUp reads a topic from the database, and brings the cache up to date.
 func (h *Hub) lookUp(ctx context.Context, path core.Path) (*pgstore.Source, error) {
-	source, err := h.config.Store.Source(ctx, path)
+	source, err := h.config.Catalog.Source(ctx, path)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if err != nil {
@@ -245,7 +237,7 @@ func (h *Hub) runTicks() {
 			return
 		}
 		if used := h.tick(); len(used) > 0 {
-			if err := h.config.Store.Touch(h.draining, used); err != nil {
+			if err := h.config.Catalog.Touch(h.draining, used); err != nil {
 				h.config.Log.Debug("could not note that topics are in use", "error", err)
 			}
 		}

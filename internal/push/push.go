@@ -55,7 +55,7 @@ func New(config Config) *Pusher {
 	}
 	p.closing, p.stop = context.WithCancel(context.Background())
 	p.draining, p.drain = context.WithCancel(p.closing)
-	config.Store.Watch(p.hear)
+	config.Store.Watch(p.handleChanges)
 	p.running.Go(p.follow)
 	return p
 }
@@ -77,7 +77,7 @@ func (p *Pusher) Close(ctx context.Context) {
 	p.transport.CloseIdleConnections()
 }
 
-func (p *Pusher) hear(h pgstore.Hints) {
+func (p *Pusher) handleChanges(h pgstore.Changes) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if h.Reset || slices.Contains(h.Readied, pgstore.PushesChanged) {
@@ -115,7 +115,7 @@ func (p *Pusher) follow() {
 }
 
 func (p *Pusher) list() (int, error) {
-	pushed, err := p.config.Store.Pushed(p.draining)
+	pushed, err := p.config.Store.Pushes.Pushed(p.draining)
 	if err != nil {
 		return 0, err
 	}

@@ -89,7 +89,7 @@ func (r *runner) step() (idle bool, err error) {
 	}
 	room := r.config.Responses.NewReservation()
 	defer room.Release()
-	consumer := broker.Consumer{Source: r.grant.Path, Lease: max(r.grant.Lease, minLease), Label: label, Caller: r.grant.Owner, Memory: &room}
+	consumer := broker.Consumer{OneByOne: true, Source: r.grant.Path, Lease: max(r.grant.Lease, minLease), Label: label, Caller: r.grant.Owner, Memory: &room}
 	batch, err := r.config.Broker.Receive(r.draining, consumer, r.grant.Slots-busy, renewEvery)
 	if len(batch.Messages) == 0 {
 		return err == nil && r.inUse() == 0, err
@@ -160,7 +160,7 @@ func (r *runner) hold(ctx context.Context, wanted int) error {
 	r.mu.Unlock()
 
 	askedAt := time.Now()
-	grant, err := r.config.Store.HoldSlots(ctx, request)
+	grant, err := r.config.Store.Pushes.HoldSlots(ctx, request)
 	if err != nil {
 		return err
 	}

@@ -129,3 +129,6 @@ func (t *Telemetry) Heard(m *core.Message) {
 func (t *Telemetry) Pushing(m *core.Message) Span {
 	return t.follow(m, "push", trace.SpanKindClient, m.Source)
 }
+
+// CursorRepaired counts a fault that the audit has found.
+func (t *Telemetry) CursorRepaired() { t.repairs.Inc() }

@@ -60,7 +60,7 @@ func (s *scraper) Collect(metrics chan<- prometheus.Metric) {
 	set := func(f figure, value float64, labels ...string) {
 		metrics <- prometheus.MustNewConstMetric(f.desc, f.kind, value, labels...)
 	}
-	v := s.store.Vitals()
+	v := s.store.Monitor.Vitals()
 	set(databaseUp, oneIf(v.Up))
 	set(listenerUp, oneIf(v.Listening))
 	set(connections, float64(v.InUse), "in_use")
@@ -99,7 +99,7 @@ func (s *scraper) read() ([]pgstore.Figures, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
-	sources, stored, err := s.store.Figures(ctx)
+	sources, stored, err := s.store.Monitor.Figures(ctx)
 	for _, name := range known {
 		if err == nil && !slices.Contains(stored, name) {
 			s.pluginRuns.DeleteLabelValues(name)

@@ -25,7 +25,7 @@ type rota struct {
 
 type turn struct {
 	running bool
-	done    chan struct{} // for those who have asked since the last step began; nil if nobody has
+	done    chan struct{}   // for those who have asked since the last step began; nil if nobody has
 	waiting []chan struct{} // for those who asked before
 }
 

@@ -8,43 +8,49 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore/internal/db"
 )
 
+// Catalog is the queues, topics and subscriptions, and their settings.
+type Catalog struct {
+	database
+	counts *counter
+}
+
 // Put creates a queue, topic or subscription, or changes the settings that are named.
-func (s *Store) Put(ctx context.Context, path core.Path, settings core.Settings) (d core.Description, created bool, err error) {
+func (s *Catalog) Put(ctx context.Context, path core.Path, settings core.Settings) (d core.Description, created bool, err error) {
 	patch, err := newPatch(path, settings)
 	if err != nil {
 		return d, false, err
 	}
-	err = s.transact(ctx, flushed, func(w *work) (err error) {
+	err = s.transact(ctx, db.Flushed, func(tx *db.Tx) (err error) {
 		created = false
 		if path.Kind() == core.Subscription {
-			queueCreateSubscription(w.Batch, path, &created)
+			queueCreateSubscription(tx.Batch, path, &created)
 		} else if !path.Temporary() {
-			queueCreateDestination(w.Batch, path, nil, 0, &created)
+			queueCreateDestination(tx.Batch, path, nil, 0, &created)
 		}
-		return patch.apply(w, &created)
+		return patch.apply(tx, &created)
 	})
 	if err != nil {
 		return d, false, err
 	}
 	if patch.changesLimits() {
-		// If this fails, the change takes effect with the next tally.
-		s.report("count backlogs", s.tally(s.closing))
+		s.upkeep.Quotas.Enforce(ctx, patch.id)
 	}
 	d, err = s.Get(ctx, path)
 	return d, created, err
 }
 
 // CreateTemporary creates a queue or topic with a generated name.
-func (s *Store) CreateTemporary(ctx context.Context, kind core.Kind, owner string, settings core.Settings) (core.Description, error) {
+func (s *Catalog) CreateTemporary(ctx context.Context, kind core.Kind, owner string, settings core.Settings) (core.Description, error) {
 	path := core.TemporaryPath(kind)
 	patch, err := newPatch(path, settings)
 	if err == nil {
-		err = s.transact(ctx, flushed, func(w *work) error {
+		err = s.transact(ctx, db.Flushed, func(tx *db.Tx) error {
 			var created bool
-			queueCreateDestination(w.Batch, path, &owner, core.TemporaryIdleTimeout.Milliseconds(), &created)
-			return patch.apply(w, &created)
+			queueCreateDestination(tx.Batch, path, &owner, core.TemporaryIdleTimeout.Milliseconds(), &created)
+			return patch.apply(tx, &created)
 		})
 	}
 	if err != nil {
@@ -55,15 +61,15 @@ func (s *Store) CreateTemporary(ctx context.Context, kind core.Kind, owner strin
 
 // CreateReplyQueue creates a temporary queue without waiting for a flush, which
 // the send that names the queue brings.
-func (s *Store) CreateReplyQueue(ctx context.Context, owner string) (core.Path, error) {
+func (s *Catalog) CreateReplyQueue(ctx context.Context, owner string) (core.Path, error) {
 	path := core.TemporaryPath(core.Queue)
-	return path, s.read(ctx, func(b *pgx.Batch) {
+	return path, s.write(ctx, db.Background, func(b *pgx.Batch) {
 		queueCreateDestination(b, path, &owner, core.TemporaryIdleTimeout.Milliseconds(), new(bool))
 	})
 }
 
 func queueCreateDestination(b *pgx.Batch, path core.Path, owner *string, idleMillis int64, created *bool) {
-	scanRow(b.Queue(`
+	db.ScanRow(b.Queue(`
 		WITH d AS (
 			INSERT INTO postern_store.destinations (id, path, topic, owner)
 			SELECT nextval('postern_store.path_ids'), $1::text, $2, $3
@@ -74,7 +80,7 @@ func queueCreateDestination(b *pgx.Batch, path core.Path, owner *string, idleMil
 }
 
 func queueCreateSubscription(b *pgx.Batch, path core.Path, created *bool) {
-	scanRow(b.Queue(`
+	db.ScanRow(b.Queue(`
 		INSERT INTO postern_store.sources (id, destination_id, path)
 		SELECT nextval('postern_store.path_ids'), d.id, $1::text
 		FROM (SELECT id FROM postern_store.destinations WHERE path = $2 FOR KEY SHARE) d
@@ -83,32 +89,37 @@ func queueCreateSubscription(b *pgx.Batch, path core.Path, created *bool) {
 }
 
 // Delete deletes a queue, a subscription, or a topic with its subscriptions.
-func (s *Store) Delete(ctx context.Context, path core.Path) error {
-	return s.delete(ctx, path, flushed)
+func (s *Catalog) Delete(ctx context.Context, path core.Path) error {
+	return s.delete(ctx, path, db.Flushed)
 }
 
 // DeleteReplyQueue is Delete without waiting for a flush. If a crash brings the
 // queue back, its idle timeout deletes it again.
-func (s *Store) DeleteReplyQueue(ctx context.Context, path core.Path) error {
-	return s.delete(ctx, path, unflushed)
+func (s *Catalog) DeleteReplyQueue(ctx context.Context, path core.Path) error {
+	return s.delete(ctx, path, db.Unflushed)
 }
 
-func (s *Store) delete(ctx context.Context, path core.Path, m mode) error {
+func (s *Catalog) delete(ctx context.Context, path core.Path, m db.Mode) error {
 	var found bool
 	err := s.write(ctx, m, func(b *pgx.Batch) {
-		scanRow(b.Queue(`SELECT postern_store.delete_path(id) FROM postern_store.sources WHERE path = $1`, path), &found)
+		db.ScanRow(b.Queue(`SELECT fn.delete_path(id) FROM postern_store.sources WHERE path = $1`, path), &found)
 	})
 	if err == nil && !found {
 		return path.NotFound()
 	}
-	if m == flushed {
-		s.sweepNow.raise()
+	if m.Flush {
+		s.upkeep.SweepSoon()
 	}
 	return err
 }
 
+// Touch notes that sources are in use, which holds off their idle timeouts.
+func (s *Catalog) Touch(ctx context.Context, sources []int64) error {
+	return s.write(ctx, db.Background, func(b *pgx.Batch) { b.Queue(`SELECT fn.touch($1)`, sources) })
+}
+
 // Get returns a path's settings, and its counts if it is a source.
-func (s *Store) Get(ctx context.Context, path core.Path) (core.Description, error) {
+func (s *Catalog) Get(ctx context.Context, path core.Path) (core.Description, error) {
 	found, err := s.describe(ctx, `s.path = $1`, path)
 	if err != nil {
 		return core.Description{}, err
@@ -129,7 +140,7 @@ type Listing struct {
 }
 
 // List returns a page in the order of names, and a cursor if more follow.
-func (s *Store) List(ctx context.Context, l Listing) (items []core.Description, next string, err error) {
+func (s *Catalog) List(ctx context.Context, l Listing) (items []core.Description, next string, err error) {
 	prefix := string(l.Kind) + "s/"
 	if l.Kind == core.Subscription {
 		prefix = string(l.Topic) + "/subscriptions/"
@@ -167,19 +178,19 @@ func parsePage(cursor string, limit int) (after string, err error) {
 }
 
 // describe returns the paths that the rest of a WHERE clause on sources s picks.
-func (s *Store) describe(ctx context.Context, clause string, args ...any) ([]core.Description, error) {
+func (s *Catalog) describe(ctx context.Context, clause string, args ...any) ([]core.Description, error) {
 	var found []core.Description
 	var ids []int64
-	err := s.read(ctx, func(b *pgx.Batch) {
+	err := s.db.Read(ctx, func(b *pgx.Batch) {
 		found, ids = nil, nil
 		var id int64
 		var d core.Description
 		var c core.Counts
-		scanRows(b.Queue(`
+		db.ScanRows(b.Queue(`
 			SELECT s.id, s.path, c.*, `+settingColumns+`
 			FROM (SELECT * FROM postern_store.sources s WHERE `+clause+`) s,
 				LATERAL (SELECT * FROM postern_store.destinations WHERE id = s.destination_id OFFSET 0) d,
-				postern_store.count_deliveries(s.id, `+exactCountsSQL+`) c
+				fn.count_deliveries(s.id, `+exactCountsSQL+`) c
 			ORDER BY s.path`, args...),
 			append([]any{&id, &d.Path, &c.Ready, &c.Scheduled, &c.Leased, &c.Dead}, settingTargets(&d.Settings)...), func() error {
 				if d.Path.Kind() != core.Topic {
@@ -192,7 +203,7 @@ func (s *Store) describe(ctx context.Context, clause string, args ...any) ([]cor
 			})
 	})
 	for i := 0; err == nil && i < len(found); i++ {
-		err = s.completeCounts(ctx, ids[i], found[i].Counts)
+		err = s.counts.complete(ctx, ids[i], found[i].Counts)
 	}
 	return found, err
 }

@@ -1,0 +1,107 @@
+// Package batch is group commit: calls that arrive while a batch is running go together
+// in the next. Nothing waits for a batch to fill, so a lone call starts at once.
+package batch
+
+import (
+	"sync"
+	"time"
+)
+
+// Limits say when a batch is closed to further calls, and how many batches may run at
+// once. One call alone may be larger.
+type Limits struct{ Rows, Bytes, Running int }
+
+// stuckAfter is how long a running batch may keep the next one waiting.
+const stuckAfter = 100 * time.Millisecond
+
+// Batcher runs calls in batches. Fewer and larger transactions cost less, so it runs one
+// at a time, unless full ones are waiting or the running ones are stuck.
+type Batcher[Call any] struct {
+	limits Limits
+	run    func([]Call)
+
+	mu      sync.Mutex
+	waiting []*batch[Call]
+	running int
+	stuck   int // of those running
+}
+
+type batch[Call any] struct {
+	calls       []Call
+	rows, bytes int
+	done        chan struct{}
+	ran, stuck  bool
+}
+
+// New returns a batcher whose run gives each call its result.
+func New[Call any](limits Limits, run func([]Call)) *Batcher[Call] {
+	return &Batcher[Call]{limits: limits, run: run}
+}
+
+// Add queues a call, and returns a channel that is closed once it has run. It takes no
+// context: the caller must learn the outcome, and run has a timeout of its own.
+func (b *Batcher[Call]) Add(call Call, rows, bytes int) <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	last := len(b.waiting) - 1
+	if last < 0 || b.waiting[last].rows+rows > b.limits.Rows || b.waiting[last].bytes+bytes > b.limits.Bytes {
+		b.waiting = append(b.waiting, &batch[Call]{done: make(chan struct{})})
+		last++
+	}
+	joined := b.waiting[last]
+	joined.calls = append(joined.calls, call)
+	joined.rows += rows
+	joined.bytes += bytes
+	b.start()
+	return joined.done
+}
+
+// Idle reports whether nothing is waiting or running.
+func (b *Batcher[Call]) Idle() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.running == 0
+}
+
+// mayStart reports whether the first waiting batch may join those that are running.
+func (b *Batcher[Call]) mayStart() bool {
+	return len(b.waiting) > 0 && b.running < b.limits.Running && (b.running == b.stuck || len(b.waiting) > 1)
+}
+
+func (b *Batcher[Call]) start() {
+	if b.mayStart() {
+		b.running++
+		go b.work()
+	}
+}
+
+func (b *Batcher[Call]) work() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.running--; b.mayStart(); b.running-- {
+		b.running++
+		next := b.waiting[0]
+		b.waiting[0], b.waiting = nil, b.waiting[1:]
+		b.mu.Unlock()
+
+		watch := time.AfterFunc(stuckAfter, func() { b.markStuck(next) })
+		b.run(next.calls)
+		watch.Stop()
+		close(next.done)
+
+		b.mu.Lock()
+		if next.ran = true; next.stuck {
+			b.stuck--
+		}
+	}
+}
+
+func (b *Batcher[Call]) markStuck(slow *batch[Call]) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !slow.ran {
+		slow.stuck = true
+		b.stuck++
+		b.start()
+	}
+}

@@ -1,0 +1,271 @@
+package broker
+
+import (
+	"time"
+
+	"github.com/postern/postern/internal/chain"
+	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore"
+)
+
+// group is a waiter group: the consumers of one source who want the same messages. It
+// runs the looks that its waitlist asks for. source.mu guards it, and its methods need
+// that unless they say otherwise.
+type group struct {
+	source    *sourceState
+	selection *selection // nil if any message will do
+
+	list      waitlist
+	scheduled bool // a look is on its way to beginning
+	looks     uint64
+	retryIn   time.Duration // while it is blocked
+	usedAt    time.Time
+
+	cursor   pgstore.Cursor // a selection keeps a search instead
+	validAt  time.Time      // when either was last known to be up to date; zero if there is none
+	hasNewer bool           // the source has changed since
+}
+
+// look is one attempt to get messages for some waiters.
+type look struct {
+	group     *group
+	waiters   []*waiter
+	claim     pgstore.Claim
+	fromStart bool // the group has no cursor or search that can be trusted
+	optional  bool // it goes with a send, and the group had no need of it
+	began     time.Time
+	resets    uint64
+}
+
+// finding is what a look came to.
+type finding struct {
+	status   pgstore.Status
+	caughtUp bool         // the cursor or search is now up to date
+	taken    [][]delivery // for each waiter
+	problems []*core.Error
+}
+
+func (g *group) valid() bool { return time.Since(g.validAt) < pgstore.CursorLife }
+
+// update follows every change to the waitlist, and starts a look if one is needed.
+func (g *group) update() {
+	s := g.source
+	if g.list.waiters.Len() > 0 {
+		s.waiting[g] = struct{}{}
+	} else {
+		delete(s.waiting, g)
+		g.usedAt = time.Now()
+	}
+	if !g.list.needsLook() || g.scheduled {
+		return
+	}
+	if s.gone {
+		g.list.fail(errGone)
+		g.update()
+		return
+	}
+	// Close must wait for the look, which may take messages that then need releasing.
+	s.broker.running.Add(1)
+	switch g.scheduled = true; {
+	case g.selection != nil:
+		go g.selectMessages()
+	case g.valid():
+		s.broker.committers.add(&call{group: g})
+	default:
+		go g.seek(s.resets)
+	}
+}
+
+// seek finds a cursor, which a claim needs. It takes source.mu itself.
+func (g *group) seek(resets uint64) {
+	s, b, began := g.source, g.source.broker, time.Now()
+	defer b.running.Done()
+	cursor, err := b.config.Engine.Seek(b.closing, s.settings.Load())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if g.scheduled = false; err != nil {
+		g.list.fail(err)
+	} else if resets == s.resets {
+		g.cursor, g.validAt, g.hasNewer = cursor, began, true
+	}
+	g.update()
+}
+
+// beginQueued returns the look that update asked for, or nil if there is no longer a need
+// for it or a way to. It takes source.mu itself.
+func (g *group) beginQueued() *look {
+	s := g.source
+	defer s.broker.running.Done()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if g.scheduled = false; !g.list.needsLook() || s.gone || (g.selection == nil && !g.valid()) {
+		g.update()
+		return nil
+	}
+	return g.begin(core.MaxBatch)
+}
+
+// takesNew reports whether the group's claims can go in the batches of its queue's sends.
+func (g *group) takesNew() bool {
+	return g != nil && g.valid() && !g.source.gone && !g.source.settings.Load().Gated
+}
+
+// lookWithSend returns a look for the consumers who wait for any message of a queue, or nil.
+func (b *Broker) lookWithSend(queue core.Path, messages int) *look {
+	s := b.cachedSource(queue)
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	g := s.groups[anyMessage]
+	if !g.takesNew() || !g.list.canLook() {
+		return nil
+	}
+	if g.list.needsLook() {
+		return g.begin(core.MaxBatch)
+	}
+	l := g.begin(messages)
+	l.optional = true
+	return l
+}
+
+func (g *group) begin(enough int) *look {
+	s := g.source
+	s.broker.running.Add(1)
+	l := &look{group: g, waiters: g.list.begin(enough), fromStart: !g.valid(), began: time.Now(), resets: s.resets}
+	l.claim = pgstore.Claim{Source: s.settings.Load(), Cursor: g.cursor, Unflushed: true}
+	for _, w := range l.waiters {
+		l.claim.Shares, l.claim.Unflushed = append(l.claim.Shares, w.Share), l.claim.Unflushed && w.unflushed
+	}
+	g.looks++
+	g.hasNewer = false
+	return l
+}
+
+// selectMessages runs a look of a group that has a selection. It takes source.mu itself.
+func (g *group) selectMessages() {
+	if l := g.beginQueued(); l != nil {
+		l.end(g.selection.look(l))
+	}
+}
+
+// claimed ends a look that was one claim. It is called by a committer, so it does not block.
+func (l *look) claimed(claimed pgstore.Claimed, err error) {
+	if err != nil && l.optional {
+		// The fault may lie with the send. If not, the group's own look will meet it again.
+		claimed.Status, err = pgstore.More, nil
+	}
+	f := finding{status: claimed.Status, caughtUp: !claimed.Cursor.Fresh(), taken: deliveriesOf(l.claim, claimed.Leases, nil)}
+	if l.claim.Cursor = claimed.Cursor; f.status == pgstore.Stale {
+		go l.end(f, err)
+	} else {
+		l.end(f, err)
+	}
+}
+
+// end gives the waiters what a look has found. It takes source.mu itself.
+func (l *look) end(f finding, err error) {
+	g, s := l.group, l.group.source
+	defer s.broker.running.Done()
+	if err == nil && f.status == pgstore.Stale {
+		err = s.refresh()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer g.update()
+	if f.caughtUp && l.resets == s.resets {
+		g.cursor, g.validAt = l.claim.Cursor, l.began
+	} else {
+		g.hasNewer = true
+	}
+	if err != nil {
+		g.list.fail(err)
+		return
+	}
+	for i, w := range l.waiters {
+		a := answer{source: l.claim.Source, problems: f.problems}
+		if i < len(f.taken) {
+			a.deliveries = f.taken[i]
+		}
+		if len(a.deliveries)+len(a.problems) > 0 && !g.list.reply(w, a) {
+			s.broker.releaseLater(a.deliveries)
+		}
+	}
+	if g.list.end(f.status); g.list.state != blocked {
+		g.retryIn = 0
+		return
+	}
+	g.retryIn = min(2*g.retryIn+time.Millisecond, 250*time.Millisecond)
+	time.AfterFunc(g.retryIn, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if g.list.state == blocked {
+			g.wake()
+		}
+	})
+}
+
+func (g *group) wake() {
+	g.list.wake()
+	g.update()
+}
+
+// invalidate makes the group start again from the beginning of its source.
+func (g *group) invalidate() {
+	g.validAt = time.Time{}
+	g.wake()
+}
+
+// expire has w answered, if only with nothing. It takes source.mu itself.
+func (w *waiter) expire() {
+	g := w.group
+	g.source.mu.Lock()
+	defer g.source.mu.Unlock()
+	g.list.expire(w)
+	g.update()
+}
+
+// leave withdraws w, and releases whatever has been or is being claimed for it. It takes source.mu itself.
+func (w *waiter) leave() {
+	g := w.group
+	g.source.mu.Lock()
+	defer g.source.mu.Unlock()
+	g.list.leave(w)
+	g.update()
+	select {
+	case a := <-w.answer:
+		g.source.broker.releaseLater(a.deliveries)
+	default:
+	}
+}
+
+// delivery is a leased message on its way to a consumer. Its Message is nil until it is loaded.
+type delivery struct {
+	chain.Result
+	lease  pgstore.Lease
+	judged bool  // the plugins ran before the claim
+	seq    int64 // its number on a dups_ok stream
+}
+
+// deliveriesOf takes the results of plugins that ran before the claim, if any did.
+func deliveriesOf(claim pgstore.Claim, leases [][]pgstore.Lease, judged map[core.MessageID]chain.Result) [][]delivery {
+	taken := make([][]delivery, len(leases))
+	for share, leases := range leases {
+		taken[share] = make([]delivery, len(leases))
+		for i, lease := range leases {
+			d := &taken[share][i]
+			d.lease, d.seq = lease, claim.Shares[share].Seq+int64(i)
+			d.Result, d.judged = judged[lease.Receipt.MessageID]
+		}
+	}
+	return taken
+}
+
+func messagesOf(deliveries []delivery) []*core.Message {
+	messages := make([]*core.Message, len(deliveries))
+	for i := range deliveries {
+		messages[i] = deliveries[i].Message
+	}
+	return messages
+}
