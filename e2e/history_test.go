@@ -103,6 +103,7 @@ func TestHistoryCountsFromTheLastFinish(t *testing.T) {
 		sqlExec(t, r.conn, fmt.Sprintf(`
 			UPDATE postern_store.messages SET sent_at = sent_at - interval '%[1]d min';
 			UPDATE postern_store.history SET finished_at = finished_at - interval '%[1]d min';
+			UPDATE postern_store.run_history SET finished_at = finished_at - interval '%[1]d min';
 			UPDATE postern_store.lots SET booked_at = booked_at - interval '%[1]d min'`, minutes))
 	}
 	r.Send(t, "queues/q", `{"type": "once"}`, `{"type": "replayed"}`, `{"type": "waiting"}`)
@@ -123,7 +124,7 @@ func TestTrimmingPassesOverADestinationThatIsBeingReplayed(t *testing.T) {
 	t.Parallel()
 	r := startHistoryRig(t, 0)
 	r.Put(t, "topics/t", `{"history_ms": 0}`)
-	replay := beginWith(t, r.database, `SELECT pg_advisory_xact_lock_shared(lock_key('trim', id)) FROM destinations`)
+	replay := beginWith(t, r.database, `SELECT pg_advisory_xact_lock_shared(fn.lock_key('trim', id)) FROM destinations`)
 	r.Send(t, "topics/t", `{"type": "held"}`)
 	r.wantKept(t, "held")
 	endTransaction(t, replay, true)
@@ -208,7 +209,7 @@ func TestLateCommitGetsItsGraceFromTheCommit(t *testing.T) {
 	sqlExec(t, late.Conn(), `UPDATE messages SET sent_at = sent_at - interval '1 day'`)
 	endTransaction(t, late, true)
 	for _, step := range []struct{ graceMillis, want int }{{600_000, 1}, {0, 0}} {
-		tx := beginWith(t, database, `SELECT begin_work(false), book_endings(), trim_history($1, 1)`, step.graceMillis)
+		tx := beginWith(t, database, `SELECT fn.configure(true), fn.gather_lots(), fn.trim_history($1, 1)`, step.graceMillis)
 		endTransaction(t, tx, true)
 		if n := countRows(t, conn, `postern.messages`); n != step.want {
 			t.Fatalf("%d messages are left, want %d", n, step.want)
@@ -229,7 +230,8 @@ func TestUpkeepDoesNotReadABacklogThatStandsStill(t *testing.T) {
 	g.Stop()
 	sqlExec(t, conn, `SELECT postern.ack($1)`, m.Receipt)
 
-	tx := beginWith(t, database, `SELECT begin_work(false), tally(600000), book_endings(), trim_history(0, 0)`)
+	tx := beginWith(t, database, `SELECT fn.configure(true), fn.mark_backlogs(600000), fn.count_backlog(id), fn.gather_lots(), fn.trim_history(0, 0)
+		FROM destinations`)
 	wantSQLRows(t, tx.Conn(), `SELECT messages, (SELECT count(*) FROM over_quota) FROM backlogs`, "(19999,0)")
 	wantSQLRows(t, tx.Conn(), `
 		SELECT sum(seq_tup_read + idx_tup_fetch) < 3000, sum(n_tup_del) FROM pg_stat_xact_user_tables

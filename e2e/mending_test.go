@@ -292,6 +292,6 @@ func TestStatsSumGatewaysAndSurviveTheJournal(t *testing.T) {
 			t.Fatal(err)
 		}
 		check("topics/t", minutes, core.Minute{Arrived: 4})
-		endTransaction(t, beginWith(t, database, `SELECT trim_journal(pg_current_snapshot())`), true)
+		endTransaction(t, beginWith(t, database, `SELECT fn.trim_journal(pg_current_snapshot())`), true)
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/postern/postern/internal/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/functions"
 	"github.com/postern/postern/internal/pgtest"
 )
 
@@ -156,7 +157,7 @@ func TestFlowControlSlowsSendersOverAllGateways(t *testing.T) {
 	for _, age := range []string{"0 s", "5 s", "1 year"} {
 		tx := beginWith(t, database, `UPDATE throttles SET since = clock_timestamp() - $1::text::interval`, age)
 		var rate float64
-		if err := tx.QueryRow(t.Context(), `SELECT 1000 / interval_ms FROM throttles, pace(destination_id, 1, 60000)`).Scan(&rate); err != nil {
+		if err := tx.QueryRow(t.Context(), functions.Qualify(`SELECT 1000 / interval_ms FROM throttles, fn.throttle(destination_id, 1, 60000)`)).Scan(&rate); err != nil {
 			t.Fatal(err)
 		}
 		if rate < minRate || rate > previous || (age == "1 year" && rate > minRate+0.01) {

@@ -6,6 +6,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/functions"
 	"github.com/postern/postern/internal/pgtest"
 )
 
@@ -22,7 +23,7 @@ func overtake(t *testing.T, database, first, second string) (result string) {
 	t.Helper()
 	leader, follower := beginWith(t, database, first), beginWith(t, database, `SELECT`)
 	done := make(chan error, 1)
-	go func() { done <- follower.QueryRow(t.Context(), second).Scan(&result) }()
+	go func() { done <- follower.QueryRow(t.Context(), functions.Qualify(second)).Scan(&result) }()
 	awaitBlockedBy(t, pgtest.Connect(t, database), leader)
 	endTransaction(t, leader, true)
 	if err := <-done; err != nil {
@@ -38,8 +39,9 @@ func TestTwoClaimsRaceForTheLastSlot(t *testing.T) {
 	a.Put(t, "queues/q", `{"max_in_flight": 2}`)
 	a.SendText(t, "queues/q", "one", "two", "three")
 	a.Take(t, "queues/q")
-	const claim = `SELECT c.status FROM sources s,
-		claim(s.id, s.version, pg_current_snapshot(), ARRAY[5::bigint << 59], NULL, '{7}', '{1}', '{0}', '{""}', '{0}', '{0}') c`
+	const claim = `SELECT claim_statuses[1] FROM sources s, fn.seek(s.id) c, fn.apply(NULL, NULL,
+		ROW(ARRAY[s.id], ARRAY[s.version], ARRAY[c.seen::text], ARRAY[c.floors::text], '{f}', '{f}', '{1, 2}', '{1}', '{0}'),
+		ROW('{1, 2}', '{60000}', '{""}', '{t}', '{0}', '{0}'), '{8}', NULL, NULL)`
 	if status := overtake(t, database, claim, claim); status != "full" {
 		t.Errorf("the second claim was told %q", status)
 	}
@@ -51,8 +53,8 @@ func TestTwoClaimsRaceForTheLastSlot(t *testing.T) {
 func TestReplayRacesAReplayAndADelete(t *testing.T) {
 	t.Parallel()
 	const (
-		replay = `SELECT replay(destination_id, destination_id, ARRAY[id])::text FROM messages`
-		remove = `SELECT delete_message(id) FROM messages`
+		replay = `SELECT fn.replay(destination_id, destination_id, ARRAY[id])::text FROM messages`
+		remove = `SELECT fn.delete_message(id) FROM messages`
 	)
 	a, _, database := startTwins(t)
 	a.Put(t, "queues/q", nil)
@@ -116,8 +118,8 @@ func TestStrictOrderWaitsForAGroupsNextMessage(t *testing.T) {
 	a.Take(t, "queues/q")
 
 	// The ack has freed the slot, and the group has yet to be given its next head.
-	gate := beginWith(t, database, `SELECT pg_advisory_xact_lock(lock_key('promote', 0))`)
-	endTransaction(t, beginWith(t, database, `SELECT finish(ARRAY[ctid], 'acked') FROM deliveries WHERE state = 'leased'`), true)
+	gate := beginWith(t, database, `SELECT pg_advisory_xact_lock(fn.lock_key('promote', id)) FROM sources`)
+	endTransaction(t, beginWith(t, database, `SELECT fn.finish(ARRAY[ctid], 'acked') FROM deliveries WHERE state = 'leased'`), true)
 	wantHandedOut(t, b, "queues/q")
 	wantBodiesInOrder(t, b.Receive(t, "queues/q", `{"selector": "JMSPriority = 4"}`))
 	endTransaction(t, gate, true)

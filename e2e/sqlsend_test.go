@@ -129,7 +129,7 @@ func TestSQLSendAcceptsAndRefusesWhatHTTPDoes(t *testing.T) {
 		SELECT ROW(size, priority, persistent, body_type, content_type, correlation_id, reply_to, type, group_id, dedup_id,
 			expires_at - sent_at, CASE WHEN deliver_at > '2900-01-01' THEN deliver_at::text ELSE (deliver_at - sent_at)::text END,
 			properties, property_types::jsonb, ARRAY(SELECT unnest(keys) ORDER BY 1), md5(body), substr(body, 1, 99))::text
-		FROM postern_store.messages WHERE postern_store.message_id(id) = $1`
+		FROM postern_store.messages WHERE 'ID:' || lpad(to_hex(id), 16, '0') = $1`
 	// None of the caller's settings may matter.
 	sqlExec(t, conn, `SET extra_float_digits = -5; SET DateStyle = 'SQL, DMY'; SET IntervalStyle = sql_standard;
 		SET TimeZone = 'Asia/Tokyo'; SET search_path = ''; SET standard_conforming_strings = off`)

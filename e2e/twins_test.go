@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/functions"
 	"github.com/postern/postern/internal/pgtest"
 )
 
@@ -83,7 +84,8 @@ func wantHandedOut(t *testing.T, g *apitest.Gateway, source string, want ...stri
 	return messages
 }
 
-// beginWith opens a transaction on a connection of its own, and runs a statement in it.
+// beginWith opens a transaction on a connection of its own, and runs a statement in it,
+// which may call the engine's functions as fn.NAME.
 func beginWith(t *testing.T, database, statement string, args ...any) pgx.Tx {
 	t.Helper()
 	tx, err := pgtest.Connect(t, database).Begin(t.Context())
@@ -91,7 +93,7 @@ func beginWith(t *testing.T, database, statement string, args ...any) pgx.Tx {
 		_, err = tx.Exec(t.Context(), `SET LOCAL search_path = postern_store`)
 	}
 	if err == nil {
-		_, err = tx.Exec(t.Context(), statement, args...)
+		_, err = tx.Exec(t.Context(), functions.Qualify(statement), args...)
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/functions"
 	"github.com/postern/postern/internal/pgtest"
 )
 
@@ -123,7 +124,7 @@ func TestRolesGetOnlyWhatTheyAreGranted(t *testing.T) {
 	readEveryView(t, conn)
 	for _, statement := range []string{
 		`SELECT postern.send('queues/q', '{}')`, `SELECT postern.ack('')`, `TABLE postern_store.messages`,
-		`DELETE FROM postern_store.deliveries`, `SELECT postern_store.delete_path(1)`, `CREATE TABLE postern.mine ()`,
+		`DELETE FROM postern_store.deliveries`, functions.Qualify(`SELECT fn.delete_path(1)`), `CREATE TABLE postern.mine ()`,
 	} {
 		wantSQLState(t, conn, "42501", statement)
 	}

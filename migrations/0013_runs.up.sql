@@ -20,7 +20,7 @@ DO $$ BEGIN
             -- The views are locked without the tables behind them, as only a change to them does.
             ALTER VIEW postern.deliveries RESET (check_option);
             ALTER VIEW postern.backlog RESET (check_option);
-            LOCK postern_store.backlogs, postern_store.dedup, postern_store.deliveries, postern_store.promotions;
+            LOCK postern_store.backlogs, postern_store.dedup, postern_store.deliveries, postern_store.journal, postern_store.promotions;
             PERFORM set_config('lock_timeout', '0', true);
             EXIT;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
@@ -97,6 +97,8 @@ CREATE INDEX deliveries_grouped ON postern_store.deliveries (source_id, (message
 ALTER TABLE postern_store.deliveries SET (fillfactor = 80);
 ALTER INDEX postern_store.deliveries_pkey SET (fillfactor = 70);
 
+-- The lowest id among the rows that made an entry grouped.
+ALTER TABLE postern_store.journal ADD first_grouped bigint;
 ALTER TABLE postern_store.promotions ADD tx xid8 NOT NULL DEFAULT pg_current_xact_id();
 CREATE INDEX promotions_by_source ON postern_store.promotions (source_id, tx);
 

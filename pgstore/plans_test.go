@@ -9,7 +9,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/functions"
 	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/pgstore/internal/db"
 	"github.com/postern/postern/selectors"
 )
 
@@ -24,9 +26,8 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, url: pgtest.Database(t)}
-	config, err := parseURL(r.url + "&pool_max_conns=1")
-	r.ok(err)
-	r.Store, err = newStore(core.StoreConfig{}, config)
+	var err error
+	r.Store, err = newStore(t.Context(), core.StoreConfig{URL: r.url + "&pool_max_conns=1"})
 	r.ok(err)
 	t.Cleanup(r.Close)
 	r.exec(`DO $$ DECLARE t regclass; BEGIN
@@ -45,16 +46,17 @@ func (r *rig) ok(err error) {
 
 func (r *rig) exec(sql string) {
 	r.t.Helper()
-	_, err := r.pool.Exec(r.t.Context(), sql)
-	r.ok(err)
+	r.ok(r.db.Exec(r.t.Context(), functions.Qualify(sql)))
 }
 
 // buffers returns how many pages of Postern's tables and indexes call touches.
 func (r *rig) buffers(call func()) (n int) {
 	total := func() (n int) {
 		r.exec(`SELECT pg_stat_force_next_flush()`)
-		r.ok(r.pool.QueryRow(r.t.Context(), `
-			SELECT sum(heap_blks_hit + heap_blks_read + coalesce(idx_blks_hit + idx_blks_read, 0)) FROM pg_statio_user_tables`).Scan(&n))
+		r.ok(r.db.Read(r.t.Context(), func(b *pgx.Batch) {
+			db.ScanRow(b.Queue(`
+				SELECT sum(heap_blks_hit + heap_blks_read + coalesce(idx_blks_hit + idx_blks_read, 0)) FROM pg_statio_user_tables`), &n)
+		}))
 		return n
 	}
 	before := total()
@@ -63,14 +65,15 @@ func (r *rig) buffers(call func()) (n int) {
 }
 
 func (r *rig) source(path core.Path, settings core.Settings) *Source {
-	_, _, err := r.Put(r.t.Context(), path, settings)
+	_, _, err := r.Catalog.Put(r.t.Context(), path, settings)
 	r.ok(err)
-	source, err := r.Source(r.t.Context(), path)
+	source, err := r.Catalog.Source(r.t.Context(), path)
 	r.ok(err)
 	return source
 }
 
-func (r *rig) send(to core.Path, count int, acks []core.Receipt, change func(m *core.Message, serial string)) {
+// messages have no body, and a serial number as their correlation id.
+func (r *rig) messages(to core.Path, count int, change func(m *core.Message, serial string)) *core.Transaction {
 	messages := make([]*core.Message, count)
 	for i := range messages {
 		r.serial++
@@ -80,24 +83,73 @@ func (r *rig) send(to core.Path, count int, acks []core.Receipt, change func(m *
 			change(messages[i], serial)
 		}
 	}
-	_, err := r.Commit(r.t.Context(), core.Transaction{Acks: acks, Sends: []core.Send{{Destination: to, Messages: messages}}})
-	r.ok(err)
+	return &core.Transaction{Sends: []core.Send{{Destination: to, Messages: messages}}}
 }
 
-func (r *rig) claim(source *Source, cursor *Cursor, count int, places ...int64) (receipts []core.Receipt) {
+// apply fails the test unless every send and settlement succeeds, and waits for their promotions.
+func (r *rig) apply(b Batch) Result {
 	r.t.Helper()
-	claimed, err := r.Claim(Claim{Source: source, Cursor: *cursor, Places: places, Takers: []Taker{{Max: count, Lease: time.Hour}}})
-	r.ok(err)
-	if *cursor = claimed.Cursor; len(claimed.Leases) != count {
-		r.t.Fatalf("claimed %d of %d from %s", len(claimed.Leases), count, source.Path)
+	if b.Sends != nil && b.Sends[0].Sends[0].Destination.Kind() == core.Topic {
+		b.Cost = 1
 	}
-	for _, lease := range claimed.Leases {
+	result, err := r.Engine.Apply(b)
+	r.ok(err)
+	for _, sent := range result.Sends {
+		if sent.Promotions.Wait(r.t.Context()); sent.Sent == nil {
+			r.t.Fatalf("a send came to %+v", sent)
+		}
+	}
+	for _, settled := range result.Settlements {
+		settled.Promotions.Wait(r.t.Context())
+	}
+	return result
+}
+
+func (r *rig) send(to core.Path, count int, acks []core.Receipt, change func(m *core.Message, serial string)) {
+	t := r.messages(to, count, change)
+	t.Acks = acks
+	r.apply(Batch{Sends: []*core.Transaction{t}})
+}
+
+// take claims exactly share.Max messages, in one batch with any sends, and moves the cursor on.
+func (r *rig) take(claim Claim, cursor *Cursor, share Share, sends ...*core.Transaction) (receipts []core.Receipt) {
+	r.t.Helper()
+	if cursor.Fresh() {
+		var err error
+		*cursor, err = r.Engine.Seek(r.t.Context(), claim.Source)
+		r.ok(err)
+	}
+	share.Lease = time.Hour
+	claim.Cursor, claim.Shares = *cursor, []Share{share}
+	claimed := r.apply(Batch{Claims: []Claim{claim}, Sends: sends}).Claims[0]
+	if *cursor = claimed.Cursor; len(claimed.Leases[0]) != share.Max {
+		r.t.Fatalf("claimed %d of %d from %s", len(claimed.Leases[0]), share.Max, claim.Source.Path)
+	}
+	for _, lease := range claimed.Leases[0] {
 		receipts = append(receipts, lease.Receipt)
 	}
 	return receipts
 }
 
-func (r *rig) settled(_ []core.Code, err error) { r.ok(err) }
+func (r *rig) claim(source *Source, cursor *Cursor, count int, places ...int64) []core.Receipt {
+	r.t.Helper()
+	return r.take(Claim{Source: source, Places: places}, cursor, Share{Max: count})
+}
+
+func (r *rig) claimRun(source *Source, cursor *Cursor, count int, sends ...*core.Transaction) []core.Receipt {
+	r.t.Helper()
+	return r.take(Claim{Source: source}, cursor, Share{Max: count, Together: true}, sends...)
+}
+
+func (r *rig) settle(action Action, receipts []core.Receipt) {
+	r.apply(Batch{Settlements: []Settlement{{action, receipts}}})
+}
+
+func (r *rig) nack(receipts []core.Receipt, nack core.Nack) {
+	action, err := Nack(nack)
+	r.ok(err)
+	r.settle(action, receipts)
+}
 
 // The tables are analysed and every statement is planned while they are empty.
 // Once they are full, a plan that reads any of them whole touches hundreds of pages.
@@ -111,7 +163,8 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 			core.Settings{SubscriptionSettings: core.SubscriptionSettings{Selector: new(fmt.Sprintf("JMSType = 't%d'", n))}})
 	}
 	subscribe(0)
-	var cursor, gatedCursor Cursor
+	batches := r.source("queues/batches", core.Settings{})
+	var cursor, gatedCursor, batchCursor Cursor
 	var held []core.Receipt
 	var head Position
 	dedup := func(m *core.Message, serial string) { m.DedupID = serial }
@@ -122,35 +175,47 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 		{"send", func() { r.send(queue.Path, 5, nil, nil) }},
 		{"claim", func() { held = r.claim(queue, &cursor, 4) }},
 		{"load", func() {
-			r.recent.clear()
-			_, err := r.Load(ctx, queue, []int64{int64(held[0].MessageID)})
+			r.Messages.recent.clear()
+			_, err := r.Messages.Load(ctx, queue, []int64{int64(held[0].MessageID)}, 0)
 			r.ok(err)
 		}},
-		{"check leases", func() { _, err := r.Leased(held); r.ok(err) }},
-		{"extend", func() { r.settled(r.Extend(ctx, held[:1], time.Hour)) }},
-		{"ack", func() { r.settled(r.Ack(ctx, held[:1])) }},
-		{"ack again", func() { r.settled(r.Ack(ctx, held[:1])) }},
-		{"nack", func() { r.settled(r.Nack(ctx, held[1:2], core.Nack{DelayMillis: new(int64(3_600_000))})) }},
-		{"dead letter", func() { r.settled(r.Nack(ctx, held[2:3], core.Nack{DeadLetter: true})) }},
+		{"check leases", func() { _, err := r.Engine.Leased(held); r.ok(err) }},
+		{"extend", func() { r.settle(Extend(time.Hour), held[:1]) }},
+		{"ack", func() { r.settle(Ack, held[:1]) }},
+		{"ack again", func() { r.settle(Ack, held[:1]) }},
+		{"nack", func() { r.nack(held[1:2], core.Nack{DelayMillis: new(int64(3_600_000))}) }},
+		{"dead letter", func() { r.nack(held[2:3], core.Nack{DeadLetter: true}) }},
 		{"transaction", func() { r.send(queue.Path, 1, held[3:], dedup) }},
-		{"end a dups_ok stream", func() { r.ok(r.SettleStream(ctx, queue, 1, 1)) }},
+		{"lease a keyed send", func() {
+			keyed := r.messages(batches.Path, 3, nil)
+			keyed.Idempotency = &core.Idempotency{Key: strconv.Itoa(r.serial)}
+			held = r.claimRun(batches, &batchCursor, 3, keyed)
+		}},
+		{"ack a run", func() { r.settle(Ack, held) }},
+		{"ack a run again", func() { r.settle(Ack, held) }},
+		{"send for a run", func() { r.send(batches.Path, 3, nil, nil) }},
+		{"claim a run", func() { held = r.claimRun(batches, &batchCursor, 3) }},
+		{"split a run", func() { r.settle(Ack, held[1:]) }},
+		{"run timers", func() { r.exec(fmt.Sprintf(`SELECT fn.run_timers(%d, now())`, queue.ID)) }},
+		{"end a dups_ok stream", func() { r.ok(r.Engine.SettleStream(ctx, queue, 1, 1)) }},
 		{"select by key", func() {
+			r.send(queue.Path, 1, nil, nil)
 			selector, err := selectors.Parse(fmt.Sprintf("JMSCorrelationID = '%d'", r.serial))
 			r.ok(err)
 			search := NewSearch(KeysOf(selector))
-			_, err = r.CatchUp(ctx, queue, search)
+			_, err = r.Engine.CatchUp(ctx, queue, search)
 			r.ok(err)
-			found, err := r.Peek(ctx, queue, search, 10, false)
+			found, err := r.Engine.Peek(ctx, queue, search, 10, false)
 			r.ok(err)
 			r.claim(queue, new(search.Cursor()), 1, found[0].Place)
 		}},
 		{"send to a group", func() { r.send(gated.Path, 2, nil, func(m *core.Message, _ string) { m.GroupID = "g" }) }},
 		{"claim under max_in_flight", func() { held = r.claim(gated, &gatedCursor, 1) }},
-		{"ack in a group", func() { r.settled(r.Ack(ctx, held)) }},
-		{"join a live topic", func() { var err error; head, err = r.LiveHead(ctx, topic); r.ok(err) }},
+		{"ack in a group", func() { r.settle(Ack, held) }},
+		{"join a live topic", func() { var err error; head, err = r.Topics.LiveHead(ctx, topic); r.ok(err) }},
 		{"send to a topic", func() { r.send(topic.Path, 1, nil, func(m *core.Message, _ string) { m.Type = "t0" }) }},
 		{"read a live topic", func() {
-			reader := r.ReadLive(topic, head)
+			reader := r.Topics.ReadLive(topic, head)
 			if _, err := reader.Look(ctx, nil, true); err != nil || !reader.Pending() {
 				t.Fatalf("found nothing: %v", err)
 			}
@@ -159,7 +224,6 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 	for _, step := range steps {
 		step.run()
 	}
-	r.ok(r.setTimer(ctx, unflushed, `postern_store.elapse(now())`))
 
 	for n := range 20 {
 		subscribe(n + 1)
@@ -169,10 +233,14 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 		r.send(queue.Path, 1000, nil, func(m *core.Message, _ string) { m.DelayMillis, m.TTLMillis = 3_600_000, new(int64(7_200_000)) })
 		r.send(queue.Path, 1000, nil, func(m *core.Message, _ string) { m.Priority = 9 })
 		r.send(queue.Path, 1000, nil, nil)
-		r.settled(r.Ack(ctx, r.claim(queue, &cursor, 1000)))
+		r.settle(Ack, r.claim(queue, &cursor, 1000))
 		r.claim(queue, &cursor, 1000)
 		r.send(gated.Path, 1000, nil, func(m *core.Message, _ string) { m.GroupID = "g" })
 		r.send(topic.Path, 1000, nil, nil)
+		for range 10 {
+			r.settle(Ack, r.claimRun(batches, &batchCursor, 200, r.messages(batches.Path, 200, nil)))
+			r.claimRun(batches, &batchCursor, 200, r.messages(batches.Path, 200, nil))
+		}
 	}
 	r.claim(queue, &cursor, 1)
 	r.claim(queue, &cursor, 1)
@@ -183,9 +251,6 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 		if n := r.buffers(step.run); n == 0 || n > 160 {
 			t.Errorf("%s touched %d buffers", step.name, n)
 		}
-	}
-	if n := r.buffers(func() { r.ok(r.setTimer(ctx, unflushed, `postern_store.elapse(now())`)) }); n > 160 {
-		t.Errorf("elapse touched %d buffers", n)
 	}
 }
 
@@ -201,7 +266,7 @@ func TestCursorSkipsWhatAnOldSnapshotKeepsFromVacuum(t *testing.T) {
 	var cursor Cursor
 	for range 20 {
 		r.send(queue.Path, 1000, nil, nil)
-		r.settled(r.Ack(t.Context(), r.claim(queue, &cursor, 1000)))
+		r.settle(Ack, r.claim(queue, &cursor, 1000))
 	}
 	r.send(queue.Path, 3, nil, nil)
 	r.claim(queue, &cursor, 1)
@@ -209,5 +274,31 @@ func TestCursorSkipsWhatAnOldSnapshotKeepsFromVacuum(t *testing.T) {
 	without := r.buffers(func() { r.claim(queue, &Cursor{}, 1) })
 	if with > 50 || without < 10*with {
 		t.Fatalf("a claim touched %d buffers with its cursor and %d without", with, without)
+	}
+}
+
+func TestGroupsSkipWhatAnOldSnapshotKeepsFromVacuum(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	queue := r.source("queues/q", core.Settings{})
+	report, err := pgtest.Connect(t, r.url).BeginTx(t.Context(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
+	r.ok(err)
+	_, err = report.Exec(t.Context(), `SELECT count(*) FROM postern.messages`)
+	r.ok(err)
+
+	var cursor Cursor
+	cycle := func() {
+		r.send(queue.Path, 1, nil, func(m *core.Message, _ string) { m.GroupID = "g" })
+		r.settle(Ack, r.claim(queue, &cursor, 1))
+	}
+	after := func(cycles int) int {
+		for range cycles {
+			cycle()
+		}
+		return r.buffers(cycle)
+	}
+	// An index may grow a level meanwhile, which is all that the later cycle may pay for.
+	if early, late := after(100), after(900); late > early*3/2 {
+		t.Fatalf("a grouped message touched %d buffers after 100 others, and %d after 1,000", early, late)
 	}
 }

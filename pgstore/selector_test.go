@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"pgregory.net/rapid"
 
+	"github.com/postern/postern/internal/functions"
 	"github.com/postern/postern/internal/pgtest"
 	"github.com/postern/postern/internal/selectortest"
 	"github.com/postern/postern/selectors"
@@ -45,7 +46,7 @@ func newSelectorDatabase(t *testing.T) selectorDatabase {
 func (d selectorDatabase) matches(t rapid.TB, s *selectors.Selector, properties, headers any) bool {
 	t.Helper()
 	var matches bool
-	if err := d.conn.QueryRow(context.Background(), `SELECT postern_store.selector_matches($1, $2, $3)`,
+	if err := d.conn.QueryRow(context.Background(), functions.Qualify(`SELECT fn.selector_matches($1, $2, $3)`),
 		compileSelector(s), properties, headers).Scan(&matches); err != nil {
 		t.Fatalf("%.200q on %.200v: %v", s, properties, err)
 	}
@@ -55,7 +56,7 @@ func (d selectorDatabase) matches(t rapid.TB, s *selectors.Selector, properties,
 func (d selectorDatabase) keys(t rapid.TB, properties any, headers selectortest.Fields) []int64 {
 	t.Helper()
 	var keys []int64
-	if err := d.conn.QueryRow(context.Background(), `SELECT postern_store.message_keys($1, $2, $3, $4)`,
+	if err := d.conn.QueryRow(context.Background(), functions.Qualify(`SELECT fn.message_keys($1, $2, $3, $4)`),
 		properties, headers["JMSCorrelationID"], headers["JMSType"], headers["JMSXGroupID"]).Scan(&keys); err != nil {
 		t.Fatal(err)
 	}

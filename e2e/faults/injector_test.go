@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/functions"
 	"github.com/postern/postern/migrations"
 )
 
@@ -35,7 +36,7 @@ var faults = []fault{
 }
 
 // writes are parts of the statements that faults aim at.
-var writes = []string{"postern_store.enqueue(", "postern_store.claim(", "postern_store.settle(", "postern_store.finish(", "postern_store.promote("}
+var writes = []string{functions.Qualify("fn.apply("), functions.Qualify("fn.settle("), functions.Qualify("fn.finish("), functions.Qualify("fn.promote(")}
 
 // injector starts each fault while the last one's effects may still be felt.
 type injector struct {
@@ -80,7 +81,7 @@ func (in *injector) kill(g *gateway) {
 // pause comes as the gateway takes locks that it holds until its next round trip.
 func (in *injector) pause(g *gateway) {
 	in.awaitCalm()
-	in.setTrap(g, trap{statement: "postern_store.hold_receipts(", spring: func(*link) { g.Pause() }})()
+	in.setTrap(g, trap{statement: functions.Qualify("fn.lock_receipts("), spring: func(*link) { g.Pause() }})()
 	least := time.After(between(in.random, leaseTime/2, 2*leaseTime))
 	in.withStopped(g)
 	<-least

@@ -157,6 +157,9 @@ BEGIN
         v_found := fn.find_destinations(p_sends.paths, p_sends.max_cost);
         v_admitted := fn.admit(p_sends, v_found);
         v_to := v_admitted.message_to;
+        IF p_sends.max_fan_out IS NOT NULL THEN
+            PERFORM fn.check_fan_out(p_messages, v_to, v_found, p_sends.max_fan_out);
+        END IF;
         ids := coalesce(ids, fn.next_message_ids(cardinality(v_to)));
         stored_at := coalesce(stored_at, v_now);
     END IF;
@@ -207,9 +210,6 @@ BEGIN
             PERFORM fn.lease_new(v_new, p_shares);
         END IF;
         IF v_unrouted IS NOT NULL THEN
-            IF p_sends.max_fan_out IS NOT NULL THEN
-                PERFORM fn.check_fan_out(v_unrouted, p_sends.max_fan_out);
-            END IF;
             PERFORM fn.route(v_unrouted, stored_at);
         END IF;
         send_statuses := v_admitted.statuses;

@@ -24,7 +24,7 @@ BEGIN
         SELECT coalesce((
             SELECT message_id FROM deliveries
             WHERE source_id = p_source AND group_key + 0 IS NOT NULL AND state <> 'dead' AND message_id + 0 >= least(coalesce(floor, 0), (
-                SELECT fn.block_start(min(block)) FROM fn.source_entries_since(p_source, floor_seen::pg_snapshot) WHERE grouped))
+                SELECT min(coalesce(first_grouped, 0)) FROM fn.source_entries_since(p_source, floor_seen::pg_snapshot) WHERE grouped))
             ORDER BY message_id + 0 LIMIT 1), c_no_row) AS id
     ), pending AS (
         SELECT row_id, sum(groups) OVER (ROWS UNBOUNDED PRECEDING) - groups AS before FROM (

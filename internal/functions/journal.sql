@@ -51,12 +51,13 @@ BEGIN
     -- many messages looks again only near those that came back.
     WITH sums AS (
         SELECT source_id, min(destination_id) AS destination_id, fn.block_of(message_id) AS block, min(place) AS first_place,
-            max(place) AS last_place, min(due_at) AS due_at, sum(count) AS count, count(group_key) > 0 AS grouped, count(size) > 0 AS ended
+            max(place) AS last_place, min(due_at) AS due_at, sum(count) AS count, count(size) > 0 AS ended,
+            count(group_key) > 0 AS grouped, min(message_id) FILTER (WHERE group_key IS NOT NULL) AS first_grouped
         FROM (SELECT (c).* FROM (SELECT unnest(p_changes) AS c) u) c
         GROUP BY source_id, fn.block_of(message_id), fn.priority_end(place)
     ), entries AS (
-        INSERT INTO journal (source_id, destination_id, block, event, first_place, last_place, due_at, count, grouped)
-        SELECT source_id, destination_id, block, p_event, first_place, last_place, due_at, count, grouped FROM sums
+        INSERT INTO journal (source_id, destination_id, block, event, first_place, last_place, due_at, count, grouped, first_grouped)
+        SELECT source_id, destination_id, block, p_event, first_place, last_place, due_at, count, grouped, first_grouped FROM sums
     )
     SELECT bool_or(grouped), bool_or(ended) INTO v_grouped, v_ended FROM sums;
 

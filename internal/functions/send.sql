@@ -158,11 +158,12 @@ BEGIN
     END IF;
 END $$;
 
--- Refuses messages that could make more than p_limit deliveries.
-CREATE FUNCTION fn.check_fan_out(p_messages fn.envelope[], p_limit integer) RETURNS void
+-- Refuses messages that could make more than p_limit deliveries. The first three parameters are as for store.
+CREATE FUNCTION fn.check_fan_out(p_messages fn.message_columns, p_to integer[], p_destinations fn.destination_columns, p_limit integer)
+RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM FROM unnest(p_messages) m, fn.routes_of(m.destination_id, m.keys) OFFSET p_limit LIMIT 1;
+    PERFORM FROM unnest(p_to, p_messages.keys) m (n, keys), fn.routes_of(p_destinations.ids[m.n], m.keys::bigint[]) OFFSET p_limit LIMIT 1;
     IF FOUND THEN
         PERFORM fn.refuse(413, 'these messages could make more than %s deliveries, which is the limit for one call; send fewer at a time', p_limit::text);
     END IF;

@@ -16,6 +16,7 @@ import (
 
 	"github.com/postern/postern/internal/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/functions"
 	"github.com/postern/postern/internal/gateway"
 	"github.com/postern/postern/internal/pgtest"
 	"github.com/postern/postern/internal/plugintest"
@@ -191,16 +192,16 @@ func TestTotalsOutliveTheJournalAndDeepCountsAreWhole(t *testing.T) {
 		for range 4 {
 			g.Send(t, "queues/q", slices.Repeat([]string{"{}"}, core.MaxBatch)...)
 		}
-		if _, err := conn.Exec(t.Context(), `
-			SELECT postern_store.begin_work(false);
-			SELECT pg_advisory_xact_lock(lock_key('journal', 0));
-			UPDATE journal SET at = at - interval '2 hours';`); err != nil {
+		if _, err := conn.Exec(t.Context(), functions.Qualify(`
+			SELECT fn.configure(true);
+			SELECT pg_advisory_xact_lock(fn.lock_key('journal', 0));
+			UPDATE journal SET at = at - interval '2 hours';`)); err != nil {
 			t.Fatal(round, err)
 		}
-		if _, err := conn.Exec(t.Context(), `
-			SELECT postern_store.begin_work(false);
-			SELECT pg_advisory_xact_lock(lock_key('journal', 0));
-			SELECT trim_journal(pg_current_snapshot());`); err != nil {
+		if _, err := conn.Exec(t.Context(), functions.Qualify(`
+			SELECT fn.configure(true);
+			SELECT pg_advisory_xact_lock(fn.lock_key('journal', 0));
+			SELECT fn.trim_journal(pg_current_snapshot());`)); err != nil {
 			t.Fatal(round, err)
 		}
 	}
