@@ -9,13 +9,17 @@ import (
 
 // Limits say when a batch is closed to further calls, and how many batches may run at
 // once. One call alone may be larger.
-type Limits struct{ Rows, Bytes, Running int }
+type Limits struct {
+	Rows, Bytes, Running int
+	// Overlap is the rows at which a batch is worth starting beside one other. 0 is never.
+	Overlap int
+}
 
 // stuckAfter is how long a running batch may keep the next one waiting.
 const stuckAfter = 100 * time.Millisecond
 
 // Batcher runs calls in batches. Fewer and larger transactions cost less, so it runs one
-// at a time, unless full ones are waiting or the running ones are stuck.
+// at a time, unless the next is large enough to pay for itself or the running ones are stuck.
 type Batcher[Call any] struct {
 	limits Limits
 	run    func([]Call)
@@ -65,7 +69,11 @@ func (b *Batcher[Call]) Idle() bool {
 
 // mayStart reports whether the first waiting batch may join those that are running.
 func (b *Batcher[Call]) mayStart() bool {
-	return len(b.waiting) > 0 && b.running < b.limits.Running && (b.running == b.stuck || len(b.waiting) > 1)
+	if len(b.waiting) == 0 || b.running >= b.limits.Running {
+		return false
+	}
+	healthy := b.running - b.stuck
+	return healthy == 0 || len(b.waiting) > 1 || (healthy == 1 && b.limits.Overlap > 0 && b.waiting[0].rows >= b.limits.Overlap)
 }
 
 func (b *Batcher[Call]) start() {

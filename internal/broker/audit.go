@@ -15,10 +15,10 @@ import (
 // audited is a group as it stood before the audit looked at its source.
 type audited struct {
 	*group
-	cursor        pgstore.Cursor
-	trusted       bool // it had a cursor or search
-	idle          bool // it believed that there was nothing to take
-	looks, resets uint64
+	cursor            pgstore.Cursor
+	trusted           bool // it had a cursor or search
+	idle              bool // it believed that there was nothing to take
+	begunThen, resets uint64
 }
 
 func (b *Broker) runAudits() {
@@ -36,7 +36,7 @@ func (b *Broker) runAudits() {
 		}
 		for _, a := range suspects {
 			a.repair(func() bool {
-				return a.list.state == drained && a.group.looks == a.looks && !a.source.keyWatch.running
+				return a.list.state == drained && a.begun == a.begunThen && !a.source.keyWatch.running
 			})
 		}
 	}
@@ -81,7 +81,7 @@ func (b *Broker) groupsToAudit() (groups []audited) {
 		for _, g := range s.groups {
 			// Its cursor must stay within the journal's reach while the audit runs.
 			trusted := time.Since(g.validAt) < pgstore.CursorLife/2
-			groups = append(groups, audited{g, g.cursor, trusted, g.list.state == drained, g.looks, s.resets})
+			groups = append(groups, audited{g, g.cursor, trusted, g.list.state == drained, g.begun, s.resets})
 		}
 		s.mu.Unlock()
 	}

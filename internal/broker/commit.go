@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	sharedLimits   = batch.Limits{Rows: 1000, Bytes: 4 << 20, Running: 4}
+	sharedLimits   = batch.Limits{Rows: 1000, Bytes: 4 << 20, Running: 4, Overlap: 200}
 	isolatedLimits = batch.Limits{Rows: 100, Bytes: 4 << 20, Running: 2}
 )
 

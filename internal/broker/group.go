@@ -16,8 +16,9 @@ type group struct {
 	selection *selection // nil if any message will do
 
 	list      waitlist
-	scheduled bool // a look is on its way to beginning
-	looks     uint64
+	scheduled bool          // a look is on its way to beginning
+	begun     uint64        // how many looks it has had
+	behind    bool          // the last one left messages for the next
 	retryIn   time.Duration // while it is blocked
 	usedAt    time.Time
 
@@ -28,8 +29,8 @@ type group struct {
 
 // look is one attempt to get messages for some waiters.
 type look struct {
-	group     *group
-	waiters   []*waiter
+	group *group
+	turn
 	claim     pgstore.Claim
 	fromStart bool // the group has no cursor or search that can be trusted
 	optional  bool // it goes with a send, and the group had no need of it
@@ -102,7 +103,18 @@ func (g *group) beginQueued() *look {
 		g.update()
 		return nil
 	}
-	return g.begin(core.MaxBatch)
+	return g.begin(g.enough(fewMessages))
+}
+
+// fewMessages is what a group expects to find when it is not behind.
+const fewMessages = 200
+
+// enough leaves the waiters that a look will not need free for the next batch of sends.
+func (g *group) enough(expected int) int {
+	if g.behind || g.selection != nil {
+		return core.MaxBatch
+	}
+	return expected
 }
 
 // takesNew reports whether the group's claims can go in the batches of its queue's sends.
@@ -119,26 +131,34 @@ func (b *Broker) lookWithSend(queue core.Path, messages int) *look {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	g := s.groups[anyMessage]
-	if !g.takesNew() || !g.list.canLook() {
+	if !g.takesNew() {
 		return nil
 	}
-	if g.list.needsLook() {
-		return g.begin(core.MaxBatch)
+	optional := g.list.state != due
+	if !optional {
+		messages += fewMessages
 	}
-	l := g.begin(messages)
-	l.optional = true
+	l := g.begin(g.enough(messages))
+	if l != nil {
+		l.optional = optional
+	}
 	return l
 }
 
+// begin returns nil if no waiter is free.
 func (g *group) begin(enough int) *look {
 	s := g.source
+	t, begun := g.list.begin(enough)
+	if !begun {
+		return nil
+	}
 	s.broker.running.Add(1)
-	l := &look{group: g, waiters: g.list.begin(enough), fromStart: !g.valid(), began: time.Now(), resets: s.resets}
+	l := &look{group: g, turn: t, fromStart: !g.valid(), began: time.Now(), resets: s.resets}
 	l.claim = pgstore.Claim{Source: s.settings.Load(), Cursor: g.cursor, Unflushed: true}
 	for _, w := range l.waiters {
 		l.claim.Shares, l.claim.Unflushed = append(l.claim.Shares, w.Share), l.claim.Unflushed && w.unflushed
 	}
-	g.looks++
+	g.begun++
 	g.hasNewer = false
 	return l
 }
@@ -174,14 +194,13 @@ func (l *look) end(f finding, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer g.update()
-	if f.caughtUp && l.resets == s.resets {
-		g.cursor, g.validAt = l.claim.Cursor, l.began
-	} else {
+	if !f.caughtUp || l.resets != s.resets {
 		g.hasNewer = true
+	} else if l.began.After(g.validAt) {
+		g.cursor, g.validAt = l.claim.Cursor, l.began
 	}
-	if err != nil {
+	if g.behind = f.status == pgstore.More; err != nil {
 		g.list.fail(err)
-		return
 	}
 	for i, w := range l.waiters {
 		a := answer{source: l.claim.Source, problems: f.problems}
@@ -192,7 +211,7 @@ func (l *look) end(f finding, err error) {
 			s.broker.releaseLater(a.deliveries)
 		}
 	}
-	if g.list.end(f.status); g.list.state != blocked {
+	if g.list.end(l.turn, f.status); g.list.state != blocked {
 		g.retryIn = 0
 		return
 	}

@@ -54,7 +54,7 @@ func (s *sourceState) tick(filtering *[]*group) (inUse, keep bool) {
 	now := time.Now()
 	for key, g := range s.groups {
 		// With no change since, the journal holds nothing that the cursor has missed.
-		if !g.hasNewer && !g.list.isLooking() && !g.validAt.IsZero() {
+		if !g.hasNewer && g.list.looks == 0 && !g.validAt.IsZero() {
 			g.validAt = now
 		}
 		filters := g.selection != nil && g.selection.plugins != nil
@@ -64,7 +64,7 @@ func (s *sourceState) tick(filtering *[]*group) (inUse, keep bool) {
 		}
 		if waiting := g.list.waiters.Len() > 0; waiting && filters {
 			*filtering = append(*filtering, g)
-		} else if !waiting && !g.list.isLooking() && (now.Sub(g.usedAt) > life || (len(s.groups) > maxGroups && key != anyMessage)) {
+		} else if !waiting && g.list.looks == 0 && (now.Sub(g.usedAt) > life || (len(s.groups) > maxGroups && key != anyMessage)) {
 			delete(s.groups, key)
 		}
 	}

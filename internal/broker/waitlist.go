@@ -11,34 +11,38 @@ import (
 // maxShares bounds the waiters in one look, most of whom would get nothing.
 const maxShares = 64
 
-// state is what a waitlist knows of its source.
-//
-//	drained, blocked ──wake──► due ──begin──► looking ──wake──► lookingAgain
-//	full ──wake, settled──────► ▲               │ end              │ end
-//	                            └───────────────┼──────────────────┘
-//	                     drained, blocked, full or due, as the look found
+// state is what a waitlist knows of its source. wake leads from any state to due, and so
+// does settled from full. begin leads to looking, and the end of the last look under way
+// leads on to what that has found, unless the state has become due meanwhile.
 type state int
 
 const (
-	due          state = iota // there may be messages, so look as soon as somebody waits
-	looking                   // one look is under way
-	lookingAgain              // and something has changed since it began
-	drained                   // there are none until a change wakes it
-	blocked                   // others have locked the ones there are, so a timer must wake it
-	full                      // the source is at its max_in_flight
+	due     state = iota // there may be messages, so look as soon as somebody waits
+	looking              // nothing has changed since the latest look began
+	drained              // there are none until a change wakes it
+	blocked              // others have locked the ones there are, so a timer must wake it
+	full                 // the source is at its max_in_flight
 )
 
 // waitlist decides when to look at a source on behalf of waiters who want the same
 // messages, and whom to answer, first come first served. It does no I/O, reads no clock
 // and takes no lock: group does those.
+//
+// It asks for one look at a time, but each batch of sends may bring another.
 type waitlist struct {
 	state      state
-	sawSettled bool      // during this look
+	looks      int       // under way
+	sawSettled bool      // since the latest look began
 	waiters    list.List // of *waiter
 	overdue    []*waiter // to be answered as soon as a look has found nothing for them
 	joined     uint64    // how many waiters there have been
-	lookCovers uint64    // joined, when this look began
 	looked     uint64    // a look has found nothing for the waiters up to this number
+}
+
+// turn is the waiters that one look serves.
+type turn struct {
+	waiters []*waiter
+	joined  uint64 // when it began
 }
 
 // waiter is one request for messages. It holds no connection.
@@ -49,6 +53,7 @@ type waiter struct {
 	answer    chan answer // gets exactly one, unless the waiter leaves first
 
 	number  uint64
+	inLook  bool
 	element *list.Element // nil once it is answered or has left
 }
 
@@ -60,11 +65,7 @@ type answer struct {
 	err        error
 }
 
-func (l *waitlist) isLooking() bool { return l.state == looking || l.state == lookingAgain }
-
-// canLook reports whether begin may be called, and needsLook whether it must be.
-func (l *waitlist) canLook() bool   { return l.waiters.Len() > 0 && !l.isLooking() }
-func (l *waitlist) needsLook() bool { return l.waiters.Len() > 0 && l.state == due }
+func (l *waitlist) needsLook() bool { return l.state == due && l.looks == 0 && l.waiters.Len() > 0 }
 
 func (l *waitlist) join(w *waiter) {
 	l.joined++
@@ -96,7 +97,7 @@ func (l *waitlist) reply(w *waiter, a answer) bool {
 func (l *waitlist) expire(w *waiter) {
 	switch {
 	case w.element == nil:
-	case l.isLooking():
+	case l.looks > 0:
 		l.overdue = append(l.overdue, w)
 	case w.number <= l.looked:
 		l.reply(w, answer{})
@@ -106,13 +107,7 @@ func (l *waitlist) expire(w *waiter) {
 }
 
 // wake is for when the source may have more to hand out.
-func (l *waitlist) wake() {
-	if l.isLooking() {
-		l.state = lookingAgain
-	} else {
-		l.state = due
-	}
-}
+func (l *waitlist) wake() { l.state = due }
 
 // settled is for when one of the source's leases may have ended.
 func (l *waitlist) settled() {
@@ -121,31 +116,44 @@ func (l *waitlist) settled() {
 	}
 }
 
-// begin starts a look for the first waiters, until they want enough messages.
-func (l *waitlist) begin(enough int) (shares []*waiter) {
-	l.state, l.sawSettled, l.lookCovers = looking, false, l.joined
+// begin starts a look for the first free waiters, until they want enough messages. It
+// reports false if none is free.
+func (l *waitlist) begin(enough int) (t turn, begun bool) {
 	wanted := 0
-	for e := l.waiters.Front(); e != nil && len(shares) < maxShares && wanted < enough; e = e.Next() {
-		w := e.Value.(*waiter)
-		shares, wanted = append(shares, w), wanted+w.Max
+	for e := l.waiters.Front(); e != nil && len(t.waiters) < maxShares && wanted < enough; e = e.Next() {
+		if w := e.Value.(*waiter); !w.inLook {
+			w.inLook, t.waiters, wanted = true, append(t.waiters, w), wanted+w.Max
+		}
 	}
-	return shares
+	if t.waiters == nil {
+		return t, false
+	}
+	l.state, l.sawSettled, l.looks, t.joined = looking, false, l.looks+1, l.joined
+	return t, true
 }
 
 // end takes the status that a look found, once its waiters have been given what it took.
-func (l *waitlist) end(status pgstore.Status) {
+func (l *waitlist) end(t turn, status pgstore.Status) {
+	l.looks--
+	for _, w := range t.waiters {
+		w.inLook = false
+	}
 	more := status == pgstore.More || status == pgstore.Stale
 	if !more {
-		l.looked = l.lookCovers
+		l.looked = max(l.looked, t.joined)
 	}
 	l.overdue = slices.DeleteFunc(slices.Clone(l.overdue), func(w *waiter) bool {
-		if w.number <= l.looked {
+		if w.number <= l.looked && !w.inLook {
 			l.reply(w, answer{})
 		}
 		return w.element == nil
 	})
 	switch {
-	case more || l.state == lookingAgain || len(l.overdue) > 0 || (status == pgstore.Full && l.sawSettled):
+	case l.state == due:
+	case more || (status == pgstore.Full && l.sawSettled) || (status != pgstore.Serving && l.looks > 0):
+		l.state = due
+	case l.looks > 0:
+	case len(l.overdue) > 0:
 		l.state = due
 	case status == pgstore.Full:
 		l.state = full
@@ -156,7 +164,7 @@ func (l *waitlist) end(status pgstore.Status) {
 	}
 }
 
-// fail answers every waiter with an error, and ends any look.
+// fail answers every waiter with an error.
 func (l *waitlist) fail(err error) {
 	for l.waiters.Len() > 0 {
 		l.reply(l.waiters.Front().Value.(*waiter), answer{err: err})
