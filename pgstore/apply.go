@@ -116,10 +116,10 @@ func queueApply(tx *db.Tx, s *sendBatch, c *claimBatch) {
 	db.ScanRow(tx.Queue(`
 		SELECT * FROM fn.apply(
 			ROW($1, $2, $3, $4, $5, $6, $7, $8)::fn.send_columns,
-			ROW($9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27)::fn.message_columns,
-			ROW($28, $29, $30, $31, $32, $33, $34, $35, $36)::fn.claim_columns,
-			ROW($37, $38, $39, $40, $41, $42)::fn.share_columns,
-			$43, $44, $45)`,
+			ROW($9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28)::fn.message_columns,
+			ROW($29, $30, $31, $32, $33, $34, $35, $36, $37)::fn.claim_columns,
+			ROW($38, $39, $40, $41, $42, $43)::fn.share_columns,
+			$44, $45, $46)`,
 		slices.Concat(s.columns.arguments(), s.messageColumns.arguments(), c.columns.arguments(), c.shares.arguments(),
 			[]any{c.nonces, s.ids, zeronull.Timestamptz(s.now)})...),
 		append(s.targets(), c.targets()...)...)

@@ -4,24 +4,29 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/wire"
 )
 
 // messageColumns is the twin of fn.message_columns.
 type messageColumns struct {
-	bodies     [][]byte
-	bodyTypes  []string
-	sizes      []int32
-	priorities []int16
-	persistent []bool
+	bodies            []byte
+	bodyStarts, sizes []int32
+
+	bodyTypes, senders usual[string]
+	priorities         usual[int16]
+	persistent         usual[bool]
 
 	ttls, delays                    sparse[int64]
 	deliverAts                      sparse[time.Time]
-	properties, propertyTypes, keys sparse[string]
-	contentTypes, correlationIDs    sparse[string]
-	replyTos, types, groupIDs       sparse[string]
-	dedupIDs, senders, traceparents sparse[string]
+	properties, propertyTypes, keys sparseText
+	contentTypes, correlationIDs    sparseText
+	replyTos, types, groupIDs       sparseText
+	dedupIDs, traceparents          sparseText
+
+	scratch []byte
 }
 
 // sparse is a column that ends at its last value, so that one which no message
@@ -32,28 +37,40 @@ func (s *sparse[T]) set(row int, value T) {
 	*s = append(append(*s, make([]*T, row-len(*s))...), &value)
 }
 
-func setText(s *sparse[string], row int, text string) {
+// usual is a sparse column in which NULL stands for the first row's value.
+type usual[T comparable] struct{ sparse[T] }
+
+func (u *usual[T]) set(row int, value T) {
+	if row == 0 || value != *u.sparse[0] {
+		u.sparse.set(row, value)
+	}
+}
+
+// sparseText is a sparse column that pgx encodes without reflection.
+type sparseText pgtype.FlatArray[pgtype.Text]
+
+func (s *sparseText) set(row int, text string) {
+	*s = append(append(*s, make([]pgtype.Text, row-len(*s))...), pgtype.Text{String: text, Valid: true})
+}
+
+func (s *sparseText) setUnlessEmpty(row int, text string) {
 	if text != "" {
 		s.set(row, text)
 	}
 }
 
-func (c *messageColumns) grow(rows int) {
-	c.bodies, c.bodyTypes, c.sizes = make([][]byte, 0, rows), make([]string, 0, rows), make([]int32, 0, rows)
-	c.priorities, c.persistent = make([]int16, 0, rows), make([]bool, 0, rows)
+func (c *messageColumns) grow(rows, bytes int) {
+	c.bodies, c.bodyStarts, c.sizes = make([]byte, 0, bytes), make([]int32, 0, rows), make([]int32, 0, rows)
 }
 
 func (c *messageColumns) add(m *core.Message) {
-	row := len(c.bodies)
-	c.sizes = append(c.sizes, int32(len(m.Body)))
-	if m.Body == nil {
-		c.bodies = append(c.bodies, []byte{}) // nil would be NULL
-	} else {
-		c.bodies = append(c.bodies, m.Body)
-	}
-	c.bodyTypes = append(c.bodyTypes, string(m.BodyType))
-	c.priorities = append(c.priorities, int16(m.Priority))
-	c.persistent = append(c.persistent, !m.NonPersistent)
+	row := len(c.sizes)
+	c.bodyStarts, c.sizes = append(c.bodyStarts, int32(len(c.bodies)+1)), append(c.sizes, int32(len(m.Body)))
+	c.bodies = append(c.bodies, m.Body...)
+	c.bodyTypes.set(row, string(m.BodyType))
+	c.senders.set(row, m.Sender)
+	c.priorities.set(row, int16(m.Priority))
+	c.persistent.set(row, !m.NonPersistent)
 	if m.TTLMillis != nil {
 		c.ttls.set(row, *m.TTLMillis)
 	}
@@ -64,30 +81,34 @@ func (c *messageColumns) add(m *core.Message) {
 		c.deliverAts.set(row, m.DeliverAt)
 	}
 	if len(m.Properties) > 0 {
-		properties := wire.AppendProperties(nil, m.Properties, false)
-		c.sizes[row] += int32(len(properties))
-		c.properties.set(row, string(properties))
-		setText(&c.propertyTypes, row, propertyTypes(m.Properties))
+		c.scratch = wire.AppendProperties(c.scratch[:0], m.Properties, false)
+		c.sizes[row] += int32(len(c.scratch))
+		c.properties.set(row, string(c.scratch))
+		c.propertyTypes.setUnlessEmpty(row, propertyTypes(m.Properties))
 	}
 	if m.CorrelationID != "" || m.CorrelateToSelf {
 		c.correlationIDs.set(row, m.CorrelationID)
 	}
-	setText(&c.keys, row, messageKeys(m))
-	setText(&c.contentTypes, row, m.ContentType)
-	setText(&c.replyTos, row, string(m.ReplyTo))
-	setText(&c.types, row, m.Type)
-	setText(&c.groupIDs, row, m.GroupID)
-	setText(&c.dedupIDs, row, m.DedupID)
-	setText(&c.senders, row, m.Sender)
-	setText(&c.traceparents, row, m.Traceparent)
+	c.keys.setUnlessEmpty(row, messageKeys(m))
+	c.contentTypes.setUnlessEmpty(row, m.ContentType)
+	c.replyTos.setUnlessEmpty(row, string(m.ReplyTo))
+	c.types.setUnlessEmpty(row, m.Type)
+	c.groupIDs.setUnlessEmpty(row, m.GroupID)
+	c.dedupIDs.setUnlessEmpty(row, m.DedupID)
+	c.traceparents.setUnlessEmpty(row, m.Traceparent)
 }
 
 func (c *messageColumns) arguments() []any {
-	return []any{
-		c.bodies, c.bodyTypes, c.sizes, c.priorities, c.persistent, c.ttls, c.delays, c.deliverAts,
-		c.properties, c.propertyTypes, c.keys, c.contentTypes, c.correlationIDs, c.replyTos, c.types,
-		c.groupIDs, c.dedupIDs, c.senders, c.traceparents,
+	arguments := []any{
+		c.bodies, c.bodyStarts, c.sizes, c.bodyTypes.sparse, c.senders.sparse, c.priorities.sparse, c.persistent.sparse,
+		c.ttls, c.delays, c.deliverAts,
 	}
+	for _, texts := range []sparseText{
+		c.properties, c.propertyTypes, c.keys, c.contentTypes, c.correlationIDs, c.replyTos, c.types, c.groupIDs, c.dedupIDs, c.traceparents,
+	} {
+		arguments = append(arguments, pgtype.FlatArray[pgtype.Text](texts))
+	}
+	return arguments
 }
 
 func propertyTypes(properties []core.Property) string {

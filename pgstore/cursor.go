@@ -67,7 +67,7 @@ func (e *Engine) Audit(ctx context.Context, sources []int64, cursors []Cursor) (
 
 // arrayLiteral is for an array of arrays, whose rows PostgreSQL would want equally long.
 func arrayLiteral(numbers []int64) string {
-	literal := append(make([]byte, 0, 2+21*len(numbers)), '{')
+	literal := append(make([]byte, 0, 256), '{')
 	for i, n := range numbers {
 		if i > 0 {
 			literal = append(literal, ',')

@@ -16,14 +16,13 @@ type recentMessages struct {
 	bytes      int // of young
 }
 
-func (r *recentMessages) add(messages []core.Message) {
+func (r *recentMessages) add(messages []*core.Message) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for i := range messages {
+	for _, m := range messages {
 		if r.young == nil || r.bytes > recentBytes {
 			r.turn()
 		}
-		m := &messages[i]
 		r.young[m.ID] = m
 		r.bytes += m.Footprint()
 	}
@@ -49,6 +48,7 @@ func (r *recentMessages) clear() {
 // get returns copies, with nil for the messages that it does not hold.
 func (r *recentMessages) get(ids []int64) (messages []*core.Message, complete bool) {
 	messages, complete = make([]*core.Message, len(ids)), true
+	var copies []core.Message
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for i, id := range ids {
@@ -57,7 +57,11 @@ func (r *recentMessages) get(ids []int64) (messages []*core.Message, complete bo
 			m = r.old[core.MessageID(id)]
 		}
 		if m != nil {
-			messages[i] = new(*m)
+			if copies == nil {
+				copies = make([]core.Message, 0, len(ids)-i)
+			}
+			copies = append(copies, *m)
+			messages[i] = &copies[len(copies)-1]
 		}
 		complete = complete && m != nil
 	}

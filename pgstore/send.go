@@ -87,7 +87,7 @@ func (s *sendBatch) targets() []any {
 func newSendBatch(transactions []*core.Transaction, cost int, allConditional bool) *sendBatch {
 	s := &sendBatch{transactions: transactions, committed: make([]Committed, len(transactions)), pathIndexes: map[core.Path]int{}}
 	s.columns.firsts = []int32{1}
-	keys, total := map[key]bool{}, 0
+	keys, total, totalBytes := map[key]bool{}, 0, 0
 	for i, t := range transactions {
 		if t.Idempotency != nil {
 			// A transaction cannot lock a key against itself, so a repeat waits for the next batch.
@@ -102,15 +102,15 @@ func newSendBatch(transactions []*core.Transaction, cost int, allConditional boo
 		} else {
 			s.simple = append(s.simple, i)
 		}
-		messages, _ := t.Size()
-		total += messages
+		messages, bytes := t.Size()
+		total, totalBytes = total+messages, totalBytes+bytes
 	}
 	// A claim can lease a queue's new messages only if they stand side by side.
 	slices.SortStableFunc(s.simple, func(a, b int) int {
 		return cmp.Compare(transactions[a].Sends[0].Destination, transactions[b].Sends[0].Destination)
 	})
 	s.messages = make([]*core.Message, 0, total)
-	s.messageColumns.grow(total)
+	s.messageColumns.grow(total, totalBytes)
 	if cost == 0 {
 		s.columns.maxCost = new(maxSharedCost)
 	} else if total*cost > core.MaxFanOut {
@@ -214,16 +214,17 @@ func (s *sendBatch) results() (committed []Committed, undecided []int) {
 	return s.committed, undecided
 }
 
-// stored returns the messages that have been stored and are due, as a read would.
-func (s *sendBatch) stored() []core.Message {
-	stored := make([]core.Message, 0, len(s.messages))
+// stored returns the messages that have been stored and are due, completed as a read would
+// find them. Their senders have no further use for them.
+func (s *sendBatch) stored() []*core.Message {
+	stored := make([]*core.Message, 0, len(s.messages))
 	for n, send := range s.sends {
 		for i := send.first; i < send.end && s.statuses[n] == "stored"; i++ {
 			if s.messages[i].Delayed() {
 				continue
 			}
-			stored = append(stored, *s.messages[i])
-			m := &stored[len(stored)-1]
+			m := s.messages[i]
+			stored = append(stored, m)
 			m.ID, m.Destination, m.Timestamp = core.MessageID(s.ids[i]), core.Path(s.columns.paths[send.destination]), s.now
 			if ttl := *cmp.Or(m.TTLMillis, &s.ttls[send.destination].Int64); ttl > 0 {
 				m.ExpiresAt = s.now.Add(time.Duration(ttl) * time.Millisecond)

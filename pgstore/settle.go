@@ -100,8 +100,9 @@ func queueSettlements(b *pgx.Batch, settlements []Settlement) *settlementBatch {
 	}
 	for _, a := range actions {
 		statement := s.statements[a]
-		db.ScanRow(b.Queue(`SELECT fn.settle($4, $5, $6, $1, $2, $3)`,
-			append(receiptColumns(statement.sort(a)), a.name, a.millis, a.reason)...), &statement.codes)
+		receipts := statement.sort(a)
+		db.ScanRow(b.Queue(`SELECT fn.settle($4, $5, $6, $1, $2, $3, $7)`,
+			append(receiptColumns(receipts), a.name, a.millis, a.reason, stretches(receipts))...), &statement.codes)
 	}
 	return s
 }
@@ -120,6 +121,17 @@ func (s *settleStatement) sort(a Action) []core.Receipt {
 		s.entries, receipts = append(s.entries, e), append(receipts, e.receipt)
 	}
 	return receipts
+}
+
+// stretches divides sorted receipts for fn.ack_runs, wherever no run can span the gap.
+func stretches(receipts []core.Receipt) (starts []int32) {
+	const blockLength = 1024 // see fn.block_of
+	for i, r := range receipts {
+		if i == 0 || r.SourceID != receipts[i-1].SourceID || uint64(r.MessageID-receipts[i-1].MessageID) >= blockLength {
+			starts = append(starts, int32(i+1))
+		}
+	}
+	return append(starts, int32(len(receipts)+1))
 }
 
 func (s *settlementBatch) results() []Settled {

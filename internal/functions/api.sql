@@ -53,10 +53,10 @@ BEGIN
     -- current_user would be the owner of postern.send.
     m.sender := coalesce(nullif(current_setting('role'), 'none'), session_user);
     PERFORM fn.route(fn.store(ROW(
-        ARRAY[m.body], ARRAY[m.body_type], ARRAY[length(m.body) + coalesce(octet_length(m.properties::text), 0)],
+        m.body, ARRAY[1], ARRAY[length(m.body) + coalesce(octet_length(m.properties::text), 0)], ARRAY[m.body_type], ARRAY[m.sender],
         ARRAY[m.priority], ARRAY[m.persistent], ARRAY[v_parsed.ttl_ms], ARRAY[v_parsed.delay_ms], ARRAY[m.deliver_at],
         ARRAY[m.properties::text], ARRAY[m.property_types::text], ARRAY[m.keys::text], ARRAY[m.content_type],
-        ARRAY[m.correlation_id], ARRAY[m.reply_to], ARRAY[m.type], ARRAY[m.group_id], ARRAY[m.dedup_id], ARRAY[m.sender], NULL
+        ARRAY[m.correlation_id], ARRAY[m.reply_to], ARRAY[m.type], ARRAY[m.group_id], ARRAY[m.dedup_id], NULL
     ), ARRAY[m.id], ARRAY[1], v_to, v_now, '{}'), v_now);
     RETURN m.id;
 END $$;

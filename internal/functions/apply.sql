@@ -151,7 +151,7 @@ DECLARE
     v_part fn.leases;
     v_leased int8multirange := '{}';
     v_unrouted fn.envelope[];
-    v_short fn.change[];
+    v_short fn.entry[];
 BEGIN
     IF p_sends.paths IS NOT NULL THEN
         v_found := fn.find_destinations(p_sends.paths, p_sends.max_cost);
@@ -240,6 +240,6 @@ BEGIN
         END IF;
     END LOOP;
     IF v_short IS NOT NULL THEN
-        PERFORM fn.announce('arrived', v_short);
+        PERFORM fn.record('arrived', v_short);
     END IF;
 END $$;

@@ -205,12 +205,16 @@ END $$;
 CREATE FUNCTION fn.lease_new(p_parts fn.leases[], p_shares fn.share_columns) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    v_changes fn.change[];
+    v_part fn.leases;
+    v_entries fn.entry[];
     v_runs boolean;
     v_singles boolean;
 BEGIN
-    SELECT array_agg(fn.counted(source_id, message_ids[1], cardinality(message_ids), NULL)), bool_or(as_run), bool_or(NOT as_run)
-    INTO v_changes, v_runs, v_singles FROM unnest(p_parts);
+    FOREACH v_part IN ARRAY p_parts LOOP
+        v_entries := v_entries || fn.counted(v_part.source_id, v_part.message_ids[1], cardinality(v_part.message_ids), NULL);
+        v_runs := v_runs OR v_part.as_run;
+        v_singles := v_singles OR NOT v_part.as_run;
+    END LOOP;
     IF v_runs THEN
         PERFORM fn.insert_runs(p_parts, p_shares);
     END IF;
@@ -223,5 +227,5 @@ BEGIN
         FROM fn.single_leases(p_parts, p_shares) l, LATERAL (
             SELECT * FROM messages WHERE destination_id = l.source_id AND id = l.message_id OFFSET 0) m;
     END IF;
-    PERFORM fn.announce('arrived', v_changes);
+    PERFORM fn.record('arrived', v_entries);
 END $$;

@@ -27,10 +27,16 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT ROW(d.source_id, d.destination_id, d.message_id, 1, NULL, NULL, d.group_key, d.size)::fn.change
 $$;
 
--- A change that leaves no work behind, except perhaps for a timer.
-CREATE FUNCTION fn.counted(source_id bigint, message_id bigint, count integer, due_at timestamptz) RETURNS fn.change
+-- One row of the journal.
+CREATE TYPE fn.entry AS (
+    source_id bigint, destination_id bigint, block bigint, count integer,
+    first_place bigint, last_place bigint, due_at timestamptz, first_grouped bigint
+);
+
+-- The entry for a change that leaves no work behind, except perhaps for a timer.
+CREATE FUNCTION fn.counted(source_id bigint, message_id bigint, count integer, due_at timestamptz) RETURNS fn.entry
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT ROW(source_id, source_id, message_id, count, NULL, due_at, NULL, NULL)::fn.change
+    SELECT ROW(source_id, NULL, fn.block_of(message_id), count, NULL, NULL, due_at, NULL)::fn.entry
 $$;
 
 -- A change that wakes a source's consumers. No delivery stands at place 0.
@@ -39,28 +45,32 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT ROW(source_id, NULL, NULL, count, 0, NULL, NULL, NULL)::fn.change
 $$;
 
--- The only writer of journal entries. Whatever makes a delivery ready, sets a time on it
--- or ends it must call this in the same transaction.
+-- The only writer of journal entries.
+CREATE FUNCTION fn.record(p_event journal_event, p_entries fn.entry[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO journal (event, source_id, destination_id, block, count, first_place, last_place, due_at, first_grouped, grouped)
+    SELECT p_event, e.*, e.first_grouped IS NOT NULL FROM unnest(p_entries) e;
+END $$;
+
+-- Records changes to rows of deliveries, and the work that they leave behind. Whatever makes
+-- a row ready, sets a time on it or ends it must call this in the same transaction.
 CREATE FUNCTION fn.announce(p_event journal_event, p_changes fn.change[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
+    v_entries fn.entry[];
     v_grouped boolean;
     v_ended boolean;
 BEGIN
     -- An entry covers one block of one priority, so that a consumer that has passed over
     -- many messages looks again only near those that came back.
-    WITH sums AS (
-        SELECT source_id, min(destination_id) AS destination_id, fn.block_of(message_id) AS block, min(place) AS first_place,
-            max(place) AS last_place, min(due_at) AS due_at, sum(count) AS count, count(size) > 0 AS ended,
-            count(group_key) > 0 AS grouped, min(message_id) FILTER (WHERE group_key IS NOT NULL) AS first_grouped
+    SELECT array_agg(entry), bool_or((entry).first_grouped IS NOT NULL), bool_or(ended) INTO v_entries, v_grouped, v_ended FROM (
+        SELECT ROW(source_id, min(destination_id), fn.block_of(message_id), sum(count), min(place), max(place), min(due_at),
+            min(message_id) FILTER (WHERE group_key IS NOT NULL))::fn.entry AS entry, count(size) > 0 AS ended
         FROM (SELECT (c).* FROM (SELECT unnest(p_changes) AS c) u) c
         GROUP BY source_id, fn.block_of(message_id), fn.priority_end(place)
-    ), entries AS (
-        INSERT INTO journal (source_id, destination_id, block, event, first_place, last_place, due_at, count, grouped, first_grouped)
-        SELECT source_id, destination_id, block, p_event, first_place, last_place, due_at, count, grouped, first_grouped FROM sums
-    )
-    SELECT bool_or(grouped), bool_or(ended) INTO v_grouped, v_ended FROM sums;
-
+    ) sums;
+    PERFORM fn.record(p_event, v_entries);
     IF v_ended THEN
         INSERT INTO endings
         SELECT destination_id, array_agg(message_id), array_agg(size) FROM unnest(p_changes) WHERE size IS NOT NULL GROUP BY destination_id;
@@ -84,7 +94,7 @@ CREATE FUNCTION fn.wait_for_standby() RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF pg_current_xact_id_if_assigned() IS NULL THEN
-        PERFORM fn.announce('arrived', ARRAY[fn.counted(0, NULL, 0, NULL)]);
+        PERFORM fn.record('arrived', ARRAY[fn.counted(0, NULL, 0, NULL)]);
     END IF;
 END $$;
 

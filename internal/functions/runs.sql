@@ -145,29 +145,27 @@ BEGIN
     RETURN FOUND;
 END $$;
 
--- Acks each run whose receipts are all there, side by side and in order. Returns the
--- indexes of the other receipts.
-CREATE FUNCTION fn.ack_runs(p_sources bigint[], p_messages bigint[], p_nonces bigint[]) RETURNS int4multirange
+-- Acks each run whose receipts are all there, side by side and in order, and returns the
+-- indexes of the other receipts. p_stretches has the index at which each stretch of
+-- receipts begins, and one more at the end. A stretch has one source, and ids close together.
+CREATE FUNCTION fn.ack_runs(p_sources bigint[], p_messages bigint[], p_nonces bigint[], p_stretches integer[]) RETURNS int4multirange
 LANGUAGE plpgsql AS $$
 DECLARE
     v_rest int4multirange := int4multirange(int4range(1, cardinality(p_nonces) + 1));
     v_now timestamptz;
-    v_changes fn.change[];
-    v_runs tid[] := ARRAY(
-        SELECT r.run FROM (
-            SELECT source_id, min(message_id) AS low, max(message_id) AS high
-            FROM (SELECT unnest(p_sources) AS source_id, unnest(p_messages) AS message_id) u
-            GROUP BY source_id, fn.block_of(message_id)
-        ) block, LATERAL (
-            SELECT ctid AS run FROM runs, LATERAL (SELECT array_position(p_nonces, nonces[1]) AS n) at
-            WHERE source_id = block.source_id AND first_id BETWEEN block.low AND block.high AND last_id <= block.high
-                AND p_nonces[n : n + cardinality(nonces) - 1] = nonces
-                AND p_messages[n : n + cardinality(nonces) - 1] = message_ids
-                AND source_id + 0 = ALL (p_sources[n : n + cardinality(nonces) - 1])
-            ORDER BY first_id FOR UPDATE OF runs SKIP LOCKED
-        ) r);
+    v_entries fn.entry[];
+    v_runs tid[];
+    v_starts integer[]; -- the index of each run's first receipt
 BEGIN
-    IF v_runs = '{}' THEN
+    SELECT array_agg(r.run), array_agg(r.n) INTO v_runs, v_starts
+    FROM (SELECT unnest(p_stretches[:cardinality(p_stretches) - 1]) AS first, unnest(p_stretches[2:]) - 1 AS last) s, LATERAL (
+        SELECT ctid AS run, n FROM runs, LATERAL (SELECT s.first - 1 + width_bucket(first_id, p_messages[s.first : s.last]) AS n) at
+        WHERE source_id = p_sources[s.first] AND first_id BETWEEN p_messages[s.first] AND p_messages[s.last]
+            AND p_nonces[n : least(n + cardinality(nonces) - 1, s.last)] = nonces
+            AND p_messages[n : n + cardinality(nonces) - 1] = message_ids
+        ORDER BY first_id FOR UPDATE OF runs SKIP LOCKED
+    ) r;
+    IF v_runs IS NULL THEN
         RETURN v_rest;
     END IF;
     v_now := clock_timestamp();
@@ -175,7 +173,7 @@ BEGIN
     WITH acked AS (
         DELETE FROM runs r WHERE ctid = ANY (v_runs) AND (
             SELECT true FROM run_exits WHERE source_id = r.source_id AND message_id BETWEEN r.first_id AND r.last_id LIMIT 1) IS NULL
-        RETURNING *, array_position(p_nonces, nonces[1]) AS n
+        RETURNING *, v_starts[array_position(v_runs, ctid)] AS n
     ), kept AS (
         INSERT INTO run_history (source_id, first_id, last_id, leased_at, finished_at, consumer, message_ids, nonces, available_ats)
         SELECT source_id, first_id, last_id, leased_at, v_now, consumer, message_ids, nonces, available_ats FROM acked
@@ -184,7 +182,7 @@ BEGIN
     )
     SELECT array_agg(fn.counted(source_id, first_id, cardinality(nonces), NULL)),
         v_rest - coalesce(range_agg(int4range(n, n + cardinality(nonces))), '{}')
-    INTO v_changes, v_rest FROM acked;
-    PERFORM fn.announce('acked', v_changes);
+    INTO v_entries, v_rest FROM acked;
+    PERFORM fn.record('acked', v_entries);
     RETURN v_rest;
 END $$;

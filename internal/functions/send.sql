@@ -3,9 +3,12 @@
 -- Checked messages, as one array for each column. An array may end early, or be NULL,
 -- where the rest of it would be NULL. The twin of messageColumns in pgstore.
 CREATE TYPE fn.message_columns AS (
-    bodies           bytea[],
+    bodies           bytea, -- all of them, end to end
+    body_starts      integer[],
+    sizes            integer[], -- of body and properties together
+    -- In these four, NULL stands for the first message's value.
     body_types       text[],
-    sizes            integer[],
+    senders          text[], -- empty for none
     priorities       smallint[],
     persistent       boolean[],
     ttls             bigint[], -- NULL takes the destination's default
@@ -20,7 +23,6 @@ CREATE TYPE fn.message_columns AS (
     types            text[],
     group_ids        text[],
     dedup_ids        text[],
-    senders          text[],
     traceparents     text[]
 );
 
@@ -180,6 +182,7 @@ DECLARE
     v_destinations bigint[] := p_destinations.ids;
     v_topics boolean[] := p_destinations.topics;
     v_ttls bigint[] := p_destinations.ttls;
+    v_bodies bytea := p_messages.bodies;
     v_unrouted fn.envelope[];
 BEGIN
     WITH stored AS (
@@ -189,14 +192,16 @@ BEGIN
         SELECT m.id, v_destinations[m.n], p_now, t.deliver_at, p_now + fn.millis(nullif(coalesce(m.ttl, v_ttls[m.n]), 0)),
             CASE WHEN v_topics[m.n] AND t.deliver_at IS NULL THEN pg_current_xact_id() END,
             CASE WHEN v_topics[m.n] THEN fn.cluster_id() END,
-            m.size, m.priority, m.persistent, m.body_type, m.content_type,
+            m.size, coalesce(m.priority, p_messages.priorities[1]), coalesce(m.persistent, p_messages.persistent[1]),
+            coalesce(m.body_type, p_messages.body_types[1]), m.content_type,
             CASE m.correlation_id WHEN '' THEN fn.message_id(m.id) ELSE m.correlation_id END,
-            m.reply_to, m.type, m.group_id, m.dedup_id, m.sender, m.traceparent, m.properties::json, m.property_types::json,
+            m.reply_to, m.type, m.group_id, m.dedup_id, nullif(coalesce(m.sender, p_messages.senders[1]), ''), m.traceparent,
+            m.properties::json, m.property_types::json,
             CASE m.correlation_id WHEN '' THEN m.keys::bigint[] || fn.message_keys(NULL, fn.message_id(m.id), NULL, NULL)
                 ELSE m.keys::bigint[] END,
-            m.body
+            substr(v_bodies, m.body_start, m.size - coalesce(octet_length(m.properties), 0))
         FROM (
-            SELECT unnest(p_ids) AS id, unnest(p_to) AS n, unnest(p_messages.bodies) AS body,
+            SELECT unnest(p_ids) AS id, unnest(p_to) AS n, unnest(p_messages.body_starts) AS body_start,
                 unnest(p_messages.body_types) AS body_type, unnest(p_messages.sizes) AS size,
                 unnest(p_messages.priorities) AS priority, unnest(p_messages.persistent) AS persistent,
                 unnest(p_messages.ttls) AS ttl, unnest(p_messages.delays) AS delay, unnest(p_messages.deliver_ats) AS deliver_at,

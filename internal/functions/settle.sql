@@ -182,22 +182,24 @@ CREATE FUNCTION fn.extend(p_rows tid[], p_ms bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
-    v_short fn.change[];
+    v_short fn.entry[];
 BEGIN
     WITH extended AS (
         UPDATE deliveries d SET leased_until = v_now + fn.millis(coalesce(p_ms, (SELECT lease_ms FROM sources WHERE id = d.source_id), 0))
         WHERE ctid = ANY (p_rows) RETURNING source_id, leased_until
     )
-    SELECT array_agg(fn.counted(source_id, NULL, 0, leased_until)) INTO v_short FROM extended
+    SELECT array_agg(fn.counted(source_id, NULL, 0, leased_until)) INTO v_short
+    FROM (SELECT source_id, min(leased_until) AS leased_until FROM extended GROUP BY source_id) first
     WHERE leased_until <= v_now + fn.timer_horizon();
-    PERFORM fn.announce('moved', v_short);
+    PERFORM fn.record('moved', v_short);
 END $$;
 
 -- Applies one action to the receipts that it can lock, which are sorted by source and
 -- message. It returns the codes of lock_receipts. p_ms is a nack's delay or an
--- extension's lease; NULL takes the source's.
-CREATE FUNCTION fn.settle(p_action text, p_ms bigint, p_reason text, p_sources bigint[], p_messages bigint[], p_nonces bigint[])
-RETURNS text[]
+-- extension's lease; NULL takes the source's. p_stretches is for ack_runs.
+CREATE FUNCTION fn.settle(
+    p_action text, p_ms bigint, p_reason text, p_sources bigint[], p_messages bigint[], p_nonces bigint[], p_stretches integer[]
+) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
     v_rest int4multirange;
@@ -207,7 +209,7 @@ DECLARE
     v_rows tid[];
 BEGIN
     IF p_action = 'ack' THEN
-        v_rest := fn.ack_runs(p_sources, p_messages, p_nonces);
+        v_rest := fn.ack_runs(p_sources, p_messages, p_nonces, p_stretches);
         IF isempty(v_rest) THEN
             RETURN NULL;
         ELSIF NOT v_rest @> int4range(1, cardinality(p_nonces) + 1) THEN

@@ -37,7 +37,9 @@ func (s *scanner) properties() ([]core.Property, error) {
 		if err != nil {
 			return core.At(fmt.Sprintf("property %.100q", name), err)
 		}
-		p.Name = name
+		if p.Name = name; properties == nil {
+			properties = make([]core.Property, 0, 4)
+		}
 		properties = append(properties, p)
 		return nil
 	})
