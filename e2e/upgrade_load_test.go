@@ -439,20 +439,27 @@ func (c *loadClient) browse() {
 	c.call(http.MethodGet, paths[c.answers.Load()%3], nil, nil)
 }
 
-// stream reads a stream until it ends, and acks what has a receipt.
+// stream reads a stream until it ends, and acks what has a receipt. The release does not end
+// a stream whose prefetch is used up, even when it has lost its database, so this client
+// hangs up after a silence.
 func (c *loadClient) stream(source string) {
-	stream, err := c.old.TryOpen(c.stopping, source+"/stream")
+	const silence = 2 * time.Second
+	listening, hangUp := context.WithCancel(c.stopping)
+	defer hangUp()
+	silent := time.AfterFunc(silence, hangUp)
+	stream, err := c.old.TryOpen(listening, source+"/stream")
 	if err == nil {
 		defer stream.Close()
 	}
-	for err == nil && c.stopping.Err() == nil {
+	for err == nil && listening.Err() == nil {
 		var event apitest.Event
 		if event, err = stream.Read(); err == nil {
 			err = c.handle(source, event)
 			c.answers.Add(1)
+			silent.Reset(silence)
 		}
 	}
-	if !errors.Is(err, io.EOF) && c.stopping.Err() == nil {
+	if !errors.Is(err, io.EOF) && listening.Err() == nil {
 		c.t.Errorf("%s: %v", c.name, err)
 	}
 }
@@ -470,8 +477,6 @@ func (c *loadClient) handle(source string, event apitest.Event) error {
 			return err
 		}
 		c.successes.Add(1)
-		// The release does not end a stream whose prefetch is used up, even when
-		// it has lost its database. So this client hangs up when it cannot ack.
 		if m.Receipt != "" && !c.ack(source, m) {
 			return io.EOF
 		}

@@ -211,6 +211,36 @@ func TestOlderBinaryAcceptsNewerDatabase(t *testing.T) {
 	must(t, migrate.UpFrom(t.Context(), d.url, files("SELECT 1")))
 }
 
+func TestEachReleaseKeepsItsOwnFunctions(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	// A release has a function of its own, and points a public one at it.
+	start := func(name string, migrations ...string) {
+		t.Helper()
+		must(t, migrate.UpWith(t.Context(), d.url, files(migrations...), `SELECT to_regproc('`+name+`') IS NOT NULL`, func(replacePublic bool) string {
+			script := `CREATE FUNCTION ` + name + `() RETURNS text RETURN '` + name + `';`
+			if replacePublic {
+				script += `CREATE OR REPLACE FUNCTION public_one() RETURNS text RETURN ` + name + `();`
+			}
+			return script
+		}))
+	}
+	want := func(query, want string) {
+		t.Helper()
+		var got string
+		if err := d.conn.QueryRow(t.Context(), query).Scan(&got); err != nil || got != want {
+			t.Fatalf("%s gave %q and %v, want %q", query, got, err, want)
+		}
+	}
+	start("first", "SELECT 1")
+	start("fixed", "SELECT 1")
+	want(`SELECT concat_ws(' ', first(), public_one())`, "first fixed")
+	start("newer", "SELECT 1", "SELECT 2")
+	start("first", "SELECT 1")
+	start("latecomer", "SELECT 1")
+	want(`SELECT concat_ws(' ', first(), fixed(), latecomer(), public_one())`, "first fixed latecomer newer")
+}
+
 func TestShortStatementTimeoutDoesNotStopAMigration(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)
