@@ -89,7 +89,7 @@ func (r *rig) messages(to core.Path, count int, change func(m *core.Message, ser
 // apply fails the test unless every send and settlement succeeds, and waits for their promotions.
 func (r *rig) apply(b Batch) Result {
 	r.t.Helper()
-	if b.Sends != nil && b.Sends[0].Sends[0].Destination.Kind() == core.Topic {
+	if len(b.Sends) > 0 && b.Sends[0].Sends[0].Destination.Kind() == core.Topic {
 		b.Cost = 1
 	}
 	result, err := r.Engine.Apply(b)

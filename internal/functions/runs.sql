@@ -29,11 +29,12 @@ LANGUAGE sql STABLE AS $$
     WHERE (SELECT true FROM run_exits x WHERE x.source_id = p_source AND x.message_id = p_message AND x.nonce = r.nonce) IS NULL
 $$;
 
--- Each time that a message was acked in a run.
+-- Each time that a message was acked in a run. A run still names the messages that have been removed.
 CREATE FUNCTION fn.run_acks(p_source bigint, p_message bigint) RETURNS TABLE (nonce bigint, finished_at timestamptz)
 LANGUAGE sql STABLE AS $$
     SELECT nonces[array_position(message_ids, p_message)], finished_at FROM run_history
     WHERE source_id = p_source AND fn.run_overlaps(first_id, last_id, p_message, p_message) AND p_message = ANY (message_ids)
+        AND (SELECT true FROM messages WHERE destination_id = p_source AND id = p_message)
 $$;
 
 -- Whether a source has yet to finish a message, in either form.
