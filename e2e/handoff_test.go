@@ -3,6 +3,7 @@ package e2e
 import (
 	"reflect"
 	"strconv"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -85,6 +86,42 @@ func TestAConsumerThatAcksAsItReceivesGetsEverythingInOrder(t *testing.T) {
 	}
 	g.Ack(t, receipts...)
 	g.AwaitCounts(t, "queues/q", core.Counts{})
+}
+
+// Several claims on one queue can share a batch with its sends, and each message must go to just one.
+func TestManyConsumersOfManySendersGetEachMessageOnce(t *testing.T) {
+	t.Parallel()
+	g, conn, _ := startWithSQL(t)
+	g.Put(t, "queues/q", `{"lease_ms": 3600000}`)
+	const sends, each = 150, 5
+	extras := []string{``, ``, `, "delay_ms": 1`, `, "priority": 9`}
+	var handedOut atomic.Int64
+	var clients errgroup.Group
+	for _, most := range []int{100, 100, 100, 100, 100, 100, 3, 1} {
+		clients.Go(func() error {
+			for receipts := []string{}; len(receipts) > 0 || handedOut.Load() < int64(len(extras)*sends*each); {
+				batch, err := postInto[apitest.Batch](t.Context(), g.Client, "queues/q/receive", map[string]any{"max": most, "wait_ms": 200, "ack": receipts})
+				if err != nil {
+					return err
+				}
+				receipts = apitest.Receipts(batch.Messages)
+				handedOut.Add(int64(len(receipts)))
+			}
+			return nil
+		})
+	}
+	for _, extra := range extras {
+		clients.Go(func() (err error) {
+			for n := 0; n < sends && err == nil; n++ {
+				_, err = postInto[any](t.Context(), g.Client, "queues/q/send", `{"messages": [`+messageList(each, `{"body": %d`+extra+`}`)+`]}`)
+			}
+			return err
+		})
+	}
+	if err := clients.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	wantSQLRows(t, conn, `SELECT state, count(*), count(DISTINCT message_id) FROM postern.deliveries GROUP BY 1`, "(acked,3000,3000)")
 }
 
 func TestAReceiveDoesNotTakeBackTheLapsedMessageThatItAcks(t *testing.T) {

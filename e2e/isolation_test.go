@@ -109,16 +109,18 @@ func TestSendsToACostlyTopicDoNotHoldUpOtherQueues(t *testing.T) {
 func TestASendOfOverAMillionDeliveriesIsRefused(t *testing.T) {
 	t.Parallel()
 	g, conn, database := startWithSQL(t)
-	createWideTopic(t, g, "topics/t", 1001, nil)
+	createWideTopic(t, g, "topics/t", 1002, nil)
+	createWideTopic(t, g, "topics/modest", 20, nil)
 	// The refusal must come before anything is stored.
 	gate := newGate(t, database)
 	gate.stopWrites("INSERT", "messages", "true")
 	messages := messageList(1000, `{"body": %d}`)
-	for path, body := range map[string]string{
-		"topics/t/send": `{"messages": [` + messages + `]}`,
-		"transactions":  `{"send": [{"destination": "topics/t", "messages": [` + messages + `]}]}`,
+	for _, call := range [][2]string{
+		{"transactions", `{"send": [{"destination": "topics/modest", "messages": [{}]}, {"destination": "topics/t", "messages": [` + messageList(999, `{"body": %d}`) + `]}]}`},
+		{"transactions", `{"send": [{"destination": "topics/t", "messages": [` + messages + `]}]}`},
+		{"topics/t/send", `{"messages": [` + messages + `]}`},
 	} {
-		g.Do(t, http.MethodPost, path, body).Problem(t, http.StatusRequestEntityTooLarge, core.TooLarge)
+		g.Do(t, http.MethodPost, call[0], call[1]).Problem(t, http.StatusRequestEntityTooLarge, core.TooLarge)
 	}
 	gate.open()
 	g.SendText(t, "topics/t", "small enough")

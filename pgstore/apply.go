@@ -39,8 +39,8 @@ type Batch struct {
 	Claims      []Claim
 	Sends       []*core.Transaction
 
-	// Cost is the FanOutCost of the topic that the batch is for. If it is 0 the batch
-	// is shared, and leaves out sends to costly topics.
+	// Cost is the FanOutCost of the topic that the batch is for, or 0 if the batch is
+	// shared. Sends to topics that are much costlier are left out.
 	Cost int
 }
 
@@ -102,7 +102,7 @@ func (e *Engine) apply(b Batch, allConditional bool) (result Result, again []int
 	if err != nil {
 		return result, nil, err
 	}
-	e.messages.recent.add(sends.stored())
+	e.messages.recent.add(sends.completeStored())
 	result = Result{Settlements: settlements.results(), Claims: claims.results()}
 	result.Sends, again = sends.results()
 	if changes.Grouped != nil {

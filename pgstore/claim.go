@@ -148,7 +148,7 @@ func newClaimBatch(claims []Claim, sends *sendBatch) *claimBatch {
 
 // asRuns reports whether the claim's leases are worth storing as runs (see runs.sql).
 func (c Claim) asRuns() bool {
-	return c.Source.Path.Kind() == core.Queue && !c.Source.Gated && !slices.ContainsFunc(c.Shares, func(s Share) bool { return !s.Together })
+	return c.Source.Path.Kind() == core.Queue && !c.Source.Gated && !slices.ContainsFunc(c.Shares, func(s Share) bool { return !s.Together || s.Windowed })
 }
 
 func randomNonces(count int) []int64 {

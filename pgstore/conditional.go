@@ -127,7 +127,7 @@ func (c *conditions) plan(t *core.Transaction) (_ Committed, fresh map[key]remem
 		if missing && !send.Destination.Temporary() {
 			return Committed{Err: send.Destination.NotFound()}, nil
 		}
-		if c.columns.maxCost != nil && c.costs[n] > *c.columns.maxCost {
+		if c.costs[n] > c.columns.maxCost {
 			return Committed{Costly: send.Destination}, nil
 		}
 		for _, m := range send.Messages {

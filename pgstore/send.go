@@ -69,8 +69,8 @@ type sendColumns struct {
 	destinations, firsts []int32
 	keys                 sparse[key]
 	fingerprints         sparse[int64]
-	validated            int
-	maxCost, maxFanOut   *int
+	validated, maxCost   int
+	maxFanOut            *int
 }
 
 func (c *sendColumns) arguments() []any {
@@ -111,9 +111,8 @@ func newSendBatch(transactions []*core.Transaction, cost int, allConditional boo
 	})
 	s.messages = make([]*core.Message, 0, total)
 	s.messageColumns.grow(total, totalBytes)
-	if cost == 0 {
-		s.columns.maxCost = new(maxSharedCost)
-	} else if total*cost > core.MaxFanOut {
+	// A topic may have grown a little since its cost was found.
+	if s.columns.maxCost = max(maxSharedCost, cost+cost/4); total*s.columns.maxCost > core.MaxFanOut {
 		s.columns.maxFanOut = new(core.MaxFanOut)
 	}
 	return s
@@ -214,9 +213,9 @@ func (s *sendBatch) results() (committed []Committed, undecided []int) {
 	return s.committed, undecided
 }
 
-// stored returns the messages that have been stored and are due, completed as a read would
-// find them. Their senders have no further use for them.
-func (s *sendBatch) stored() []*core.Message {
+// completeStored fills in the messages that have been stored and are due, as a read would
+// find them, and returns them. Their senders have no further use for them.
+func (s *sendBatch) completeStored() []*core.Message {
 	stored := make([]*core.Message, 0, len(s.messages))
 	for n, send := range s.sends {
 		for i := send.first; i < send.end && s.statuses[n] == "stored"; i++ {

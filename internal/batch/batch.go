@@ -83,13 +83,16 @@ func (b *Batcher[Call]) start() {
 	}
 }
 
+// work runs batches for as long as they may start. It takes the first only now, so that
+// calls which arrive in the same instant go together.
 func (b *Batcher[Call]) work() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for b.running--; b.mayStart(); b.running-- {
-		b.running++
+	b.running-- // start counted this goroutine, so as not to start a second
+	for b.mayStart() {
 		next := b.waiting[0]
 		b.waiting[0], b.waiting = nil, b.waiting[1:]
+		b.running++
 		b.mu.Unlock()
 
 		watch := time.AfterFunc(stuckAfter, func() { b.markStuck(next) })
@@ -98,6 +101,7 @@ func (b *Batcher[Call]) work() {
 		close(next.done)
 
 		b.mu.Lock()
+		b.running--
 		if next.ran = true; next.stuck {
 			b.stuck--
 		}

@@ -207,7 +207,7 @@ func (c *committers) addLooks(calls []*call) []*call {
 func (c *committers) run(calls []*call, cost int) {
 	messages := 0
 	for _, call := range calls {
-		if cost > 0 {
+		if call.send != nil {
 			n, _ := call.send.Size()
 			messages += n
 		}

@@ -21,6 +21,7 @@ type group struct {
 	behind    bool          // the last one left messages for the next
 	retryIn   time.Duration // while it is blocked
 	usedAt    time.Time
+	servedAt  time.Time // when a look last took something
 
 	cursor   pgstore.Cursor // a selection keeps a search instead
 	validAt  time.Time      // when either was last known to be up to date; zero if there is none
@@ -206,6 +207,9 @@ func (l *look) end(f finding, err error) {
 		a := answer{source: l.claim.Source, problems: f.problems}
 		if i < len(f.taken) {
 			a.deliveries = f.taken[i]
+		}
+		if len(a.deliveries) > 0 {
+			g.servedAt = l.began
 		}
 		if len(a.deliveries)+len(a.problems) > 0 && !g.list.reply(w, a) {
 			s.broker.releaseLater(a.deliveries)

@@ -59,7 +59,7 @@ func (b *Broker) AckAndReceive(ctx context.Context, c Consumer, receipts []core.
 		}
 	}
 	// One that takes single messages, or will not wait, must see what its ack sets free.
-	if len(receipts) == 0 || limit == 1 || wait == 0 || c.AckMode == core.AckAtMostOnce || !b.claimsAfterAcks(c) {
+	if len(receipts) == 0 || limit == 1 || wait == 0 || c.AckMode == core.AckAtMostOnce || !b.flowing(c) {
 		if codes, err = b.Ack(ctx, receipts); err == nil {
 			batch, err = b.Receive(ctx, c, limit, wait)
 		}
@@ -83,17 +83,19 @@ func (b *Broker) AckAndReceive(ctx context.Context, c Consumer, receipts []core.
 	return codes, batch, nil
 }
 
-// claimsAfterAcks reports whether c's claim would go to the committer that takes acks, and
-// so run no sooner than one that is queued now. c then cannot be handed a message whose
-// lapsed lease it is about to ack.
-func (b *Broker) claimsAfterAcks(c Consumer) bool {
+// flowing reports whether c's claim would go with its queue's sends, and others have just
+// done so. Only then may a receive overtake its own ack. On a quiet queue it could be handed
+// the very message whose lapsed lease it is acking; on this one anybody would have been.
+func (b *Broker) flowing(c Consumer) bool {
+	const justNow = 50 * time.Millisecond
 	s := b.cachedSource(c.Source)
 	if s == nil || c.Selector != nil || len(c.Plugins) > 0 {
 		return false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.groups[anyMessage].takesNew()
+	g := s.groups[anyMessage]
+	return g.takesNew() && time.Since(g.servedAt) < justNow
 }
 
 func (b *Broker) await(ctx context.Context, c Consumer, limit int, wait time.Duration) (answer, error) {

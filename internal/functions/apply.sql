@@ -8,7 +8,7 @@ CREATE TYPE fn.send_columns AS (
     keys          uuid[], -- see dedup_key
     fingerprints  bigint[],
     validated     integer, -- so many of the first sends have been checked already, in this transaction
-    max_cost      integer, -- sends to topics whose fan_out_cost is higher are left out; NULL for none
+    max_cost      integer, -- sends to topics whose fan_out_cost is higher are left out
     max_fan_out   integer -- see check_fan_out; NULL if it cannot be reached
 );
 
@@ -21,8 +21,10 @@ CREATE TYPE fn.claim_columns AS (
     exact        boolean[], -- places are the very rows to take, chosen under the snapshot
     as_runs      boolean[],
     first_slots  integer[], -- with one more at the end
-    first_new    integer[], -- these two index the new messages that it may take, which are all of
-    last_new     integer[] -- its queue's, have one priority, and have no group and no delay
+    -- These two index the new messages that it may take, which are all of its queue's, have one
+    -- priority, and have no group and no delay. If there are none, last_new is below first_new.
+    first_new    integer[],
+    last_new     integer[]
 );
 
 -- What came of one claim. status is ok, stale (the source has changed or gone), paused,
@@ -97,15 +99,16 @@ END $$;
 CREATE FUNCTION fn.admit(p_sends fn.send_columns, p_found fn.destination_columns, OUT statuses text[], OUT message_to integer[])
 LANGUAGE plpgsql AS $$
 DECLARE
+    v_locked boolean[];
     v_used boolean[];
     v_to integer;
     v_status text;
 BEGIN
     IF p_sends.keys IS NOT NULL THEN
-        v_used := fn.try_keys(p_sends.keys);
+        v_locked := fn.try_keys(p_sends.keys);
         v_used := ARRAY(
             SELECT NOT k.locked OR (SELECT true FROM dedup WHERE key = k.key) IS NOT NULL
-            FROM (SELECT unnest(p_sends.keys) AS key, unnest(v_used) AS locked) k);
+            FROM (SELECT unnest(p_sends.keys) AS key, unnest(v_locked) AS locked) k);
     END IF;
     FOR n IN 1 .. cardinality(p_sends.destinations) LOOP
         v_to := p_sends.destinations[n];
@@ -143,7 +146,9 @@ DECLARE
     v_to integer[];
     v_claim record;
     v_claimed fn.claimed;
-    v_used integer := 0; -- nonces
+    v_spent integer := 0; -- nonces
+    v_queue integer; -- an index of p_sends.paths
+    v_next integer[]; -- by v_queue, the first new message that no claim has taken
     v_first integer;
     v_last integer;
     v_ready fn.leases[];
@@ -178,24 +183,26 @@ BEGIN
         LOOP
             v_claimed := ROW(v_claim.status, v_claim.seen, v_claim.floors, 0, NULL);
             IF v_claim.status = 'ok' AND (v_claim.floors IS NOT NULL OR v_claim.exact) THEN
-                v_claimed := fn.claim(p_claims, v_claim.n, v_claimed, v_claim.max_in_flight, p_shares, p_nonces[v_used + 1:]);
+                v_claimed := fn.claim(p_claims, v_claim.n, v_claimed, v_claim.max_in_flight, p_shares, p_nonces[v_spent + 1:]);
                 v_ready := v_ready || v_claimed.leases;
-                v_used := v_used + v_claimed.taken;
+                v_spent := v_spent + v_claimed.taken;
             END IF;
 
             -- Only a claim that has taken all the older messages it could may have new ones.
-            v_first := p_claims.first_new[v_claim.n];
-            IF v_claimed.status IN ('ok', 'blocked') AND v_claim.max_in_flight = 0 AND v_found.ids[v_to[v_first]] = v_claim.source_id
+            v_queue := v_to[p_claims.first_new[v_claim.n]];
+            v_first := coalesce(v_next[v_queue], p_claims.first_new[v_claim.n]);
+            IF v_claimed.status IN ('ok', 'blocked') AND v_claim.max_in_flight = 0 AND v_found.ids[v_queue] = v_claim.source_id
                 AND 0 <> ALL (v_to[v_first : p_claims.last_new[v_claim.n]])
             THEN
-                v_last := least(p_claims.last_new[v_claim.n], v_first - 1 + least(cardinality(p_nonces) - v_used,
+                v_last := least(p_claims.last_new[v_claim.n], v_first - 1 + least(cardinality(p_nonces) - v_spent,
                     p_claims.first_slots[v_claim.n + 1] - p_claims.first_slots[v_claim.n] - v_claimed.taken));
                 IF v_last >= v_first THEN
                     v_new := v_new || fn.divide(ROW(v_claim.source_id, p_claims.first_slots[v_claim.n] + v_claimed.taken, NULL,
                         p_claims.as_runs[v_claim.n], stored_at, ids[v_first:v_last], p_messages.sizes[v_first:v_last],
-                        p_nonces[v_used + 1 : v_used + 1 + v_last - v_first], NULL, NULL, NULL), p_shares);
+                        p_nonces[v_spent + 1 : v_spent + 1 + v_last - v_first], NULL, NULL, NULL), p_shares);
                     v_leased := v_leased + int8multirange(int8range(ids[v_first], ids[v_last] + 1));
-                    v_used := v_used + 1 + v_last - v_first;
+                    v_spent := v_spent + 1 + v_last - v_first;
+                    v_next[v_queue] := v_last + 1;
                 END IF;
             END IF;
             claim_statuses[v_claim.n] := v_claimed.status;

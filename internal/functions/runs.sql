@@ -60,6 +60,10 @@ BEGIN
         RETURNING ctid AS row_id
     )
     SELECT coalesce(array_agg(row_id), '{}') INTO v_rows FROM added;
+    -- A timer that fires meanwhile passes over the locked run, and must hear of these rows.
+    IF (p_members[1]).leased_until <= clock_timestamp() + fn.timer_horizon() THEN
+        PERFORM fn.record('moved', ARRAY[fn.counted((p_members[1]).source_id, NULL, 0, (p_members[1]).leased_until)]);
+    END IF;
     RETURN v_rows;
 END $$;
 

@@ -11,6 +11,7 @@ type ledger struct {
 	copies    int64
 	issued    atomic.Int64 // sequence numbers handed to senders
 	delivered atomic.Int64 // first arrivals
+	repeats   atomic.Int64
 
 	mu     sync.Mutex
 	seen   []uint64 // a bit for each message and subscription
@@ -18,7 +19,7 @@ type ledger struct {
 	watch  func(sequence int64, at time.Time)
 }
 
-// arrived ignores repeats, and bodies that it did not issue.
+// arrived ignores bodies that it did not issue.
 func (l *ledger) arrived(subscription int, body []byte) {
 	sequence, ok := Sequence(body)
 	if !ok || sequence < 0 || sequence >= l.issued.Load() {
@@ -34,6 +35,7 @@ func (l *ledger) arrived(subscription int, body []byte) {
 		l.seen = append(l.seen, 0)
 	}
 	if l.seen[word]&bit != 0 {
+		l.repeats.Add(1)
 		return
 	}
 	l.seen[word] |= bit

@@ -217,6 +217,10 @@ func (s *Session) Finish() error {
 	if !ok {
 		return nil
 	}
+	// Brokers hand out again what they had pushed to a consumer that has stopped. These do not.
+	if repeats := s.ledger.repeats.Load(); repeats > 0 {
+		return fmt.Errorf("%d messages arrived twice", repeats)
+	}
 	for began := time.Now(); ; time.Sleep(50 * time.Millisecond) {
 		left, err := counter.Unfinished(s.ctx)
 		if err != nil || left == 0 {
