@@ -37,6 +37,7 @@ type source struct {
 	selective         bool   // it takes only marked messages
 	ackMode           string // of its consumers
 	transacted        bool   // its consumers ack in transactions
+	rivals            int    // further consumers on each gateway, whose claims share batches
 
 	// A watched source has this many consumers, and the history holds all their
 	// receives. They use no streams or selectors, and never hang up.

@@ -32,7 +32,7 @@ const (
 
 var (
 	sources = []*source{
-		{path: plain, destination: plain, ackMode: "client"},
+		{path: plain, destination: plain, ackMode: "client", rivals: 3},
 		{path: grouped, destination: grouped, ackMode: "client"},
 		{path: capped, destination: capped, ackMode: "client", settings: `, "max_in_flight": 200`},
 		{path: once, destination: once, ackMode: "at_most_once"},
@@ -98,8 +98,10 @@ func startWorkload(r *rig, seed uint64, rate, batch int) *workload {
 	const sendersEach = 3
 	for _, g := range r.gateways {
 		for _, s := range slices.DeleteFunc(slices.Clone(sources), (*source).watched) {
-			c := &consumer{workload: w, gateway: g, source: s, random: w.newRandom()}
-			w.consumers.Go(c.run)
+			for range 1 + s.rivals {
+				c := &consumer{workload: w, gateway: g, source: s, random: w.newRandom()}
+				w.consumers.Go(c.run)
+			}
 		}
 		for range sendersEach {
 			random := w.newRandom()
