@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,8 +20,14 @@ type Cursor struct {
 	floors []int64 // under seen, no ready row lay below its priority's floor, or had a priority without one
 }
 
-// Fresh reports whether c is the zero Cursor.
+// Fresh reports whether c is the zero Cursor, or has only been lowered.
 func (c Cursor) Fresh() bool { return c.seen == nil }
+
+// Lower returns a cursor that starts no later than the given places. The gateway has no
+// use for it, but other programs may call it (see internal/apicheck).
+func (c Cursor) Lower(places ...int64) Cursor {
+	return Cursor{c.seen, slices.Concat(c.floors, places)}
+}
 
 // Seek finds a source's cursor from the very beginning. That may be a long walk over dead
 // rows, so it is never part of a batch.
