@@ -125,8 +125,9 @@ func newClaimBatch(claims []Claim, sends *sendBatch) *claimBatch {
 	for _, claim := range claims {
 		places, first, end := claim.Places, 0, 0
 		if places == nil {
-			places = claim.Cursor.floors
-			first, end = sends.leasable(claim.Source.Path)
+			if places = claim.Cursor.floors; !claim.Source.Gated {
+				first, end = sends.leasable(claim.Source.Path)
+			}
 		}
 		columns.sources, columns.versions = append(columns.sources, claim.Source.ID), append(columns.versions, claim.Source.version)
 		columns.seens, columns.places = append(columns.seens, claim.Cursor.seen), append(columns.places, arrayLiteral(places))

@@ -55,7 +55,7 @@ type committer = batch.Batcher[*call]
 // others are kept apart because they would make it wait, or need not wait for it.
 type committers struct {
 	engine       Engine
-	lookWithSend func(queue core.Path, messages int) *look
+	lookWithSend func(queue core.Path, messages int, r *ration) *look
 	heavy        *semaphore.Weighted
 
 	shared      *committer
@@ -75,16 +75,20 @@ type isolated struct {
 	foundAt time.Time
 }
 
-func newCommitters(engine Engine, lookWithSend func(core.Path, int) *look) *committers {
+func newCommitters(engine Engine, lookWithSend func(core.Path, int, *ration) *look) *committers {
 	c := &committers{engine: engine, lookWithSend: lookWithSend, heavy: semaphore.NewWeighted(maxHeavy), isolated: map[core.Path]*isolated{}}
-	withLooks := func(calls []*call) { c.run(c.addLooks(beginLooks(calls)), 0) }
+	var rations rationer
+	withLooks := func(calls []*call) {
+		r := rations.next(calls)
+		c.run(c.addLooks(beginLooks(calls, r), r), 0)
+	}
 	alone := func(calls []*call) { c.run(calls, 0) }
 	c.shared, c.conditional = batch.New(sharedLimits, withLooks), batch.New(sharedLimits, withLooks)
 	c.unflushed, c.failures = batch.New(sharedLimits, alone), batch.New(sharedLimits, alone)
 	return c
 }
 
-// add queues a call. Unless it is for a group, the caller then waits on its done.
+// add queues a call. For a group it needs source.mu. For any other, the caller then waits on its done.
 func (c *committers) add(next *call) *call {
 	if next.group == nil {
 		next.done = make(chan struct{})
@@ -99,6 +103,8 @@ func (c *committers) add(next *call) *call {
 		c.shared.Add(next, 1+len(next.settlement.Receipts)/receiptsPerRow, 0)
 	case next.claim != nil:
 		c.forClaims(next.claim.Source).Add(next, claimRows, 0)
+	case next.group.trickling(): // it may have to wait its turn, so it is no reason to start a batch early
+		c.forClaims(next.group.source.settings.Load()).Add(next, 0, 0)
 	default:
 		c.forClaims(next.group.source.settings.Load()).Add(next, claimRows, 0)
 	}
@@ -143,7 +149,7 @@ func (c *committers) isolate(path core.Path, cost int) *committer {
 			c.mu.RLock()
 			cost := own.cost
 			c.mu.RUnlock()
-			c.run(beginLooks(calls), cost)
+			c.run(beginLooks(calls, nil), cost)
 		})
 		c.isolated[path] = own
 	}
@@ -171,11 +177,11 @@ func (c *committers) checkCosts(ctx context.Context) {
 }
 
 // beginLooks turns the calls for groups into claims, and drops those that have no need of one any more.
-func beginLooks(calls []*call) []*call {
+func beginLooks(calls []*call, r *ration) []*call {
 	begun := calls[:0]
 	for _, c := range calls {
 		if c.group != nil {
-			if c.look = c.group.beginQueued(); c.look == nil {
+			if c.look = c.group.beginQueued(r); c.look == nil {
 				continue
 			}
 			c.claim = &c.look.claim
@@ -187,7 +193,7 @@ func beginLooks(calls []*call) []*call {
 
 // addLooks adds a claim for the consumers who wait on a queue that the batch sends to.
 // They then get the new messages leased as they are stored, which saves a commit.
-func (c *committers) addLooks(calls []*call) []*call {
+func (c *committers) addLooks(calls []*call, r *ration) []*call {
 	sent := map[core.Path]int{}
 	for _, call := range calls {
 		if call.send != nil {
@@ -197,7 +203,7 @@ func (c *committers) addLooks(calls []*call) []*call {
 		}
 	}
 	for queue, messages := range sent {
-		if l := c.lookWithSend(queue, messages); l != nil {
+		if l := c.lookWithSend(queue, messages, r); l != nil {
 			calls = append(calls, &call{group: l.group, look: l, claim: &l.claim})
 		}
 	}

@@ -44,7 +44,7 @@ func sendTo(c *committers, path core.Path, mark int) *call {
 	return c.add(&call{send: &core.Transaction{Sends: []core.Send{{Destination: path, Messages: []*core.Message{{Priority: mark}}}}}})
 }
 
-func noLooks(core.Path, int) *look { return nil }
+func noLooks(core.Path, int, *ration) *look { return nil }
 
 func TestABadCallFailsAlone(t *testing.T) {
 	for seed := range uint64(50) {

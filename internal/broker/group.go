@@ -22,6 +22,7 @@ type group struct {
 	retryIn   time.Duration // while it is blocked
 	usedAt    time.Time
 	servedAt  time.Time // when a look last took something
+	served    int       // how many messages that was
 
 	cursor   pgstore.Cursor // a selection keeps a search instead
 	validAt  time.Time      // when either was last known to be up to date; zero if there is none
@@ -94,13 +95,13 @@ func (g *group) seek(resets uint64) {
 }
 
 // beginQueued returns the look that update asked for, or nil if there is no longer a need
-// for it or a way to. It takes source.mu itself.
-func (g *group) beginQueued() *look {
+// for it or a way to, or if it must wait for a later batch. It takes source.mu itself.
+func (g *group) beginQueued(r *ration) *look {
 	s := g.source
 	defer s.broker.running.Done()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if g.scheduled = false; !g.list.needsLook() || s.gone || (g.selection == nil && !g.valid()) {
+	if g.scheduled = false; !g.list.needsLook() || s.gone || (g.selection == nil && !g.valid()) || !r.take(g) {
 		g.update()
 		return nil
 	}
@@ -124,7 +125,7 @@ func (g *group) takesNew() bool {
 }
 
 // lookWithSend returns a look for the consumers who wait for any message of a queue, or nil.
-func (b *Broker) lookWithSend(queue core.Path, messages int) *look {
+func (b *Broker) lookWithSend(queue core.Path, messages int, r *ration) *look {
 	s := b.cachedSource(queue)
 	if s == nil {
 		return nil
@@ -132,7 +133,7 @@ func (b *Broker) lookWithSend(queue core.Path, messages int) *look {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	g := s.groups[anyMessage]
-	if !g.takesNew() {
+	if !g.takesNew() || !g.list.hasFree() || !r.take(g) {
 		return nil
 	}
 	optional := g.list.state != due
@@ -140,9 +141,7 @@ func (b *Broker) lookWithSend(queue core.Path, messages int) *look {
 		messages += fewMessages
 	}
 	l := g.begin(g.enough(messages))
-	if l != nil {
-		l.optional = optional
-	}
+	l.optional = optional
 	return l
 }
 
@@ -166,7 +165,7 @@ func (g *group) begin(enough int) *look {
 
 // selectMessages runs a look of a group that has a selection. It takes source.mu itself.
 func (g *group) selectMessages() {
-	if l := g.beginQueued(); l != nil {
+	if l := g.beginQueued(nil); l != nil {
 		l.end(g.selection.look(l))
 	}
 }
@@ -203,17 +202,19 @@ func (l *look) end(f finding, err error) {
 	if g.behind = f.status == pgstore.More; err != nil {
 		g.list.fail(err)
 	}
+	served := 0
 	for i, w := range l.waiters {
 		a := answer{source: l.claim.Source, problems: f.problems}
 		if i < len(f.taken) {
 			a.deliveries = f.taken[i]
 		}
-		if len(a.deliveries) > 0 {
-			g.servedAt = l.began
-		}
+		served += len(a.deliveries)
 		if len(a.deliveries)+len(a.problems) > 0 && !g.list.reply(w, a) {
 			s.broker.releaseLater(a.deliveries)
 		}
+	}
+	if served > 0 {
+		g.servedAt, g.served = l.began, served
 	}
 	if g.list.end(l.turn, f.status); g.list.state != blocked {
 		g.retryIn = 0

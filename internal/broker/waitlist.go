@@ -116,6 +116,16 @@ func (l *waitlist) settled() {
 	}
 }
 
+// hasFree reports whether a waiter is in no look.
+func (l *waitlist) hasFree() bool {
+	for e := l.waiters.Front(); e != nil; e = e.Next() {
+		if !e.Value.(*waiter).inLook {
+			return true
+		}
+	}
+	return false
+}
+
 // begin starts a look for the first free waiters, until they want enough messages. It
 // reports false if none is free.
 func (l *waitlist) begin(enough int) (t turn, begun bool) {

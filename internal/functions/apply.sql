@@ -12,88 +12,6 @@ CREATE TYPE fn.send_columns AS (
     max_fan_out   integer -- see check_fan_out; NULL if it cannot be reached
 );
 
--- The twin of claimColumns in pgstore.
-CREATE TYPE fn.claim_columns AS (
-    sources      bigint[],
-    versions     uuid[], -- of the settings that the gateway knows
-    seens        text[], -- with places, a cursor (see first_places)
-    places       text[], -- array literals
-    exact        boolean[], -- places are the very rows to take, chosen under the snapshot
-    as_runs      boolean[],
-    first_slots  integer[], -- with one more at the end
-    -- These two index the new messages that it may take, which are all of its queue's, have one
-    -- priority, and have no group and no delay. If there are none, last_new is below first_new.
-    first_new    integer[],
-    last_new     integer[]
-);
-
--- What came of one claim. status is ok, stale (the source has changed or gone), paused,
--- full (at its max_in_flight), more (another claim at once may get more) or blocked
--- (other transactions have locked what is left, and wake nobody if they roll back).
-CREATE TYPE fn.claimed AS (
-    status  text,
-    seen    pg_snapshot, -- with floors, the next cursor; NULL to keep the last
-    floors  bigint[],
-    taken   integer,
-    leases  fn.leases[]
-);
-
--- Serves claim number p_n from ready rows. p_claimed has the source's first places.
-CREATE FUNCTION fn.claim(
-    p_claims fn.claim_columns, p_n integer, p_claimed fn.claimed, p_max_in_flight integer,
-    p_shares fn.share_columns, p_nonces bigint[]
-) RETURNS fn.claimed
-LANGUAGE plpgsql AS $$
-DECLARE
-    v_source bigint := p_claims.sources[p_n];
-    v_exact boolean := p_claims.exact[p_n];
-    v_wanted integer := p_claims.first_slots[p_n + 1] - p_claims.first_slots[p_n];
-    v_places bigint[] := CASE WHEN v_exact THEN p_claims.places[p_n]::bigint[] ELSE p_claimed.floors END;
-    v_now timestamptz := clock_timestamp();
-    v_found record;
-    v_leases fn.leases;
-BEGIN
-    IF p_max_in_flight > 0 THEN
-        v_wanted := least(v_wanted, fn.free_slots(v_source, p_max_in_flight));
-        IF v_wanted <= 0 THEN
-            p_claimed.status := 'full';
-            RETURN p_claimed;
-        END IF;
-        -- A message that has just given up the only slot must be found first again.
-        IF NOT v_exact THEN
-            SELECT fn.snapshot(), places, places INTO p_claimed.seen, p_claimed.floors, v_places
-            FROM fn.first_places(v_source, p_claimed.seen, p_claimed.floors, v_now);
-        END IF;
-        IF p_max_in_flight = 1 AND fn.overtakes(v_source, coalesce(p_claimed.seen, p_claims.seens[p_n]::pg_snapshot), v_places[1]) THEN
-            p_claimed.status := 'blocked';
-            RETURN p_claimed;
-        END IF;
-    END IF;
-    -- The batch has as many nonces as it may take leases.
-    IF cardinality(p_nonces) < v_wanted THEN
-        p_claimed.status := 'more';
-        RETURN p_claimed;
-    END IF;
-
-    v_found := fn.lock_ready(v_source, v_places, v_exact, v_wanted, v_now);
-    v_leases := v_found.locked;
-    IF v_leases.row_ids IS NOT NULL THEN
-        p_claimed.taken := cardinality(v_leases.row_ids);
-        v_leases.first_slot := p_claims.first_slots[p_n];
-        v_leases.nonces := p_nonces[:p_claimed.taken];
-        v_leases.as_run := v_leases.as_run AND p_claims.as_runs[p_n];
-        -- A lease must not seem to begin before whatever made its row ready.
-        v_leases.leased_at := clock_timestamp();
-        p_claimed.leases := fn.lease_ready(v_leases, p_shares);
-    END IF;
-    IF NOT v_found.exhausted THEN
-        p_claimed.status := 'more';
-    ELSIF NOT v_exact AND (SELECT places FROM fn.first_places(v_source, NULL, v_places, v_now)) IS NOT NULL THEN
-        p_claimed.status := 'blocked';
-    END IF;
-    RETURN p_claimed;
-END $$;
-
 -- Decides each send: stored, missing, refused (over its quota), costly (see max_cost), or
 -- used (its key is busy or has been seen, so the gateway must look more closely).
 CREATE FUNCTION fn.admit(p_sends fn.send_columns, p_found fn.destination_columns, OUT statuses text[], OUT message_to integer[])
@@ -144,9 +62,9 @@ DECLARE
     v_found fn.destination_columns;
     v_admitted record;
     v_to integer[];
-    v_claim record;
-    v_claimed fn.claimed;
-    v_spent integer := 0; -- nonces
+    v_claimed record;
+    v_spent integer; -- nonces
+    v_slot integer; -- a claim's first free one
     v_queue integer; -- an index of p_sends.paths
     v_next integer[]; -- by v_queue, the first new message that no claim has taken
     v_first integer;
@@ -170,44 +88,27 @@ BEGIN
     END IF;
 
     IF p_claims.sources IS NOT NULL THEN
-        FOR v_claim IN
-            SELECT c.n::integer, c.source_id, s.max_in_flight,
-                CASE WHEN s.paused IS NULL THEN 'stale' WHEN s.paused THEN 'paused' ELSE 'ok' END AS status,
-                CASE WHEN NOT s.paused AND NOT c.exact THEN (SELECT fn.snapshot()) END AS seen,
-                CASE WHEN NOT s.paused AND NOT c.exact THEN (
-                    SELECT places FROM fn.first_places(c.source_id, c.seen::pg_snapshot, c.places::bigint[], v_now)) END AS floors,
-                c.exact
-            FROM unnest(p_claims.sources, p_claims.versions, p_claims.seens, p_claims.places, p_claims.exact)
-                WITH ORDINALITY c (source_id, version, seen, places, exact, n)
-            LEFT JOIN LATERAL (SELECT paused, max_in_flight FROM sources WHERE id = c.source_id AND version = c.version OFFSET 0) s ON true
-        LOOP
-            v_claimed := ROW(v_claim.status, v_claim.seen, v_claim.floors, 0, NULL);
-            IF v_claim.status = 'ok' AND (v_claim.floors IS NOT NULL OR v_claim.exact) THEN
-                v_claimed := fn.claim(p_claims, v_claim.n, v_claimed, v_claim.max_in_flight, p_shares, p_nonces[v_spent + 1:]);
-                v_ready := v_ready || v_claimed.leases;
-                v_spent := v_spent + v_claimed.taken;
-            END IF;
-
+        v_claimed := fn.claim(p_claims, p_shares, p_nonces);
+        claim_statuses := v_claimed.statuses;
+        seens := v_claimed.seens;
+        floors := v_claimed.floors;
+        v_ready := v_claimed.leases;
+        v_spent := v_claimed.spent;
+        FOR n IN 1 .. cardinality(claim_statuses) LOOP
             -- Only a claim that has taken all the older messages it could may have new ones.
-            v_queue := v_to[p_claims.first_new[v_claim.n]];
-            v_first := coalesce(v_next[v_queue], p_claims.first_new[v_claim.n]);
-            IF v_claimed.status IN ('ok', 'blocked') AND v_claim.max_in_flight = 0 AND v_found.ids[v_queue] = v_claim.source_id
-                AND 0 <> ALL (v_to[v_first : p_claims.last_new[v_claim.n]])
-            THEN
-                v_last := least(p_claims.last_new[v_claim.n], v_first - 1 + least(cardinality(p_nonces) - v_spent,
-                    p_claims.first_slots[v_claim.n + 1] - p_claims.first_slots[v_claim.n] - v_claimed.taken));
-                IF v_last >= v_first THEN
-                    v_new := v_new || fn.divide(ROW(v_claim.source_id, p_claims.first_slots[v_claim.n] + v_claimed.taken, NULL,
-                        p_claims.as_runs[v_claim.n], stored_at, ids[v_first:v_last], p_messages.sizes[v_first:v_last],
-                        p_nonces[v_spent + 1 : v_spent + 1 + v_last - v_first], NULL, NULL, NULL), p_shares);
-                    v_leased := v_leased + int8multirange(int8range(ids[v_first], ids[v_last] + 1));
-                    v_spent := v_spent + 1 + v_last - v_first;
-                    v_next[v_queue] := v_last + 1;
-                END IF;
+            CONTINUE WHEN p_claims.last_new[n] < p_claims.first_new[n] OR claim_statuses[n] NOT IN ('ok', 'blocked');
+            v_queue := v_to[p_claims.first_new[n]];
+            v_first := coalesce(v_next[v_queue], p_claims.first_new[n]);
+            v_slot := p_claims.first_slots[n] + v_claimed.takens[n];
+            v_last := least(p_claims.last_new[n], v_first - 1 + least(cardinality(p_nonces) - v_spent, p_claims.first_slots[n + 1] - v_slot));
+            IF v_last >= v_first AND v_found.ids[v_queue] = p_claims.sources[n] AND 0 <> ALL (v_to[v_first : p_claims.last_new[n]]) THEN
+                v_new := v_new || fn.divide(ROW(p_claims.sources[n], v_slot, NULL, p_claims.as_runs[n], stored_at,
+                    ids[v_first:v_last], p_messages.sizes[v_first:v_last], p_nonces[v_spent + 1 : v_spent + 1 + v_last - v_first],
+                    NULL, NULL, NULL), p_shares);
+                v_leased := v_leased + int8multirange(int8range(ids[v_first], ids[v_last] + 1));
+                v_spent := v_spent + 1 + v_last - v_first;
+                v_next[v_queue] := v_last + 1;
             END IF;
-            claim_statuses[v_claim.n] := v_claimed.status;
-            seens[v_claim.n] := v_claimed.seen;
-            floors[v_claim.n] := coalesce(v_claimed.floors, '{}');
         END LOOP;
     END IF;
 

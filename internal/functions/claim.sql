@@ -1,33 +1,29 @@
--- Handing messages out.
---
--- A claim is one gateway's request to one source, divided into shares, one for each
--- consumer. The shares of a batch are laid end to end, with a slot for each message that
--- they want, so a lease's slot tells whose it is.
+-- Claims: finding ready rows, and locking them. leases.sql hands them out.
 
--- The twin of shareColumns in pgstore.
-CREATE TYPE fn.share_columns AS (
-    first_slots  integer[], -- with one more at the end, just beyond the last share
-    lease_ms     bigint[],
-    consumers    text[],
-    awaited      boolean[], -- see core.Receipt.Awaited
-    streams      bigint[], -- these two number the deliveries of a dups_ok stream
-    seqs         bigint[]
+-- The twin of claimColumns in pgstore.
+CREATE TYPE fn.claim_columns AS (
+    sources      bigint[],
+    versions     uuid[], -- of the settings that the gateway knows
+    seens        text[], -- with places, a cursor (see first_places)
+    places       text[], -- array literals
+    exact        boolean[], -- places are the very rows to take, chosen under the snapshot
+    as_runs      boolean[],
+    first_slots  integer[], -- with one more at the end
+    -- These two index the new messages that it may take, which are all of its queue's, have one
+    -- priority, and have no group and no delay. If there are none, or the source has a
+    -- max_in_flight, last_new is below first_new.
+    first_new    integer[],
+    last_new     integer[]
 );
 
--- Leases on some messages of one source, in the order of handing out.
-CREATE TYPE fn.leases AS (
-    source_id        bigint,
-    first_slot       integer,
-    share            integer, -- set by divide
-    as_run           boolean,
-    leased_at        timestamptz,
-    message_ids      bigint[],
-    sizes            integer[],
-    nonces           bigint[],
-    -- The rest is NULL for messages that are being stored.
-    row_ids          tid[],
-    delivery_counts  integer[],
-    available_ats    timestamptz[]
+-- How one claim stands. status is ok, stale (the source has changed or gone), paused,
+-- full (at its max_in_flight), more (another claim at once may get more) or blocked
+-- (other transactions have locked what is left, and wake nobody if they roll back).
+CREATE TYPE fn.claimed AS (
+    status  text,
+    seen    pg_snapshot, -- with floors, the next cursor; NULL to keep the last
+    floors  bigint[],
+    locked  fn.leases
 );
 
 -- For each priority that has one, the first place that can be handed out. A cursor is
@@ -127,105 +123,114 @@ BEGIN
     locked := v_locked;
 END $$;
 
-CREATE FUNCTION fn.slice(p fn.leases, p_from integer, p_to integer, p_share integer = NULL) RETURNS fn.leases
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT ROW(p.source_id, p.first_slot + p_from - 1, p_share, p.as_run, p.leased_at,
-        p.message_ids[p_from:p_to], p.sizes[p_from:p_to], p.nonces[p_from:p_to],
-        p.row_ids[p_from:p_to], p.delivery_counts[p_from:p_to], p.available_ats[p_from:p_to])::fn.leases
-$$;
-
--- Divides a claim's leases among its shares. Those that will be runs, or are for new
--- messages, have ascending ids, and are also divided at the end of each block.
-CREATE FUNCTION fn.divide(p_leases fn.leases, p_shares fn.share_columns) RETURNS fn.leases[]
-LANGUAGE plpgsql IMMUTABLE AS $$
+-- Locks ready rows for claim number p_n, if it wants no more than p_spare. p_claimed has the source's first places.
+CREATE FUNCTION fn.lock_claim(p_claims fn.claim_columns, p_n integer, p_claimed fn.claimed, p_max_in_flight integer, p_spare integer)
+RETURNS fn.claimed
+LANGUAGE plpgsql AS $$
 DECLARE
-    c_longest_run CONSTANT integer := 256; -- its row fits a page
-    v_from integer := 1;
-    v_to integer;
-    v_share integer;
-    v_part fn.leases;
-    v_parts fn.leases[];
+    v_source bigint := p_claims.sources[p_n];
+    v_exact boolean := p_claims.exact[p_n];
+    v_wanted integer := p_claims.first_slots[p_n + 1] - p_claims.first_slots[p_n];
+    v_places bigint[] := CASE WHEN v_exact THEN p_claims.places[p_n]::bigint[] ELSE p_claimed.floors END;
+    v_now timestamptz := clock_timestamp();
+    v_found record;
 BEGIN
-    WHILE v_from <= cardinality(p_leases.message_ids) LOOP
-        v_share := width_bucket(p_leases.first_slot + v_from - 1, p_shares.first_slots);
-        v_to := least(p_shares.first_slots[v_share + 1] - p_leases.first_slot, CASE WHEN p_leases.as_run OR p_leases.row_ids IS NULL THEN
-            least(v_from + c_longest_run - 1,
-                width_bucket(fn.block_start(fn.block_of(p_leases.message_ids[v_from]) + 1) - 1, p_leases.message_ids)) END);
-        v_part := fn.slice(p_leases, v_from, v_to, v_share);
-        IF p_shares.awaited[v_share] THEN
-            v_part.nonces := ARRAY(SELECT unnest(v_part.nonces) | 1);
+    IF p_max_in_flight > 0 THEN
+        v_wanted := least(v_wanted, fn.free_slots(v_source, p_max_in_flight));
+        IF v_wanted <= 0 THEN
+            p_claimed.status := 'full';
+            RETURN p_claimed;
         END IF;
-        v_parts := array_append(v_parts, v_part);
-        v_from := v_to + 1;
-    END LOOP;
-    RETURN v_parts;
+        -- A message that has just given up the only slot must be found first again.
+        IF NOT v_exact THEN
+            SELECT fn.snapshot(), places, places INTO p_claimed.seen, p_claimed.floors, v_places
+            FROM fn.first_places(v_source, p_claimed.seen, p_claimed.floors, v_now);
+        END IF;
+        IF p_max_in_flight = 1 AND fn.overtakes(v_source, coalesce(p_claimed.seen, p_claims.seens[p_n]::pg_snapshot), v_places[1]) THEN
+            p_claimed.status := 'blocked';
+            RETURN p_claimed;
+        END IF;
+    END IF;
+    IF v_wanted > p_spare THEN
+        p_claimed.status := 'more';
+        RETURN p_claimed;
+    END IF;
+    v_found := fn.lock_ready(v_source, v_places, v_exact, v_wanted, v_now);
+    p_claimed.locked := v_found.locked;
+    p_claimed.status := CASE WHEN v_found.exhausted THEN 'ok' ELSE 'more' END;
+    RETURN p_claimed;
 END $$;
 
-CREATE FUNCTION fn.insert_runs(p_parts fn.leases[], p_shares fn.share_columns) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO runs (source_id, first_id, last_id, leased_at, leased_until, consumer, message_ids, nonces, sizes, available_ats)
-    SELECT source_id, message_ids[1], message_ids[cardinality(message_ids)], leased_at, leased_at + fn.millis(p_shares.lease_ms[share]),
-        nullif(p_shares.consumers[share], ''), message_ids, nonces, sizes, available_ats
-    FROM unnest(p_parts) WHERE as_run;
-END $$;
-
--- The leases that are not runs, each with what its row in deliveries must say.
-CREATE FUNCTION fn.single_leases(p_parts fn.leases[], p_shares fn.share_columns)
-RETURNS TABLE (source_id bigint, message_id bigint, row_id tid, nonce bigint, leased_at timestamptz, leased_until timestamptz,
-    consumer text, stream_id bigint, stream_seq bigint)
-LANGUAGE sql STABLE AS $$
-    SELECT p.source_id, u.message_id, u.row_id, u.nonce, p.leased_at, p.leased_at + fn.millis(p_shares.lease_ms[p.share]),
-        nullif(p_shares.consumers[p.share], ''), nullif(p_shares.streams[p.share], 0),
-        CASE WHEN p_shares.streams[p.share] <> 0
-            THEN p_shares.seqs[p.share] + p.first_slot - p_shares.first_slots[p.share] + u.n - 1 END
-    FROM unnest(p_parts) p, unnest(p.message_ids, p.row_ids, p.nonces) WITH ORDINALITY u (message_id, row_id, nonce, n)
-    WHERE NOT p.as_run
-$$;
-
--- Leases rows that lock_ready returned, and returns the leases by share.
-CREATE FUNCTION fn.lease_ready(p_leases fn.leases, p_shares fn.share_columns) RETURNS fn.leases[]
+-- Serves a batch's claims from ready rows. It takes no more leases than there are nonces, and
+-- uses the first spent of them. The first four results have an entry for each claim.
+--
+-- Starting a statement costs more than a few rows do, so only the locking is done claim by claim.
+CREATE FUNCTION fn.claim(p_claims fn.claim_columns, p_shares fn.share_columns, p_nonces bigint[],
+    OUT statuses text[], OUT seens text[], OUT floors text[], OUT takens integer[], OUT spent integer, OUT leases fn.leases[])
 LANGUAGE plpgsql AS $$
 DECLARE
-    v_parts fn.leases[] := fn.divide(p_leases, p_shares);
+    v_now timestamptz := clock_timestamp();
+    v_claim record;
+    v_claimed fn.claimed;
+    v_locked fn.leases;
+    v_written integer := 0; -- of leases
+    v_unwritten bigint[]; -- the sources of the others
+    v_exhausted integer[]; -- claims that have locked all that they could
+    v_n integer;
 BEGIN
-    IF p_leases.as_run THEN
-        DELETE FROM deliveries WHERE ctid = ANY (p_leases.row_ids);
-        PERFORM fn.insert_runs(v_parts, p_shares);
-    ELSE
-        UPDATE deliveries d SET state = 'leased', nonce = l.nonce, delivery_count = d.delivery_count + 1, leased_until = l.leased_until,
-            first_delivered_at = coalesce(d.first_delivered_at, l.leased_at), last_delivered_at = l.leased_at,
-            consumer = l.consumer, stream_id = l.stream_id, stream_seq = l.stream_seq
-        FROM fn.single_leases(v_parts, p_shares) l WHERE d.ctid = l.row_id;
-    END IF;
-    RETURN v_parts;
-END $$;
-
--- Gives messages that have just been stored their first deliveries, already leased.
-CREATE FUNCTION fn.lease_new(p_parts fn.leases[], p_shares fn.share_columns) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    v_part fn.leases;
-    v_entries fn.entry[];
-    v_runs boolean;
-    v_singles boolean;
-BEGIN
-    FOREACH v_part IN ARRAY p_parts LOOP
-        v_entries := v_entries || fn.counted(v_part.source_id, v_part.message_ids[1], cardinality(v_part.message_ids), NULL);
-        v_runs := v_runs OR v_part.as_run;
-        v_singles := v_singles OR NOT v_part.as_run;
+    spent := 0;
+    FOR v_claim IN
+        SELECT c.n::integer, c.source_id, c.exact, s.max_in_flight,
+            CASE WHEN s.paused IS NULL THEN 'stale' WHEN s.paused THEN 'paused' ELSE 'ok' END AS status,
+            CASE WHEN NOT s.paused AND NOT c.exact THEN (SELECT fn.snapshot()) END AS seen,
+            CASE WHEN NOT s.paused AND NOT c.exact THEN (
+                SELECT places FROM fn.first_places(c.source_id, c.seen::pg_snapshot, c.places::bigint[], v_now)) END AS floors
+        FROM unnest(p_claims.sources, p_claims.versions, p_claims.seens, p_claims.places, p_claims.exact)
+            WITH ORDINALITY c (source_id, version, seen, places, exact, n)
+        LEFT JOIN LATERAL (SELECT paused, max_in_flight FROM sources WHERE id = c.source_id AND version = c.version OFFSET 0) s ON true
+    LOOP
+        v_n := v_claim.n;
+        v_claimed := ROW(v_claim.status, v_claim.seen, v_claim.floors, NULL);
+        takens[v_n] := 0;
+        IF v_claim.status = 'ok' AND (v_claim.floors IS NOT NULL OR v_claim.exact) THEN
+            -- A transaction does not skip its own locks, so a second claim would take the same rows.
+            IF v_claim.source_id = ANY (v_unwritten) THEN
+                PERFORM fn.lease_ready(leases[v_written + 1:], p_shares);
+                v_written := cardinality(leases);
+                v_unwritten := NULL;
+            END IF;
+            v_claimed := fn.lock_claim(p_claims, v_n, v_claimed, v_claim.max_in_flight, cardinality(p_nonces) - spent);
+            v_locked := v_claimed.locked;
+            IF v_locked.row_ids IS NOT NULL THEN
+                takens[v_n] := cardinality(v_locked.row_ids);
+                v_locked.first_slot := p_claims.first_slots[v_n];
+                v_locked.nonces := p_nonces[spent + 1 : spent + takens[v_n]];
+                v_locked.as_run := v_locked.as_run AND p_claims.as_runs[v_n];
+                -- A lease must not seem to begin before whatever made its row ready.
+                v_locked.leased_at := clock_timestamp();
+                leases := leases || fn.divide(v_locked, p_shares);
+                spent := spent + takens[v_n];
+                v_unwritten := v_unwritten || v_claim.source_id;
+            END IF;
+            IF v_claimed.status = 'ok' AND NOT v_claim.exact THEN
+                v_exhausted := v_exhausted || v_n;
+            END IF;
+        END IF;
+        statuses[v_n] := v_claimed.status;
+        seens[v_n] := v_claimed.seen;
+        floors[v_n] := coalesce(v_claimed.floors, '{}');
     END LOOP;
-    IF v_runs THEN
-        PERFORM fn.insert_runs(p_parts, p_shares);
+
+    IF v_unwritten IS NOT NULL THEN
+        PERFORM fn.lease_ready(leases[v_written + 1:], p_shares);
     END IF;
-    IF v_singles THEN
-        INSERT INTO deliveries (message_id, source_id, destination_id, available_at, expires_at, size, priority, keys,
-            state, delivery_count, nonce, leased_until, first_delivered_at, last_delivered_at, consumer, stream_id, stream_seq)
-        SELECT m.id, l.source_id, l.source_id, l.leased_at, m.expires_at, m.size, m.priority,
-            CASE WHEN m.keys IS NOT NULL THEN ARRAY(SELECT key FROM fn.source_keys(m.keys, l.source_id)) END,
-            'leased', 1, l.nonce, l.leased_until, l.leased_at, l.leased_at, l.consumer, l.stream_id, l.stream_seq
-        FROM fn.single_leases(p_parts, p_shares) l, LATERAL (
-            SELECT * FROM messages WHERE destination_id = l.source_id AND id = l.message_id OFFSET 0) m;
+    IF v_exhausted IS NOT NULL THEN
+        v_now := clock_timestamp();
+        FOR v_n IN
+            SELECT n FROM unnest(v_exhausted) n, fn.first_places(p_claims.sources[n], NULL, floors[n]::bigint[], v_now) rest
+            WHERE rest.places IS NOT NULL
+        LOOP
+            statuses[v_n] := 'blocked';
+        END LOOP;
     END IF;
-    PERFORM fn.record('arrived', v_entries);
 END $$;

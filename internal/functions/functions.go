@@ -30,7 +30,7 @@ var files embed.FS
 // order lists the files so that each comes after those whose types, or whose functions
 // in plain SQL, it names.
 var order = []string{
-	"basics", "selectors", "parse", "journal", "dedup", "send", "runs", "claim", "apply", "settle",
+	"basics", "selectors", "parse", "journal", "dedup", "send", "runs", "leases", "claim", "apply", "settle",
 	"groups", "timers", "repair", "sweep", "history", "quotas", "push", "api",
 }
 
