@@ -63,7 +63,8 @@ func OneCallsFault(err error) bool { return db.OneCallsFault(err) }
 func Unavailable(cause error) error { return db.Unavailable(cause) }
 
 // Apply commits a batch. That takes one round trip, or two if a send is conditional. It
-// never waits for a row or a key that an application's open transaction may have locked.
+// passes over the rows and keys that an application's open transaction has locked. The
+// exception is a dedup_id of a bulk load, for which see fn.first_use.
 func (e *Engine) Apply(b Batch) (Result, error) {
 	result, again, err := e.apply(b, false)
 	if err != nil || again == nil {
@@ -125,6 +126,8 @@ func queueApply(tx *db.Tx, s *sendBatch, c *claimBatch) {
 		append(s.targets(), c.targets()...)...)
 }
 
+// mode says what the batch's transaction needs: a flush, a timeout that grows with its work,
+// and whether a failed commit may simply be tried again.
 func (b Batch) mode() db.Mode {
 	m := db.Mode{Confirms: len(b.Settlements)+len(b.Sends) > 0, Flush: len(b.Settlements) > 0, Timeout: batchTimeout}
 	for _, c := range b.Claims {
@@ -135,7 +138,7 @@ func (b Batch) mode() db.Mode {
 		m.Flush = m.Flush || t.Durable()
 		m.Timeout += time.Duration(bytes)*time.Microsecond + time.Duration(min(messages*b.Cost, 5*core.MaxFanOut))*200*time.Microsecond
 	}
-	// A lease that nobody was told of only has to run out, unless it can be undone anyway.
+	// If the first try did commit after all, it took only leases, which will run out.
 	m.Repeatable = !m.Confirms && !m.Flush
 	return m
 }

@@ -45,7 +45,7 @@ type Status string
 
 // The statuses of fn.claimed.
 const (
-	Serving Status = "ok"      // nothing is left
+	Drained Status = "ok"      // nothing is left
 	More    Status = "more"    // another claim at once may get more
 	Blocked Status = "blocked" // others have locked what is left, and wake nobody if they roll back
 	Full    Status = "full"    // it is at its max_in_flight

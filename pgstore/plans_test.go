@@ -90,7 +90,7 @@ func (r *rig) messages(to core.Path, count int, change func(m *core.Message, ser
 func (r *rig) apply(b Batch) Result {
 	r.t.Helper()
 	if len(b.Sends) > 0 && b.Sends[0].Sends[0].Destination.Kind() == core.Topic {
-		b.Cost = 1
+		b.Cost = 100 // enough for the topic with the most subscriptions
 	}
 	result, err := r.Engine.Apply(b)
 	r.ok(err)

@@ -124,7 +124,7 @@ func (s *Engine) CatchUp(ctx context.Context, source *Source, q *Search) (Status
 			q.keys.queueLookup(b, source.ID, "place", &found)
 		}
 	})
-	if err != nil || status != Serving {
+	if err != nil || status != Drained {
 		return status, err
 	}
 	added := spans{{0, lastPlace}}
@@ -147,7 +147,7 @@ func (s *Engine) CatchUp(ctx context.Context, source *Source, q *Search) (Status
 		}
 	}
 	q.seen, q.unread = &seen, q.unread.union(added)
-	return Serving, nil
+	return Drained, nil
 }
 
 // Candidate is a ready delivery that a search came upon.

@@ -118,7 +118,7 @@ func (c *selection) audit(s *sourceState, trusted bool) (found pgstore.Audited, 
 	copiedAt := time.Now()
 
 	search := pgstore.NewSearch(c.keys)
-	if status, err := b.config.Engine.CatchUp(b.closing, source, search); err != nil || status != pgstore.Serving {
+	if status, err := b.config.Engine.CatchUp(b.closing, source, search); err != nil || status != pgstore.Drained {
 		return found, err
 	}
 	var matching []pgstore.Candidate
@@ -131,7 +131,7 @@ func (c *selection) audit(s *sourceState, trusted bool) (found pgstore.Audited, 
 		return found, nil
 	}
 	status, err := b.config.Engine.CatchUp(b.closing, source, unread)
-	found.PassedOver = status == pgstore.Serving && time.Since(copiedAt) < pgstore.CursorLife &&
+	found.PassedOver = status == pgstore.Drained && time.Since(copiedAt) < pgstore.CursorLife &&
 		slices.ContainsFunc(matching, func(m pgstore.Candidate) bool { return !unread.Covers(m.Place) })
 	return found, err
 }

@@ -3,8 +3,9 @@
 // and plugin, and keeps streams within their credit. It knows neither HTTP nor SQL, and
 // holds only caches and hints.
 //
-// Locks are taken in this order: selection.mu, Broker.mu, sourceState.mu, committers.mu, and
-// last that of a batch.Batcher. Only selection.mu is held during a call to the store.
+// Locks are taken in this order: selection.mu, sourceState.scanning, Broker.mu, sourceState.mu,
+// committers.mu, and last that of a batch.Batcher. Only the first two are held during a call
+// to the store.
 package broker
 
 import (

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,7 +20,7 @@ var (
 )
 
 const (
-	// What a claim, and how many receipts, count as much as one message in a batch's limits.
+	// A batch's limits count rows. A message is one row, a claim is ten, and four receipts are one.
 	claimRows      = 10
 	receiptsPerRow = 4
 
@@ -77,15 +78,29 @@ type isolated struct {
 
 func newCommitters(engine Engine, lookWithSend func(core.Path, int, *ration) *look) *committers {
 	c := &committers{engine: engine, lookWithSend: lookWithSend, heavy: semaphore.NewWeighted(maxHeavy), isolated: map[core.Path]*isolated{}}
-	var rations rationer
-	withLooks := func(calls []*call) {
-		r := rations.next(calls)
-		c.run(c.addLooks(beginLooks(calls, r), r), 0)
-	}
 	alone := func(calls []*call) { c.run(calls, 0) }
-	c.shared, c.conditional = batch.New(sharedLimits, withLooks), batch.New(sharedLimits, withLooks)
+	c.shared, c.conditional = c.newLeasing(), c.newLeasing()
 	c.unflushed, c.failures = batch.New(sharedLimits, alone), batch.New(sharedLimits, alone)
 	return c
+}
+
+// newLeasing returns a committer whose batches lease their new messages to waiting consumers.
+func (c *committers) newLeasing() *committer {
+	var rations rationer
+	return batch.New(sharedLimits, func(calls []*call) {
+		r := rations.next(calls)
+		c.run(slices.DeleteFunc(c.addLooks(beginLooks(calls, r), r), c.passOnIfGated), 0)
+	})
+}
+
+// passOnIfGated gives a claim to its source's own committer, if the source has been given a
+// max_in_flight since the claim was queued. Its wait for other gateways would hold up the batch.
+func (c *committers) passOnIfGated(next *call) bool {
+	gated := next.claim != nil && next.claim.Source.Gated
+	if gated {
+		c.forClaims(next.claim.Source).Add(next, claimRows, 0)
+	}
+	return gated
 }
 
 // add queues a call. For a group it needs source.mu. For any other, the caller then waits on its done.
@@ -180,7 +195,7 @@ func (c *committers) checkCosts(ctx context.Context) {
 func beginLooks(calls []*call, r *ration) []*call {
 	begun := calls[:0]
 	for _, c := range calls {
-		if c.group != nil {
+		if c.group != nil && c.look == nil {
 			if c.look = c.group.beginQueued(r); c.look == nil {
 				continue
 			}

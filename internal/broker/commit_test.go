@@ -37,6 +37,7 @@ func (e *scriptedEngine) Apply(b pgstore.Batch) (r pgstore.Result, err error) {
 		}
 		r.Sends = append(r.Sends, pgstore.Committed{Sent: []core.Sent{{ID: core.MessageID(send.Messages[0].Priority)}}})
 	}
+	r.Claims = make([]pgstore.Claimed, len(b.Claims))
 	return r, err
 }
 
@@ -100,5 +101,27 @@ func TestCostlyTopicsLeaveRoomForOthers(t *testing.T) {
 		c.isolate("topics/modest", 20)
 		<-sendTo(c, "topics/modest", 0).done
 		<-sendTo(c, "queues/q", 0).done
+	})
+}
+
+func TestAClaimLeavesTheSharedBatchIfItsSourceHasBecomeGated(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate := make(chan struct{})
+		engine := &scriptedEngine{stuck: map[core.Path]chan struct{}{"queues/first": gate}}
+		c := newCommitters(engine, noLooks)
+		sendTo(c, "queues/first", 0)
+		synctest.Wait()
+
+		source := &pgstore.Source{Path: "queues/limited"}
+		claim, send := c.add(&call{claim: &pgstore.Claim{Source: source}}), sendTo(c, "queues/other", 0)
+		source.Gated = true
+		close(gate)
+		<-claim.done
+		<-send.done
+		for _, b := range engine.applied {
+			if len(b.Claims) > 0 && len(b.Sends) > 0 {
+				t.Error("the claim shared a transaction with another queue's send")
+			}
+		}
 	})
 }

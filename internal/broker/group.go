@@ -111,7 +111,8 @@ func (g *group) beginQueued(r *ration) *look {
 // fewMessages is what a group expects to find when it is not behind.
 const fewMessages = 200
 
-// enough leaves the waiters that a look will not need free for the next batch of sends.
+// enough is how many messages the waiters of a look should want between them. Any further
+// waiters stay out of it, and so are free to take the next batch of sends.
 func (g *group) enough(expected int) int {
 	if g.behind || g.selection != nil {
 		return core.MaxBatch
@@ -141,7 +142,9 @@ func (b *Broker) lookWithSend(queue core.Path, messages int, r *ration) *look {
 		messages += fewMessages
 	}
 	l := g.begin(g.enough(messages))
-	l.optional = optional
+	if l != nil {
+		l.optional = optional
+	}
 	return l
 }
 

@@ -17,7 +17,7 @@ const (
 // ration is how many more trickling groups may look in one batch. A claim and its response
 // cost about as much for one message as for ten. So while sends keep a committer busy, and
 // many sources each get a message or two in every batch, their consumers take turns and get
-// several at once. None waits for longer than trickleFor.
+// several at once. After trickleFor a group no longer has to take turns.
 //
 // A nil ration sets no limit.
 type ration int
@@ -38,9 +38,9 @@ func (g *group) trickling() bool {
 // rationer gives each of a committer's batches its ration.
 type rationer struct{ lastHadSends atomic.Bool }
 
-// next returns nil once the sends have paused: their senders may be waiting for these very
-// consumers. One batch without any is no pause, since it can start before the senders of the
-// last have had their responses.
+// next returns the ration for a batch. There is none after two batches in a row without sends,
+// because the senders may be waiting for these very consumers. A single such batch proves
+// nothing: it can start before the senders of the last one have had their responses.
 func (r *rationer) next(calls []*call) *ration {
 	hasSends := slices.ContainsFunc(calls, func(c *call) bool { return c.send != nil })
 	if lastHadSends := r.lastHadSends.Swap(hasSends); !hasSends && !lastHadSends {

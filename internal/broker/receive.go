@@ -83,9 +83,11 @@ func (b *Broker) AckAndReceive(ctx context.Context, c Consumer, receipts []core.
 	return codes, batch, nil
 }
 
-// flowing reports whether c's claim would go with its queue's sends, and others have just
-// done so. Only then may a receive overtake its own ack. On a quiet queue it could be handed
-// the very message whose lapsed lease it is acking; on this one anybody would have been.
+// flowing reports whether c's claim would go with its queue's sends, and a claim has just
+// taken messages that way. Only then may a receive start before its own ack has committed.
+//
+// The risk is a lease that has lapsed: the receive could be handed the very message that
+// it is acking. On a busy queue another consumer would have taken that message anyway.
 func (b *Broker) flowing(c Consumer) bool {
 	const justNow = 50 * time.Millisecond
 	s := b.cachedSource(c.Source)

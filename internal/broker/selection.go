@@ -49,7 +49,7 @@ func (c *selection) look(l *look) (finding, error) {
 		c.search = pgstore.NewSearch(c.keys)
 	}
 	status, err := b.config.Engine.CatchUp(b.closing, claim.Source, c.search)
-	f := finding{status: status, caughtUp: err == nil && status == pgstore.Serving}
+	f := finding{status: status, caughtUp: err == nil && status == pgstore.Drained}
 	if !f.caughtUp || c.search.Exhausted() {
 		return f, err
 	}
@@ -71,7 +71,7 @@ func (c *selection) look(l *look) (finding, error) {
 		return f, err
 	}
 
-	claimed := pgstore.Claimed{Status: pgstore.Serving}
+	claimed := pgstore.Claimed{Status: pgstore.Drained}
 	if len(picks.places) > 0 {
 		claim.Cursor, claim.Places = c.search.Cursor(), picks.places
 		call := b.committers.add(&call{claim: &claim})
@@ -96,7 +96,7 @@ func (c *selection) look(l *look) (finding, error) {
 	case len(keep) > 0:
 		f.status = pgstore.Blocked
 	default:
-		f.status = pgstore.Serving
+		f.status = pgstore.Drained
 	}
 	f.taken, f.problems = deliveriesOf(claim, claimed.Leases, picks.judged), picks.problems
 	return f, nil

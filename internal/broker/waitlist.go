@@ -160,7 +160,7 @@ func (l *waitlist) end(t turn, status pgstore.Status) {
 	})
 	switch {
 	case l.state == due:
-	case more || (status == pgstore.Full && l.sawSettled) || (status != pgstore.Serving && l.looks > 0):
+	case more || (status == pgstore.Full && l.sawSettled) || (status != pgstore.Drained && l.looks > 0):
 		l.state = due
 	case l.looks > 0:
 	case len(l.overdue) > 0:

@@ -75,7 +75,7 @@ func (w *world) read(l *modelLook) {
 	if w.ready == 0 && w.locked > 0 {
 		l.status = pgstore.Blocked
 	} else if w.ready == 0 {
-		l.status = pgstore.Serving
+		l.status = pgstore.Drained
 	}
 }
 

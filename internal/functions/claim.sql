@@ -9,9 +9,10 @@ CREATE TYPE fn.claim_columns AS (
     exact        boolean[], -- places are the very rows to take, chosen under the snapshot
     as_runs      boolean[],
     first_slots  integer[], -- with one more at the end
-    -- These two index the new messages that it may take, which are all of its queue's, have one
-    -- priority, and have no group and no delay. If there are none, or the source has a
-    -- max_in_flight, last_new is below first_new.
+    -- The batch's new messages that this claim may lease as they are stored, as a range of indexes.
+    -- The gateway offers them only if they are all that the batch sends to the queue, share one
+    -- priority, and have no group or delay, and the source has no max_in_flight. Otherwise the
+    -- range is empty: last_new is below first_new.
     first_new    integer[],
     last_new     integer[]
 );
@@ -68,8 +69,8 @@ BEGIN
 END $$;
 
 -- How many more leases max_in_flight allows. Other claims on the source then wait for
--- this transaction. At a limit of 1, a message that waits for its retry keeps its slot.
-CREATE FUNCTION fn.free_slots(p_source bigint, p_limit integer) RETURNS integer
+-- this transaction. At a limit of 1, a message that waits for its retry still counts.
+CREATE FUNCTION fn.room_in_flight(p_source bigint, p_limit integer) RETURNS integer
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock(fn.lock_key('in flight', p_source));
@@ -97,13 +98,13 @@ DECLARE
     v_locked fn.leases;
 BEGIN
     SELECT array_agg(row_id), array_agg(message_id), array_agg(size), array_agg(delivery_count + 1), array_agg(available_at),
-        bool_and(fresh) AND min(priority) = max(priority), coalesce(sum(size), 0), count(*) < p_wanted
+        bool_and(fits_run) AND min(priority) = max(priority), coalesce(sum(size), 0), count(*) < p_wanted
     INTO v_locked.row_ids, v_locked.message_ids, v_locked.sizes, v_locked.delivery_counts, v_locked.available_ats,
         v_locked.as_run, v_bytes, exhausted
     FROM (
         SELECT d.* FROM unnest(p_places) start, LATERAL (
             SELECT ctid AS row_id, message_id, size, delivery_count, available_at, priority,
-                delivery_count = 0 AND last_error IS NULL AND group_key IS NULL AS fresh
+                delivery_count = 0 AND last_error IS NULL AND group_key IS NULL AS fits_run
             FROM deliveries
             WHERE source_id = p_source AND place BETWEEN start AND CASE WHEN p_exact THEN start ELSE fn.priority_end(start) END
                 AND (expires_at IS NULL OR expires_at > p_now)
@@ -123,7 +124,8 @@ BEGIN
     locked := v_locked;
 END $$;
 
--- Locks ready rows for claim number p_n, if it wants no more than p_spare. p_claimed has the source's first places.
+-- Locks ready rows for claim number p_n, starting at p_claimed.floors. p_spare is how many
+-- nonces the batch has left; a claim that wants more takes nothing, and is told to try again.
 CREATE FUNCTION fn.lock_claim(p_claims fn.claim_columns, p_n integer, p_claimed fn.claimed, p_max_in_flight integer, p_spare integer)
 RETURNS fn.claimed
 LANGUAGE plpgsql AS $$
@@ -136,12 +138,12 @@ DECLARE
     v_found record;
 BEGIN
     IF p_max_in_flight > 0 THEN
-        v_wanted := least(v_wanted, fn.free_slots(v_source, p_max_in_flight));
+        v_wanted := least(v_wanted, fn.room_in_flight(v_source, p_max_in_flight));
         IF v_wanted <= 0 THEN
             p_claimed.status := 'full';
             RETURN p_claimed;
         END IF;
-        -- A message that has just given up the only slot must be found first again.
+        -- While this waited for the lock, a message before the floors may have become ready again.
         IF NOT v_exact THEN
             SELECT fn.snapshot(), places, places INTO p_claimed.seen, p_claimed.floors, v_places
             FROM fn.first_places(v_source, p_claimed.seen, p_claimed.floors, v_now);
@@ -161,8 +163,8 @@ BEGIN
     RETURN p_claimed;
 END $$;
 
--- Serves a batch's claims from ready rows. It takes no more leases than there are nonces, and
--- uses the first spent of them. The first four results have an entry for each claim.
+-- Serves a batch's claims from ready rows. Each lease uses the next of p_nonces, and spent says
+-- how many were used. statuses, seens, floors and takens have an entry for each claim.
 --
 -- Starting a statement costs more than a few rows do, so only the locking is done claim by claim.
 CREATE FUNCTION fn.claim(p_claims fn.claim_columns, p_shares fn.share_columns, p_nonces bigint[],
@@ -173,8 +175,8 @@ DECLARE
     v_claim record;
     v_claimed fn.claimed;
     v_locked fn.leases;
-    v_written integer := 0; -- of leases
-    v_unwritten bigint[]; -- the sources of the others
+    v_written integer := 0; -- how many entries of leases have been written to the tables
+    v_unwritten bigint[]; -- the sources of the entries after those
     v_exhausted integer[]; -- claims that have locked all that they could
     v_n integer;
 BEGIN

@@ -1,4 +1,4 @@
--- Runs. A consumer that takes a batch of fresh messages from a queue usually acks the
+-- Runs. A consumer that takes a batch of first deliveries from a queue usually acks the
 -- whole batch, and then one row serves for all its leases, and one for their history.
 -- Anything else that happens to a member first splits the run into rows of deliveries,
 -- so the rest of the engine changes only those.
@@ -29,7 +29,8 @@ LANGUAGE sql STABLE AS $$
     WHERE (SELECT true FROM run_exits x WHERE x.source_id = p_source AND x.message_id = p_message AND x.nonce = r.nonce) IS NULL
 $$;
 
--- Each time that a message was acked in a run. A run still names the messages that have been removed.
+-- A row for each time that a message was acked in a run. A row of run_history goes on naming a
+-- message after it has been trimmed, so this checks that the message is still there.
 CREATE FUNCTION fn.run_acks(p_source bigint, p_message bigint) RETURNS TABLE (nonce bigint, finished_at timestamptz)
 LANGUAGE sql STABLE AS $$
     SELECT nonces[array_position(message_ids, p_message)], finished_at FROM run_history
