@@ -25,11 +25,11 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 	"github.com/coreos/go-oidc/v3/oidc/oidctest"
 
-	"github.com/postern/postern/internal/apitest"
-	"github.com/postern/postern/internal/browsertest"
+	"github.com/postern/postern/internal/testkit/apitest"
+	"github.com/postern/postern/e2e/internal/browsertest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/gatewaytest"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/gatewaytest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 func tryPosternProgram(t *testing.T, args []string) (stdout, stderr string, err error) {

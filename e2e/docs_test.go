@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/gatewaytest"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/gatewaytest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 // TestDocs runs each page's sh and sql blocks in order, in one shell, against a

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 func TestGroupKeepsSendOrderAndHoldsUpOnlyItself(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 // These tests show that heavy work on one source does not hold up another. They measure

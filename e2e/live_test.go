@@ -8,8 +8,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/postern/postern/internal/apitest"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/apitest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 func TestLiveStreamStartsAtNowAndIgnoresPriority(t *testing.T) {

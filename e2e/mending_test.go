@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 // fillEveryState leaves a queue with messages in each state that the store knows,

@@ -7,7 +7,7 @@ import (
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/functions"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 // These tests stop a gateway's transaction halfway, by making its calls themselves.

@@ -5,9 +5,9 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 func TestConcurrentRepeatsStoreOneMessage(t *testing.T) {

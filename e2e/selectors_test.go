@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 type selectorCase struct {

@@ -12,10 +12,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/gatewaytest"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/gatewaytest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 func TestSQLAckRaisesUnlessTheReceiptIsCurrent(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/apitest"
-	"github.com/postern/postern/internal/gatewaytest"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/apitest"
+	"github.com/postern/postern/internal/testkit/gatewaytest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 var upgradeMessages = flag.Int("upgrade-messages", 1_000_000, "how many unfinished messages BenchmarkUpgrade stores, and how many finished ones")

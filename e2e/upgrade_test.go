@@ -13,11 +13,11 @@ import (
 	"github.com/jackc/pgx/v5"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/gatewaytest"
-	"github.com/postern/postern/internal/pgtest"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/gatewaytest"
+	"github.com/postern/postern/internal/testkit/pgtest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 // clientsKnowledge is what was known outside a database before its upgrade.

@@ -18,9 +18,9 @@ var (
 
 // admit reads the URL, and lets a call through to its handler or says why not.
 func (a *api) admit(c *call) error {
-	rule := c.op.rule
+	rule := c.route.access
 	listed := a.shareWithOrigin(c)
-	if rule == nil {
+	if rule.public {
 		return c.parseURL()
 	}
 	if c.r.Method == http.MethodGet {
@@ -38,8 +38,8 @@ func (a *api) admit(c *call) error {
 
 func (a *api) identify(c *call) (err error) {
 	var ticket string
-	if c.op.rule.ticket && c.r.URL.RawQuery != "" {
-		ticket = c.r.URL.Query().Get(ticketParameter.name)
+	if c.route.access.ticket && c.r.URL.RawQuery != "" {
+		ticket = c.r.URL.Query().Get(ticketParameter)
 	}
 	if ticket != "" {
 		c.caller, err = a.Guard.Redeem(c.ctx(), ticket)
@@ -79,9 +79,9 @@ var securitySchemes = map[string]*huma.SecurityScheme{bearerScheme: {
 	Description: "A key from postern key create, or a token of the gateway's OIDC issuer. A gateway whose database has never had a key needs none.",
 }}
 
-func (op *operation) security() []map[string][]string {
-	if op.rule == nil {
-		return nil
+func (r *rule) security() []map[string][]string {
+	if r.public {
+		return []map[string][]string{}
 	}
 	return []map[string][]string{{bearerScheme: {}}}
 }

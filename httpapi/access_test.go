@@ -7,11 +7,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/gateway"
-	"github.com/postern/postern/internal/pgtest"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/pgtest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 // locked is a gateway that needs keys, with queues/q, queues/other, topics/t and

@@ -1,4 +1,4 @@
-// Package httpapi is the gateway's HTTP face: its routes, event streams,
+// Package httpapi is the gateway's HTTP API: its routes, event streams,
 // problem documents and OpenAPI document.
 //
 // It is part of the gateway and not a library: its functions take internal
@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/postern/postern/internal/auth"
 	"github.com/postern/postern/internal/broker"
@@ -46,14 +48,14 @@ type Config struct {
 type api struct {
 	Config
 	mux        *http.ServeMux
-	operations []*operation
+	huma huma.API
 	budget     budget
 }
 
 // New returns the handler of every route.
 func New(config Config) http.Handler {
 	a := newAPI(config)
-	unclean := a.handler(&operation{anyQuery: true}, func(c *call) error {
+	unclean := a.handler(&route{access: public}, func(c *call) error {
 		return core.Errorf(core.NotFound, `there is no route %.300q, which has an empty part, "." or ".."; is a name missing?`, c.r.URL.Path)
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -68,6 +70,7 @@ func New(config Config) http.Handler {
 
 func newAPI(config Config) *api {
 	a := &api{Config: config, mux: http.NewServeMux(), budget: budget{limit: config.RequestMemory}}
+	a.huma = a.newHuma()
 	a.pathRoutes()
 	a.sendRoutes()
 	a.receiveRoutes()
@@ -75,13 +78,14 @@ func newAPI(config Config) *api {
 	a.ticketRoutes()
 	a.settleRoutes()
 	a.browseRoutes()
-	a.mendRoutes()
+	a.selectorRoutes()
+	a.repairRoutes()
 	a.pushRoutes()
 	a.pluginRoutes()
 	a.healthRoutes()
-	a.metricsRoutes()
 	a.documentRoutes()
-	a.mux.Handle("/", a.handler(&operation{anyQuery: true}, a.noRoute))
+	a.consoleRoutes()
+	a.serve("/", public, a.noRoute)
 	return a
 }
 
@@ -123,27 +127,4 @@ func misdirected(r *http.Request) string {
 		return fmt.Sprintf("a topic's messages wait in its subscriptions, so use /v1/%s/subscriptions/NAME/%s", target, action)
 	}
 	return ""
-}
-
-type health struct {
-	Status string `json:"status" example:"ok"`
-}
-
-func (a *api) healthRoutes() {
-	a.register(operation{
-		id: "checkHealth", method: http.MethodGet, path: "/healthz", tag: tagHealth, anyQuery: true,
-		summary: "Check that the process is alive",
-		answers: answers{http.StatusOK: health{}},
-	}, func(c *call) error { return c.answer(http.StatusOK, health{"ok"}) })
-	a.register(operation{
-		id: "checkReadiness", method: http.MethodGet, path: "/readyz", tag: tagHealth, anyQuery: true,
-		summary:  "Check that the database answers",
-		answers:  answers{http.StatusOK: health{}},
-		problems: []core.Code{core.Unavailable},
-	}, func(c *call) error {
-		if err := a.Store.Monitor.Ping(c.ctx()); err != nil {
-			return err
-		}
-		return c.answer(http.StatusOK, health{"ok"})
-	})
 }

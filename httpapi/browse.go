@@ -3,7 +3,6 @@ package httpapi
 import (
 	"cmp"
 	"net/http"
-	"time"
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/wire"
@@ -12,61 +11,55 @@ import (
 // unfinishedState is the part of core.State that can be browsed and purged.
 type unfinishedState core.State
 
-var unfinishedStates = []unfinishedState{
-	unfinishedState(core.Ready), unfinishedState(core.Scheduled), unfinishedState(core.Leased), unfinishedState(core.Dead),
-}
-
 type stats struct {
 	Minutes []core.Minute `json:"minutes" doc:"The last hour, oldest first."`
 }
 
-type selectorCheckResult struct {
-	Matches bool `json:"matches"`
+type browseInput struct {
+	State    unfinishedState `query:"state" doc:"The default is ready."`
+	Selector string          `query:"selector" example:"region = 'eu'" doc:"Only the messages that match this selector."`
+	Typed    bool            `query:"typed" doc:"Give every number among the properties with its JMS type."`
+	Limit    int             `query:"limit" minimum:"1" maximum:"1000" doc:"The most items on the page. The default is 100."`
+	After    string          `query:"after" doc:"The next of the page before."`
+}
+
+type messageInput struct {
+	ID string `path:"id" example:"ID:000000000000002a" doc:"The message's id."`
+}
+
+type trailInput struct {
+	ID    string `path:"id" example:"ID:000000000000002a" doc:"The message's id."`
+	Typed bool   `query:"typed" doc:"Give every number among the properties with its JMS type."`
 }
 
 func (a *api) browseRoutes() {
-	a.registerEach(sources, operation{
-		id: "browse{Kind}", method: http.MethodGet, path: "/messages", tag: tagLooking,
+	register(a, route{
+		id: "browse{Kind}", method: http.MethodGet, under: sources, path: "/messages", tag: tagBrowsing, access: toBrowse,
 		summary:     "Browse a {kind}",
 		description: "Consumes nothing, and gives no receipts.",
-		query: []parameter{
-			{name: "state", value: unfinishedState(""), doc: "The default is ready."},
-			selectorParameter, typedParameter, limitParameter, afterParameter,
-		},
-		answers: answers{http.StatusOK: page[message]{}},
 	}, a.browse)
-	a.registerEach(sources, operation{
-		id: "get{Kind}Stats", method: http.MethodGet, path: "/stats", tag: tagLooking,
+	register(a, route{
+		id: "get{Kind}Stats", method: http.MethodGet, under: sources, path: "/stats", tag: tagBrowsing, access: toBrowse,
 		summary: "Count what a {kind} did in each minute of the last hour",
-		answers: answers{http.StatusOK: stats{}},
 	}, a.stats)
-	a.register(operation{
-		id: "getMessage", method: http.MethodGet, path: "/v1/messages/{id}", tag: tagLooking,
+	register(a, route{
+		id: "getMessage", method: http.MethodGet, path: "/v1/messages/{id}", tag: tagBrowsing, access: byContent,
 		summary: "Show a message and what became of it at each source",
-		query:   []parameter{typedParameter},
-		answers: answers{http.StatusOK: messageTrail{}},
 	}, a.trail)
-	a.register(operation{
-		id: "checkSelector", method: http.MethodPost, path: "/v1/selectors/check", tag: tagLooking,
-		summary: "Try a selector on a message, without sending it",
-		request: wire.SelectorCheck{},
-		answers: answers{http.StatusOK: selectorCheckResult{}},
-	}, checkSelector)
 }
 
-func (a *api) browse(c *call) error {
-	state := unfinishedState(c.query.Get("state"))
-	after, limit, pageErr := c.page()
-	selector, err := parseSelector(c.query.Get("selector"))
-	if err := cmp.Or(err, pageErr, checkOneOf("state", state, unfinishedStates)); err != nil {
-		return err
+func (a *api) browse(c *call, in *browseInput) (*body[page[message]], error) {
+	after, limit, pageErr := pageInput{in.Limit, in.After}.checked()
+	selector, err := parseSelector(in.Selector)
+	if err := cmp.Or(err, pageErr); err != nil {
+		return nil, err
 	}
-	items, next, err := a.Store.Messages.Browse(c.ctx(), c.path, cmp.Or(core.State(state), core.Ready), selector, after, limit, c.reserve)
+	items, next, err := a.Store.Messages.Browse(c.ctx(), c.path, cmp.Or(core.State(in.State), core.Ready), selector, after, limit, c.reserve)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return c.answerInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
-		b = wire.AppendMessages(append(b, `{"items":`...), items, c.typed(), spill)
+	return nil, c.respondInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
+		b = wire.AppendMessages(append(b, `{"items":`...), items, in.Typed, spill)
 		if next != "" {
 			b = appendJSON(append(b, `,"next":`...), next)
 		}
@@ -74,16 +67,12 @@ func (a *api) browse(c *call) error {
 	})
 }
 
-func (a *api) stats(c *call) error {
+func (a *api) stats(c *call, _ *none) (*body[stats], error) {
 	minutes, err := a.Store.Monitor.Stats(c.ctx(), c.path)
-	if err != nil {
-		return err
-	}
-	return c.answer(http.StatusOK, stats{minutes})
+	return &body[stats]{stats{minutes}}, err
 }
 
-func (c *call) messageID() (core.MessageID, error) {
-	text := c.r.PathValue("id")
+func parseMessageID(text string) (core.MessageID, error) {
 	id, ok := core.ParseMessageID(text)
 	if !ok {
 		return 0, core.Errorf(core.NotFound, "there is no message %.60q; an id looks like %s", text, core.MessageID(42))
@@ -91,20 +80,20 @@ func (c *call) messageID() (core.MessageID, error) {
 	return id, nil
 }
 
-func (a *api) trail(c *call) error {
-	id, err := c.messageID()
+func (a *api) trail(c *call, in *trailInput) (*body[messageTrail], error) {
+	id, err := parseMessageID(in.ID)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	m, deliveries, err := a.loadTrail(c, id)
 	if err == nil {
 		deliveries, err = a.visibleTrail(c, m, deliveries)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return c.answerInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
-		b = wire.AppendMessageInPieces(b, m, c.typed(), spill)
+	return nil, c.respondInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
+		b = wire.AppendMessageInPieces(b, m, in.Typed, spill)
 		return append(appendJSON(append(b[:len(b)-1], `,"deliveries":`...), deliveries), '}')
 	})
 }
@@ -119,22 +108,4 @@ func (a *api) loadTrail(c *call, id core.MessageID) (*core.Message, []core.Deliv
 		return nil, nil, err
 	}
 	return a.Store.Messages.Trail(c.ctx(), id)
-}
-
-func checkSelector(c *call) error {
-	request, err := readJSON(c, wire.ParseSelectorCheck)
-	if err != nil {
-		return err
-	}
-	selector, err := parseSelector(request.Selector)
-	if err != nil {
-		return err
-	}
-	return c.answer(http.StatusOK, selectorCheckResult{selector.Matches(c.asIfSent(request.Message).Lookup)})
-}
-
-// asIfSent fills in what a send would, for a message that is only tried out.
-func (c *call) asIfSent(m *core.Message) *core.Message {
-	m.Sender, m.Timestamp = c.caller.Name, time.Now()
-	return m
 }

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/gateway"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 func startWithLimits(t *testing.T, memory int64, readTimeout time.Duration) *apitest.Gateway {

@@ -23,39 +23,17 @@ type call struct {
 	api    *api
 	w      http.ResponseWriter
 	r      *http.Request
-	op     *operation
-	path   core.Path  // what the URL names, if op has a kind
-	query  url.Values // holds only op's parameters
+	route  *route
+	path   core.Path  // what the URL names, if the route is under one
+	query  url.Values // holds only the route's parameters
 	caller auth.Caller
 	share  share              // of the budget for bodies
 	memory memory.Reservation // for the response
-	status int                // 0 until the answer has begun
+	status int                // 0 until the response has begun
+	err error // what the handler, or huma, has failed with
 }
 
 func (c *call) ctx() context.Context { return c.r.Context() }
-
-func (c *call) parseURL() (err error) {
-	// Names are checked one by one, since %2F can hide a slash in any of them.
-	switch c.op.kind {
-	case core.Queue:
-		c.path, err = c.appendName("queues/", "queue")
-	case core.Topic, core.Subscription:
-		c.path, err = c.appendName("topics/", "topic")
-		if err == nil && c.op.kind == core.Subscription {
-			c.path, err = c.appendName(c.path+"/subscriptions/", "subscription")
-		}
-	}
-	if err != nil || c.r.URL.RawQuery == "" || c.op.anyQuery {
-		return err
-	}
-	c.query, err = parseQuery(c.r.URL.RawQuery, c.op.query)
-	return err
-}
-
-func (c *call) appendName(prefix core.Path, wildcard string) (core.Path, error) {
-	name := c.r.PathValue(wildcard)
-	return prefix + core.Path(name), core.CheckName(name)
-}
 
 const maxPooledBytes = 1 << 20
 
@@ -92,23 +70,23 @@ func appendJSON(b []byte, value any) []byte {
 	return append(b, text...)
 }
 
-// answer writes value as JSON.
-func (c *call) answer(status int, value any) error {
-	return c.answerWith(status, func(b []byte) []byte { return appendJSON(b, value) })
+// respond writes value as JSON.
+func (c *call) respond(status int, value any) error {
+	return c.respondWith(status, func(b []byte) []byte { return appendJSON(b, value) })
 }
 
-// answerWith writes the JSON that build appends.
-func (c *call) answerWith(status int, build func([]byte) []byte) error {
+// respondWith writes the JSON that build appends.
+func (c *call) respondWith(status int, build func([]byte) []byte) error {
 	b := newBuffer()
 	defer b.free()
 	b.bytes = append(build(b.bytes), '\n')
-	return c.answerBytes(status, jsonType, b.bytes)
+	return c.respondBytes(status, jsonType, b.bytes)
 }
 
-// answerInPieces is answerWith for JSON that holds messages, so that a large
+// respondInPieces is respondWith for JSON that holds messages, so that a large
 // response is never in memory as a whole beside them. Such a response is built
 // twice: once to learn its Content-Length, and once to write it.
-func (c *call) answerInPieces(status int, build func([]byte, wire.Spill) []byte) (err error) {
+func (c *call) respondInPieces(status int, build func([]byte, wire.Spill) []byte) (err error) {
 	b := newBuffer()
 	defer b.free()
 	discarded := 0
@@ -119,7 +97,7 @@ func (c *call) answerInPieces(status int, build func([]byte, wire.Spill) []byte)
 		return piece, true
 	}), '\n')
 	if discarded == 0 {
-		return c.answerBytes(status, jsonType, b.bytes)
+		return c.respondBytes(status, jsonType, b.bytes)
 	}
 	c.beginWithLength(status, jsonType, discarded+len(b.bytes))
 	b.bytes = make([]byte, 0, writePieceBytes+spillBytes)
@@ -136,7 +114,7 @@ func (c *call) answerInPieces(status int, build func([]byte, wire.Spill) []byte)
 	return c.write(b.bytes)
 }
 
-func (c *call) answerBytes(status int, contentType []string, body []byte) error {
+func (c *call) respondBytes(status int, contentType []string, body []byte) error {
 	c.beginWithLength(status, contentType, len(body))
 	c.memory.Add(len(body))
 	return c.write(body)
@@ -152,14 +130,6 @@ func (c *call) beginWithLength(status int, contentType []string, length int) {
 // reserve waits for the memory to load so many messages, whose bodies and properties come to bytes.
 func (c *call) reserve(messages, bytes int) error {
 	return c.memory.Reserve(c.ctx(), memory.Estimate(messages, bytes))
-}
-
-// answerEmpty answers 204 unless err is set.
-func (c *call) answerEmpty(err error) error {
-	if err == nil {
-		c.begin(http.StatusNoContent)
-	}
-	return err
 }
 
 func (c *call) begin(status int) {

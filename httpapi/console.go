@@ -8,19 +8,19 @@ import (
 
 // consoleRoutes serves the console's files. They hold no data, so they need no key.
 func (a *api) consoleRoutes() {
-	a.register(operation{method: http.MethodGet, path: "/{$}", anyQuery: true}, func(c *call) error {
-		return c.answerAsset(console.Assets()[console.Page])
+	a.serve("GET /{$}", public, func(c *call) error {
+		return c.respondAsset(console.Assets()[console.Page])
 	})
 	for name, asset := range console.Assets() {
 		if name != console.Page {
-			a.register(operation{method: http.MethodGet, path: "/assets/" + name, anyQuery: true}, func(c *call) error {
-				return c.answerAsset(asset)
+			a.serve("GET /assets/"+name, public, func(c *call) error {
+				return c.respondAsset(asset)
 			})
 		}
 	}
 }
 
-func (c *call) answerAsset(asset console.Asset) error {
+func (c *call) respondAsset(asset console.Asset) error {
 	header := c.w.Header()
 	header.Set("Content-Security-Policy", console.Policy)
 	header.Set("Cache-Control", "no-cache") // names stay the same across upgrades
@@ -29,5 +29,5 @@ func (c *call) answerAsset(asset console.Asset) error {
 		c.begin(http.StatusNotModified)
 		return nil
 	}
-	return c.answerBytes(http.StatusOK, []string{asset.ContentType}, asset.Body)
+	return c.respondBytes(http.StatusOK, []string{asset.ContentType}, asset.Body)
 }

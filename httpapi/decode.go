@@ -3,9 +3,10 @@ package httpapi
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"reflect"
+	"strconv"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -14,58 +15,124 @@ import (
 	"github.com/postern/postern/internal/wire"
 )
 
-// Requests that carry no messages get less room than those that do.
-const maxDecodedBytes = 2 << 20
+const (
+	// Requests that carry no messages get less room than those that do.
+	maxDecodedBytes = 2 << 20
+	// A decoded value takes far more memory than its two bytes of JSON.
+	maxDecodedValues = 10 * core.MaxBatch
+)
 
-// decode reads a request that is off the hot path, as strictly as package wire
-// reads the rest. Pass it to readJSON.
-func decode[T any](data []byte) (value T, err error) {
-	if len(data) > maxDecodedBytes {
-		return value, errTooLarge(maxDecodedBytes)
+// screen returns a copy of a request's JSON if it is fit for huma, which would decode any
+// amount of it, and has one status for all faults. Pass it to readJSON.
+func (c *call) screen(data []byte) ([]byte, error) {
+	if len(data) > maxDecodedBytes && !c.route.largeBody {
+		return nil, errTooLarge(maxDecodedBytes)
 	}
-	if err := checkEntries(data); err != nil {
-		return value, err
+	if err := wire.CheckSyntax(data); err != nil {
+		return nil, err
 	}
-	if err = json.Unmarshal(data, &value, json.RejectUnknownMembers(true)); err == nil {
-		if jsontext.Value(data).Kind() != '{' {
-			err = core.Errorf(core.Invalid, "the request must be an object")
-		}
-		return value, err
+	if jsontext.Value(data).Kind() != '{' {
+		return nil, core.Errorf(core.Invalid, "the request must be an object")
 	}
-	if syntax := wire.CheckSyntax(data); syntax != nil {
-		return value, syntax
+	if _, err := outline(data); err != nil {
+		return nil, err
 	}
-	if e, ok := errors.AsType[*jsontext.SyntacticError](err); ok && errors.Is(err, jsontext.ErrDuplicateName) {
-		return value, core.Errorf(core.Invalid, "%.200s has %.100q twice", place(e.JSONPointer.Parent()), e.JSONPointer.LastToken())
+	return bytes.Clone(data), nil
+}
+
+// unmarshal is called twice for each request: for a tree to validate, and for the handler's input.
+func unmarshal(data []byte, into any) (err error) {
+	if tree, ok := into.(*any); ok {
+		*tree, err = outline(data)
+		return err
 	}
+	err = json.Unmarshal(data, into, json.RejectUnknownMembers(true), jsontext.AllowDuplicateNames(true))
 	e, ok := errors.AsType[*json.SemanticError](err)
 	switch {
 	case !ok:
-		return value, err
+		return err
 	case errors.Is(err, json.ErrUnknownName):
-		return value, core.Errorf(core.Invalid, "unknown field %.100q; the fields of %s are %s",
+		return fmt.Errorf("unknown field %.100q; the fields of %s are %s",
 			e.JSONPointer.LastToken(), place(e.JSONPointer.Parent()), strings.Join(fieldNames(e.GoType), ", "))
 	}
-	return value, core.Errorf(core.Invalid, "%s must be %s", place(e.JSONPointer), shape(e.GoType))
+	schemas := newRegistry()
+	return fmt.Errorf("%.200s must be %s", place(e.JSONPointer), schemas.expectation(schemas.Schema(e.GoType, true, "")))
 }
 
-// checkEntries counts what each field holds before any of it is decoded, since an
-// entry takes far more memory than its two bytes of JSON. It leaves faults of syntax to the decoding.
-func checkEntries(data []byte) error {
-	d := jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true))
-	for _, err := d.ReadToken(); err == nil; _, err = d.ReadToken() {
-		if d.StackDepth() != 2 {
-			continue
+// outline decodes as much of sound JSON as a schema has to judge. It leaves out the fields that
+// are null or "", which stand for none, and the insides of a plugin's config and of a message,
+// which others read.
+func outline(data []byte) (any, error) {
+	o := outliner{decoder: jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true))}
+	return o.value("")
+}
+
+type outliner struct {
+	decoder *jsontext.Decoder
+	values  int
+}
+
+func (o *outliner) value(name string) (any, error) {
+	if o.values++; o.values > maxDecodedValues {
+		return nil, core.Errorf(core.Invalid, "the request has more than %d values; give fewer", maxDecodedValues)
+	}
+	if kind := o.decoder.PeekKind(); (name == "config" && kind == '[') || (name == "config" || name == "message") && kind == '{' {
+		return map[string]any{}, o.decoder.SkipValue()
+	}
+	token, err := o.decoder.ReadToken()
+	switch token.Kind() {
+	case '{':
+		return o.object()
+	case '[':
+		return o.array()
+	case '"':
+		return token.String(), nil
+	case 't', 'f':
+		return token.Bool(), nil
+	case '0':
+		number, _ := strconv.ParseFloat(token.String(), 64) // out of range, it is infinite
+		return number, nil
+	}
+	return nil, err
+}
+
+func (o *outliner) array() (any, error) {
+	items := []any{}
+	for o.decoder.PeekKind() != ']' {
+		item, err := o.value("")
+		if err != nil {
+			return nil, err
 		}
-		kind, entries := d.StackIndex(2)
-		if kind == '{' {
-			entries /= 2 // names and values
-		}
-		if entries > core.MaxBatch {
-			return core.Errorf(core.Invalid, "%.200s has more than %d entries; give fewer", place(d.StackPointer().Parent()), core.MaxBatch)
+		if items = append(items, item); len(items) > core.MaxBatch {
+			return nil, core.Errorf(core.Invalid, "%.200s has more than %d entries; give fewer", place(o.decoder.StackPointer().Parent()), core.MaxBatch)
 		}
 	}
-	return nil
+	_, err := o.decoder.ReadToken()
+	return items, err
+}
+
+func (o *outliner) object() (any, error) {
+	fields, seen := map[string]any{}, map[string]bool{}
+	for o.decoder.PeekKind() != '}' {
+		token, err := o.decoder.ReadToken()
+		if err != nil {
+			return nil, err
+		}
+		name := token.String()
+		if seen[name] {
+			return nil, core.Errorf(core.Invalid, "%.200s has %.100q twice", place(o.decoder.StackPointer().Parent()), name)
+		}
+		seen[name] = true
+		value, err := o.value(name)
+		if err != nil {
+			return nil, err
+		}
+		if value != nil && value != "" {
+			fields[name] = value
+		}
+	}
+	_, err := o.decoder.ReadToken()
+	return fields, err
 }
 
 func place(pointer jsontext.Pointer) string {
@@ -82,23 +149,4 @@ func fieldNames(t reflect.Type) (names []string) {
 		}
 	}
 	return names
-}
-
-func shape(t reflect.Type) string {
-	if t == reflect.TypeFor[time.Time]() {
-		return "an RFC 3339 time with its zone, such as 2030-01-31T09:00:00Z"
-	}
-	switch t.Kind() {
-	case reflect.Bool:
-		return "true or false"
-	case reflect.Int, reflect.Int64:
-		return "a whole number that fits 64 bits"
-	case reflect.Float64:
-		return "a number"
-	case reflect.String:
-		return "a string"
-	case reflect.Slice:
-		return "an array"
-	}
-	return "an object"
 }

@@ -2,10 +2,11 @@ package httpapi
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
+	"encoding/json"
 	"fmt"
 	"html/template"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -25,25 +26,26 @@ var htmlType = []string{"text/html; charset=utf-8"}
 // made when it is first asked for.
 func (a *api) documentRoutes() {
 	serve := func(path string, contentType []string, render func(*huma.OpenAPI) ([]byte, error)) {
-		document := sync.OnceValues(func() ([]byte, error) { return render(a.spec()) })
-		a.register(operation{method: http.MethodGet, path: path, anyQuery: true}, func(c *call) error {
+		document := sync.OnceValues(func() ([]byte, error) { return render(publish()) })
+		a.serve("GET "+path, public, func(c *call) error {
 			body, err := document()
 			if err != nil {
 				return err
 			}
 			c.w.Header().Set("Content-Security-Policy", console.Policy)
-			return c.answerBytes(http.StatusOK, contentType, body)
+			return c.respondBytes(http.StatusOK, contentType, body)
 		})
 	}
 	serve("/openapi.json", jsonType, marshalSpec)
 	serve("/docs", htmlType, renderDocs)
-	a.consoleRoutes()
 }
 
 func renderDocs(spec *huma.OpenAPI) ([]byte, error) {
 	page, err := template.New("docs").Funcs(template.FuncMap{
 		"operations": func(tag string) []*huma.Operation { return tagged(spec, tag) },
 		"refName":    func(ref string) string { return strings.TrimPrefix(ref, schemaPrefix) },
+		"title":      func(tag *huma.Tag) any { return cmp.Or[any](tag.Extensions[displayName], tag.Name) },
+		"json":       func(value any) (string, error) { text, err := json.Marshal(value); return string(text), err },
 		"has":        slices.Contains[[]string],
 		"isSchema":   func(value any) bool { _, ok := value.(*huma.Schema); return ok },
 		"whole":      func(bound *float64) string { return fmt.Sprintf("%.0f", *bound) },
@@ -56,14 +58,6 @@ func renderDocs(spec *huma.OpenAPI) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-func tagged(spec *huma.OpenAPI, tag string) (operations []*huma.Operation) {
-	for _, path := range slices.Sorted(maps.Keys(spec.Paths)) {
-		item := spec.Paths[path]
-		for _, op := range []*huma.Operation{item.Put, item.Post, item.Get, item.Delete} {
-			if op != nil && slices.Contains(op.Tags, tag) {
-				operations = append(operations, op)
-			}
-		}
-	}
-	return operations
+func tagged(spec *huma.OpenAPI, tag string) []*huma.Operation {
+	return slices.DeleteFunc(operations(spec), func(op *huma.Operation) bool { return !slices.Contains(op.Tags, tag) })
 }

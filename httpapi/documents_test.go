@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/httpapi"
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/telemetry"
 )

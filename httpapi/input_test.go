@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 func list(n int, element string) string {

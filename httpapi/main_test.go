@@ -14,8 +14,8 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/postern/postern/httpapi"
-	"github.com/postern/postern/internal/apitest"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/apitest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }

@@ -47,7 +47,8 @@ func (a *api) preflight(c *call) error {
 	header.Set("Access-Control-Allow-Methods", "GET, HEAD, PUT, POST, DELETE")
 	header["Access-Control-Allow-Headers"] = c.r.Header["Access-Control-Request-Headers"]
 	header.Set("Access-Control-Max-Age", "7200")
-	return c.answerEmpty(nil)
+	c.begin(http.StatusNoContent)
+	return nil
 }
 
 // fromOtherSite reports whether a browser made the request for a page that is not

@@ -3,6 +3,9 @@ package httpapi
 import (
 	"cmp"
 	"net/http"
+	"reflect"
+
+	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore"
@@ -25,8 +28,16 @@ type subscriptionSettings struct {
 	core.IdleSettings
 }
 
+// anySettings has the schema of one kind's settings. It takes any kind's, so that the
+// store can say where a misplaced one belongs.
+type anySettings[OneKind any] struct{ core.Settings }
+
+func (anySettings[OneKind]) Schema(r huma.Registry) *huma.Schema {
+	return r.Schema(reflect.TypeFor[OneKind](), true, "")
+}
+
 type queue struct {
-	Path core.Path `json:"path" example:"queues/orders"`
+	Path core.Path `json:"path" example:"queues/orders" doc:"Its name, after queues/."`
 	core.DestinationSettings
 	core.SourceSettings
 	core.IdleSettings
@@ -34,152 +45,119 @@ type queue struct {
 }
 
 type topic struct {
-	Path core.Path `json:"path" example:"topics/prices"`
+	Path core.Path `json:"path" example:"topics/prices" doc:"Its name, after topics/."`
 	core.DestinationSettings
 	core.IdleSettings
 }
 
 type subscription struct {
-	Path core.Path `json:"path" example:"topics/prices/subscriptions/audit"`
+	Path core.Path `json:"path" example:"topics/prices/subscriptions/audit" doc:"Its name, after its topic's path and /subscriptions/."`
 	core.SubscriptionSettings
 	core.SourceSettings
 	core.IdleSettings
 	Counts *core.Counts `json:"counts" doc:"Exact up to 10,000, and at most 10 s old above that."`
 }
 
-// page is one page of a list.
-type page[T any] struct {
-	Items []T    `json:"items"`
-	Next  string `json:"next,omitempty" doc:"Pass it as after to get the next page. The last page has none."`
-}
-
-func described(d core.Description) any {
-	switch d.Path.Kind() {
-	case core.Queue:
-		return queue{d.Path, d.DestinationSettings, d.SourceSettings, d.IdleSettings, d.Counts}
-	case core.Topic:
-		return topic{d.Path, d.DestinationSettings, d.IdleSettings}
-	}
-	return subscription{d.Path, d.SubscriptionSettings, d.SourceSettings, d.IdleSettings, d.Counts}
+// pathKind is the routes of queues, of topics or of subscriptions.
+type pathKind[Settings, Shown any] struct {
+	*api
+	kind core.Kind
+	tag  string
+	show func(core.Description) Shown
 }
 
 func (a *api) pathRoutes() {
-	for _, k := range []struct {
-		kind                        core.Kind
-		tag                         string
-		settings, description, page any
-	}{
-		{core.Queue, tagQueues, queueSettings{}, queue{}, page[queue]{}},
-		{core.Topic, tagTopics, topicSettings{}, topic{}, page[topic]{}},
-		{core.Subscription, tagSubscriptions, subscriptionSettings{}, subscription{}, page[subscription]{}},
-	} {
-		a.register(operation{
-			id: "put{Kind}", method: http.MethodPut, kind: k.kind, tag: k.tag,
-			summary:     "Create a {kind}, or change its settings",
-			description: "Changes only the settings that the request names, so an empty PUT is harmless.",
-			request:     k.settings,
-			answers:     answers{http.StatusOK: k.description, http.StatusCreated: k.description},
-		}, a.putPath)
-		a.register(operation{
-			id: "get{Kind}", method: http.MethodGet, kind: k.kind, tag: k.tag,
-			summary: "Show a {kind}",
-			answers: answers{http.StatusOK: k.description},
-		}, a.getPath)
-		a.register(operation{
-			id: "delete{Kind}", method: http.MethodDelete, kind: k.kind, tag: k.tag,
-			summary:  "Delete a {kind} and what waits in it",
-			answers:  answers{http.StatusNoContent: nil},
-			problems: []core.Code{core.Conflict},
-		}, func(c *call) error { return c.answerEmpty(a.Store.Catalog.Delete(c.ctx(), c.path)) })
-
-		kind := string(k.kind)
-		list := operation{
-			id: "list" + capitalize(kind) + "s", method: http.MethodGet, path: "/v1/" + kind + "s", tag: k.tag,
-			summary: "List " + kind + "s by name",
-			query:   pageParameters,
-			answers: answers{http.StatusOK: k.page},
-		}
-		if k.kind == core.Subscription {
-			list.kind, list.path = core.Topic, "/subscriptions"
-		}
-		a.register(list, func(c *call) error { return a.listPaths(c, k.kind) })
-
-		if k.kind != core.Subscription {
-			a.register(operation{
-				id: "createTemporary" + capitalize(kind), method: http.MethodPost, path: list.path, tag: k.tag,
-				summary:     "Create a temporary " + kind,
-				description: "It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.",
-				request:     k.settings,
-				answers:     answers{http.StatusCreated: k.description},
-			}, func(c *call) error { return a.createTemporary(c, k.kind) })
-		}
-	}
+	pathKind[queueSettings, queue]{a, core.Queue, tagQueues, func(d core.Description) queue {
+		return queue{d.Path, d.DestinationSettings, d.SourceSettings, d.IdleSettings, d.Counts}
+	}}.routes()
+	pathKind[topicSettings, topic]{a, core.Topic, tagTopics, func(d core.Description) topic {
+		return topic{d.Path, d.DestinationSettings, d.IdleSettings}
+	}}.routes()
+	pathKind[subscriptionSettings, subscription]{a, core.Subscription, tagSubscriptions, func(d core.Description) subscription {
+		return subscription{d.Path, d.SubscriptionSettings, d.SourceSettings, d.IdleSettings, d.Counts}
+	}}.routes()
 }
 
-// readSettings takes any kind's settings, so that the store can say where a
-// misplaced one belongs.
-func (a *api) readSettings(c *call) (core.Settings, error) {
-	settings, err := readJSON(c, decode[core.Settings])
-	if err == nil && settings.DeadLetterTo != nil {
-		// What is no destination is the store's to refuse.
-		to, _ := core.ParseDestination(*settings.DeadLetterTo)
-		err = a.allowTarget(c, "dead_letter_to", to)
+func (k pathKind[_, _]) routes() {
+	own, kind := []core.Kind{k.kind}, string(k.kind)
+	register(k.api, route{
+		id: "put{Kind}", method: http.MethodPut, under: own, tag: k.tag, access: toManage,
+		summary:     "Create a {kind}, or change its settings",
+		description: "Changes only the settings that the request names, so an empty PUT is harmless.",
+	}, k.put)
+	register(k.api, route{
+		id: "get{Kind}", method: http.MethodGet, under: own, tag: k.tag, access: toBrowse,
+		summary: "Show a {kind}",
+	}, k.get)
+	register(k.api, route{
+		id: "delete{Kind}", method: http.MethodDelete, under: own, tag: k.tag, access: toManage,
+		summary:  "Delete a {kind} and what waits in it",
+		problems: []core.Code{core.Conflict},
+	}, k.delete)
+
+	list := route{
+		id: "list" + capitalize(kind) + "s", method: http.MethodGet, path: "/v1/" + kind + "s", tag: k.tag, access: byContent,
+		summary: "List " + kind + "s by name",
 	}
-	return settings, err
+	if k.kind == core.Subscription {
+		list.under, list.path = []core.Kind{core.Topic}, "/subscriptions"
+	} else {
+		register(k.api, route{
+			id: "createTemporary" + capitalize(kind), method: http.MethodPost, path: list.path, tag: k.tag, access: toCreate,
+			summary:     "Create a temporary " + kind,
+			description: "It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.",
+			status:      http.StatusCreated,
+		}, k.createTemporary)
+	}
+	register(k.api, list, k.list)
 }
 
-func (a *api) putPath(c *call) error {
-	settings, err := a.readSettings(c)
-	if err != nil {
-		return err
+func (a *api) allowSettings(c *call, settings core.Settings) error {
+	if settings.DeadLetterTo == nil {
+		return nil
 	}
-	d, created, err := a.Store.Catalog.Put(c.ctx(), c.path, settings)
-	if err != nil {
-		return err
-	}
-	return c.answer(putStatus(created), described(d))
+	to, _ := core.ParseDestination(*settings.DeadLetterTo) // what is no destination is the store's to refuse
+	return a.allowTarget(c, "dead_letter_to", to)
 }
 
-func putStatus(created bool) int {
-	if created {
-		return http.StatusCreated
+func (k pathKind[Settings, Shown]) put(c *call, in *body[anySettings[Settings]]) (*upserted[Shown], error) {
+	if err := k.allowSettings(c, in.Body.Settings); err != nil {
+		return nil, err
 	}
-	return http.StatusOK
+	d, created, err := k.Store.Catalog.Put(c.ctx(), c.path, in.Body.Settings)
+	return upsert(k.show(d), created), err
 }
 
-func (a *api) createTemporary(c *call, kind core.Kind) error {
-	settings, err := a.readSettings(c)
-	if err != nil {
-		return err
+func (k pathKind[Settings, Shown]) createTemporary(c *call, in *body[anySettings[Settings]]) (*body[Shown], error) {
+	if err := k.allowSettings(c, in.Body.Settings); err != nil {
+		return nil, err
 	}
-	d, err := a.Store.Catalog.CreateTemporary(c.ctx(), kind, c.caller.Name, settings)
+	d, err := k.Store.Catalog.CreateTemporary(c.ctx(), k.kind, c.caller.Name, in.Body.Settings)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	c.w.Header().Set("Location", "/v1/"+string(d.Path))
-	return c.answer(http.StatusCreated, described(d))
+	return &body[Shown]{k.show(d)}, nil
 }
 
-func (a *api) getPath(c *call) error {
-	d, err := a.Store.Catalog.Get(c.ctx(), c.path)
-	if err != nil {
-		return err
-	}
-	return c.answer(http.StatusOK, described(d))
+func (k pathKind[_, Shown]) get(c *call, _ *none) (*body[Shown], error) {
+	d, err := k.Store.Catalog.Get(c.ctx(), c.path)
+	return &body[Shown]{k.show(d)}, err
 }
 
-func (a *api) listPaths(c *call, kind core.Kind) error {
-	after, limit, err := c.page()
-	if err := cmp.Or(a.allowList(c), err); err != nil {
-		return err
+func (k pathKind[_, _]) delete(c *call, _ *none) (*none, error) {
+	return nil, k.Store.Catalog.Delete(c.ctx(), c.path)
+}
+
+func (k pathKind[_, Shown]) list(c *call, in *pageInput) (*body[page[Shown]], error) {
+	after, limit, err := in.checked()
+	if err := cmp.Or(k.allowList(c), err); err != nil {
+		return nil, err
 	}
-	items, next, err := a.Store.Catalog.List(c.ctx(), pgstore.Listing{Kind: kind, Topic: c.path, After: after, Limit: limit, Only: c.caller.Visibility()})
-	if err != nil {
-		return err
-	}
-	list := page[any]{Next: next}
+	items, next, err := k.Store.Catalog.List(c.ctx(), pgstore.Listing{Kind: k.kind, Topic: c.path, After: after, Limit: limit, Only: c.caller.Visibility()})
+	list := page[Shown]{Next: next}
 	for _, d := range items {
-		list.Items = append(list.Items, described(d))
+		list.Items = append(list.Items, k.show(d))
 	}
-	return c.answer(http.StatusOK, list)
+	return &body[page[Shown]]{list}, err
 }

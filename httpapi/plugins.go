@@ -1,6 +1,8 @@
 package httpapi
 
 import (
+	"bytes"
+	"encoding/json"
 	"net/http"
 	"strconv"
 
@@ -10,108 +12,113 @@ import (
 
 const wasmType = "application/wasm"
 
+type pluginInput struct {
+	Name string `path:"name" example:"redact" doc:"The plugin's name."`
+}
+
+type pluginTestInput struct {
+	Name  string `path:"name" example:"redact" doc:"The plugin's name."`
+	Typed bool   `query:"typed" doc:"Give every number among the properties with its JMS type."`
+	Body  pluginTest
+}
+
+type pluginTest struct {
+	Message trialMessage    `json:"message,omitempty" example:"{\"body\":{\"item\":\"pizza\"}}" doc:"The default is an empty message."`
+	Config  json.RawMessage `json:"config,omitempty" doc:"Any JSON, handed to the plugin first."`
+}
+
 func (a *api) pluginRoutes() {
 	const path = "/v1/plugins/{name}"
-	a.register(operation{
-		id: "putPlugin", method: http.MethodPut, path: path, tag: tagPlugins,
+	register(a, route{
+		id: "putPlugin", method: http.MethodPut, path: path, tag: tagPlugins, access: toAdmin,
 		summary:     "Upload or replace a plugin",
 		description: "A replacement takes effect on every gateway, with no stream dropped.",
-		request:     rawBody(wasmType),
-		answers:     answers{http.StatusOK: core.Plugin{}, http.StatusCreated: core.Plugin{}},
-	}, withPluginName(a.putPlugin))
-	a.register(operation{
-		id: "getPlugin", method: http.MethodGet, path: path, tag: tagPlugins,
+		reads:       rawBody(wasmType),
+	}, a.putPlugin)
+	register(a, route{
+		id: "getPlugin", method: http.MethodGet, path: path, tag: tagPlugins, access: toTry,
 		summary: "Show a plugin",
-		answers: answers{http.StatusOK: core.Plugin{}},
-	}, withPluginName(a.getPlugin))
-	a.register(operation{
-		id: "deletePlugin", method: http.MethodDelete, path: path, tag: tagPlugins,
+	}, a.getPlugin)
+	register(a, route{
+		id: "deletePlugin", method: http.MethodDelete, path: path, tag: tagPlugins, access: toAdmin,
 		summary:  "Delete a plugin that no source names",
-		answers:  answers{http.StatusNoContent: nil},
 		problems: []core.Code{core.Conflict},
-	}, withPluginName(func(c *call, name string) error { return c.answerEmpty(a.Store.Plugins.DeletePlugin(c.ctx(), name)) }))
-	a.register(operation{
-		id: "listPlugins", method: http.MethodGet, path: "/v1/plugins", tag: tagPlugins,
+	}, a.deletePlugin)
+	register(a, route{
+		id: "listPlugins", method: http.MethodGet, path: "/v1/plugins", tag: tagPlugins, access: toTry,
 		summary: "List plugins by name",
-		query:   pageParameters,
-		answers: answers{http.StatusOK: page[core.Plugin]{}},
 	}, a.listPlugins)
-	a.register(operation{
-		id: "testPlugin", method: http.MethodPost, path: path + "/test", tag: tagPlugins,
-		summary: "Run a message through a plugin, without sending it",
-		query:   []parameter{typedParameter},
-		request: wire.PluginTest{},
-		answers: answers{http.StatusOK: pluginTestResult{}},
-	}, withPluginName(a.testPlugin))
+	register(a, route{
+		id: "testPlugin", method: http.MethodPost, path: path + "/test", tag: tagPlugins, access: toTry,
+		summary:   "Run a message through a plugin, without sending it",
+		largeBody: true,
+	}, a.testPlugin)
 }
 
-func withPluginName(serve func(c *call, name string) error) func(*call) error {
-	return func(c *call) error {
-		name := c.r.PathValue("name")
-		if err := core.CheckName(name); err != nil {
-			return err
-		}
-		return serve(c, name)
+func (a *api) putPlugin(c *call, in *pluginInput) (*upserted[core.Plugin], error) {
+	if err := core.CheckName(in.Name); err != nil {
+		return nil, err
 	}
-}
-
-func (a *api) putPlugin(c *call, name string) error {
 	switch mediaType, _ := wire.MediaType(c.r.Header.Get("Content-Type")); mediaType {
-	case wasmType, "application/octet-stream", wire.FormType, "":
+	case wasmType, bytesType, wire.FormType, "":
 	default:
-		return core.Errorf(core.UnsupportedType, "a plugin is not %.100q; send the module as it is, with Content-Type: %s", mediaType, wasmType)
+		return nil, core.Errorf(core.UnsupportedType, "a plugin is not %.100q; send the module as it is, with Content-Type: %s", mediaType, wasmType)
 	}
 	module, err := c.readBody(core.MaxModuleBytes) // not freed: the plugin host may keep it
 	if err != nil {
-		return err
+		return nil, err
 	}
-	plugin, created, err := a.Plugins.Put(c.ctx(), name, module.bytes)
-	if err != nil {
-		return err
-	}
-	return c.answer(putStatus(created), plugin)
+	plugin, created, err := a.Plugins.Put(c.ctx(), in.Name, module.bytes)
+	return upsert(plugin, created), err
 }
 
-func (a *api) getPlugin(c *call, name string) error {
-	plugin, err := a.Store.Plugins.GetPlugin(c.ctx(), name)
-	if err != nil {
-		return err
+func (a *api) getPlugin(c *call, in *pluginInput) (*body[core.Plugin], error) {
+	if err := core.CheckName(in.Name); err != nil {
+		return nil, err
 	}
-	return c.answer(http.StatusOK, plugin)
+	plugin, err := a.Store.Plugins.GetPlugin(c.ctx(), in.Name)
+	return &body[core.Plugin]{plugin}, err
 }
 
-func (a *api) listPlugins(c *call) error {
-	after, limit, err := c.page()
+func (a *api) deletePlugin(c *call, in *pluginInput) (*none, error) {
+	if err := core.CheckName(in.Name); err != nil {
+		return nil, err
+	}
+	return nil, a.Store.Plugins.DeletePlugin(c.ctx(), in.Name)
+}
+
+func (a *api) listPlugins(c *call, in *pageInput) (*body[page[core.Plugin]], error) {
+	after, limit, err := in.checked()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	items, next, err := a.Store.Plugins.ListPlugins(c.ctx(), after, limit)
-	if err != nil {
-		return err
-	}
-	return c.answer(http.StatusOK, page[core.Plugin]{items, next})
+	return &body[page[core.Plugin]]{page[core.Plugin]{items, next}}, err
 }
 
-func (a *api) testPlugin(c *call, name string) error {
-	request, err := readJSON(c, wire.ParsePluginTest)
-	if err != nil {
-		return err
+func (a *api) testPlugin(c *call, in *pluginTestInput) (*body[pluginTestResult], error) {
+	ref := core.PluginRef{Name: in.Name}
+	if !bytes.Equal(in.Body.Config, null) {
+		ref.Config = in.Body.Config
 	}
-	ref := core.PluginRef{Name: name, Config: request.Config}
 	if err := core.CheckPluginRefs([]core.PluginRef{ref}); err != nil {
-		return err
+		return nil, err
 	}
-	keep, out, logs, err := a.Plugins.Test(c.ctx(), ref, c.asIfSent(request.Message))
+	m, err := in.Body.Message.asIfSent(c)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	keep, out, logs, err := a.Plugins.Test(c.ctx(), ref, m)
+	if err != nil {
+		return nil, err
 	}
 	if keep {
 		c.memory.Add(out.Footprint())
 	}
-	return c.answerInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
+	return nil, c.respondInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
 		b = strconv.AppendBool(append(b, `{"keep":`...), keep)
 		if keep {
-			b = wire.AppendMessageInPieces(append(b, `,"message":`...), out, c.typed(), spill)
+			b = wire.AppendMessageInPieces(append(b, `,"message":`...), out, in.Typed, spill)
 		}
 		return append(appendJSON(append(b, `,"logs":`...), logs), '}')
 	})

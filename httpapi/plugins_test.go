@@ -7,9 +7,9 @@ import (
 	"net/url"
 	"testing"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 func TestPluginRoutes(t *testing.T) {

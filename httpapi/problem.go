@@ -14,10 +14,10 @@ import (
 
 // problem is an RFC 9457 problem document.
 type problem struct {
-	Type     string    `json:"type" format:"uri" doc:"The page that explains the code."`
-	Title    string    `json:"title" example:"Not found"`
-	Status   int       `json:"status" example:"404"`
-	Code     core.Code `json:"code" doc:"Stable: the thing for a program to test."`
+	Type     string    `json:"type" format:"uri" example:"https://github.com/postern/postern/blob/main/docs/errors.md#not_found" doc:"The page that explains the code."`
+	Title    string    `json:"title" example:"Not found" doc:"The code, in words."`
+	Status   int       `json:"status" example:"404" doc:"The HTTP status."`
+	Code     core.Code `json:"code" example:"not_found" doc:"Stable: the thing for a program to test."`
 	Detail   string    `json:"detail" example:"there is no queue queues/ordres; check the name, or create it with PUT /v1/queues/ordres" doc:"The cause and the way out, for people."`
 	Position int       `json:"position,omitempty" doc:"With invalid_selector, the place of the fault in characters, from 1."`
 }
@@ -90,13 +90,13 @@ func (a *api) fail(c *call, err error) {
 		}
 		c.w.Header().Set("Retry-After", strconv.Itoa(int((wait+time.Second-1)/time.Second)))
 	}
-	_ = c.answerBytes(p.Status, problemType, append(appendJSON(nil, p), '\n'))
+	_ = c.respondBytes(p.Status, problemType, append(appendJSON(nil, p), '\n'))
 }
 
 // report logs err and returns its problem document.
 func (a *api) report(c *call, err error) problem {
 	p := problemOf(err)
-	a.Telemetry.Problem(c.op.label(), p.Code)
+	a.Telemetry.Problem(c.route.label(), p.Code)
 	level := slog.LevelDebug
 	switch {
 	case p.Code == core.Internal:

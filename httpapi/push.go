@@ -7,44 +7,34 @@ import (
 )
 
 func (a *api) pushRoutes() {
-	a.registerEach(sources, operation{
-		id: "put{Kind}Push", method: http.MethodPut, path: "/push", tag: tagPush,
+	register(a, route{
+		id: "put{Kind}Push", method: http.MethodPut, under: sources, path: "/push", tag: tagPush, access: toPush,
 		summary: "Have a {kind}'s messages pushed to a service",
 		description: "Changes only the settings that the request names, and resumes a push that is paused or backing off. " +
-			"The first answer alone holds the secret.",
-		request: core.PushSettings{},
-		answers: answers{http.StatusOK: core.Push{}, http.StatusCreated: core.Push{}},
+			"The first response alone holds the secret.",
 	}, a.putPush)
-	a.registerEach(sources, operation{
-		id: "get{Kind}Push", method: http.MethodGet, path: "/push", tag: tagPush,
+	register(a, route{
+		id: "get{Kind}Push", method: http.MethodGet, under: sources, path: "/push", tag: tagPush, access: toPush,
 		summary: "Show a {kind}'s push and how it fares",
-		answers: answers{http.StatusOK: core.Push{}},
 	}, a.getPush)
-	a.registerEach(sources, operation{
-		id: "delete{Kind}Push", method: http.MethodDelete, path: "/push", tag: tagPush,
+	register(a, route{
+		id: "delete{Kind}Push", method: http.MethodDelete, under: sources, path: "/push", tag: tagPush, access: toPush,
 		summary:     "Stop pushing a {kind}'s messages",
 		description: "Calls under way run to their end.",
-		answers:     answers{http.StatusNoContent: nil},
-	}, func(c *call) error { return c.answerEmpty(a.Store.Pushes.DeletePush(c.ctx(), c.path)) })
+	}, a.deletePush)
 }
 
-func (a *api) putPush(c *call) error {
-	settings, err := readJSON(c, decode[core.PushSettings])
-	if err != nil {
-		return err
-	}
-	push, err := a.Store.Pushes.PutPush(c.ctx(), c.path, settings, c.caller.Name)
-	if err != nil {
-		return err
-	}
+func (a *api) putPush(c *call, in *body[core.PushSettings]) (*upserted[core.Push], error) {
+	push, err := a.Store.Pushes.PutPush(c.ctx(), c.path, in.Body, c.caller.Name)
 	c.w.Header().Set("Cache-Control", "no-store")
-	return c.answer(putStatus(push.Secret != ""), push)
+	return upsert(push, push.Secret != ""), err
 }
 
-func (a *api) getPush(c *call) error {
+func (a *api) getPush(c *call, _ *none) (*body[core.Push], error) {
 	push, err := a.Store.Pushes.GetPush(c.ctx(), c.path)
-	if err != nil {
-		return err
-	}
-	return c.answer(http.StatusOK, push)
+	return &body[core.Push]{push}, err
+}
+
+func (a *api) deletePush(c *call, _ *none) (*none, error) {
+	return nil, a.Store.Pushes.DeletePush(c.ctx(), c.path)
 }

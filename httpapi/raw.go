@@ -7,25 +7,29 @@ import (
 	"github.com/postern/postern/internal/wire"
 )
 
-var propertiesHeader = parameter{name: wire.PropertiesHeader, value: "", doc: "The message's properties, as a JSON object."}
+const bytesType = "application/octet-stream"
 
-var rawParameters = []parameter{
-	{name: "priority", value: int64(0), high: 9, doc: "Higher goes first. The default is 4."},
-	{name: "delivery_mode", value: deliveryMode(""), doc: "The default is persistent."},
-	{name: "ttl_ms", value: int64(0), high: core.MaxMillis, doc: "The time to live, counted from the send. 0 is for ever."},
-	{name: "delay_ms", value: int64(0), high: core.MaxMillis, doc: "Hand it out no sooner than this after the send."},
-	{name: "deliver_at", value: time.Time{}, doc: "Hand it out no sooner than this."},
-	{name: "correlation_id", value: "", doc: "Ties a reply to its request."},
-	{name: "reply_to", value: "", doc: "The destination for replies."},
-	{name: "type", value: "", doc: "The application's name for this kind of message."},
-	{name: "group_id", value: "", doc: "One message of a group is out at a time, in send order."},
-	{name: "dedup_id", value: "", doc: "A repeat inside the destination's window stores nothing."},
-	{name: "content_type", value: "", doc: "Carried in place of the Content-Type header, which still decides the body's type."},
+type rawInput struct {
+	Priority      int          `query:"priority" minimum:"0" maximum:"9" doc:"Higher goes first. The default is 4."`
+	DeliveryMode  deliveryMode `query:"delivery_mode" doc:"The default is persistent."`
+	TTLMillis     int64        `query:"ttl_ms" minimum:"0" maximum:"3153600000000" doc:"The time to live, counted from the send. 0 is for ever."`
+	DelayMillis   int64        `query:"delay_ms" minimum:"0" maximum:"3153600000000" doc:"Hand it out no sooner than this after the send."`
+	DeliverAt     time.Time    `query:"deliver_at" doc:"Hand it out no sooner than this."`
+	CorrelationID string       `query:"correlation_id" doc:"Ties a reply to its request."`
+	ReplyTo       core.Path    `query:"reply_to" doc:"The destination for replies."`
+	Type          string       `query:"type" doc:"The application's name for this kind of message."`
+	GroupID       string       `query:"group_id" doc:"One message of a group is out at a time, in send order."`
+	DedupID       string       `query:"dedup_id" doc:"A repeat inside the destination's window stores nothing."`
+	ContentType   string       `query:"content_type" doc:"Carried in place of the Content-Type header, which still decides the body's type."`
+
+	Properties     string `header:"Postern-Properties" example:"{\"region\":\"eu\"}" doc:"The message's properties, as a JSON object."`
+	IdempotencyKey string `header:"Idempotency-Key" doc:"Makes a retry of this very request return the first response instead of sending again."`
+	Traceparent    string `header:"traceparent" doc:"A W3C trace context, which the messages carry to their consumers."`
 }
 
 // readRaw makes a send of one message from the request's body, query and headers.
-func readRaw(c *call) (tx core.Transaction, err error) {
-	m, err := rawFields(c)
+func readRaw(c *call, in *rawInput) (tx core.Transaction, err error) {
+	m, err := rawFields(c, in)
 	if err != nil {
 		return tx, err
 	}
@@ -39,40 +43,28 @@ func readRaw(c *call) (tx core.Transaction, err error) {
 		return tx, err
 	}
 	if c.query.Has("content_type") {
-		m.ContentType = c.query.Get("content_type")
+		m.ContentType = in.ContentType
 	}
 	if err := m.Check(); err != nil {
 		return tx, err
 	}
 	tx.Sends = []core.Send{{Destination: c.path, Messages: []*core.Message{m}}}
-	tx.Idempotency, err = c.idempotency(body.bytes, contentType, c.query.Encode(), c.r.Header.Get(propertiesHeader.name))
+	tx.Idempotency, err = c.idempotency(in.IdempotencyKey, body.bytes, contentType, c.query.Encode(), in.Properties)
 	return tx, err
 }
 
-func rawFields(c *call) (m *core.Message, err error) {
-	query := c.query
+func rawFields(c *call, in *rawInput) (m *core.Message, err error) {
 	m = &core.Message{
-		Priority:      int(c.integer("priority", core.DefaultPriority)),
-		DelayMillis:   c.integer("delay_ms", 0),
-		CorrelationID: query.Get("correlation_id"),
-		ReplyTo:       core.Path(query.Get("reply_to")),
-		Type:          query.Get("type"),
-		GroupID:       query.Get("group_id"),
-		DedupID:       query.Get("dedup_id"),
+		Priority: core.DefaultPriority, NonPersistent: in.DeliveryMode == nonPersistent, DelayMillis: in.DelayMillis, DeliverAt: in.DeliverAt,
+		CorrelationID: in.CorrelationID, ReplyTo: in.ReplyTo, Type: in.Type, GroupID: in.GroupID, DedupID: in.DedupID,
 	}
-	if query.Has("ttl_ms") {
-		m.TTLMillis = new(c.integer("ttl_ms", 0))
+	// For these two, 0 is not the same as nothing.
+	if c.query.Has("priority") {
+		m.Priority = in.Priority
 	}
-	if query.Has("delivery_mode") {
-		if err := wire.SetDeliveryMode(m, query.Get("delivery_mode")); err != nil {
-			return nil, err
-		}
+	if c.query.Has("ttl_ms") {
+		m.TTLMillis = new(in.TTLMillis)
 	}
-	if query.Has("deliver_at") {
-		if err := wire.SetDeliverAt(m, query.Get("deliver_at")); err != nil {
-			return nil, core.Errorf(core.Invalid, "%v; in a query, a + is written %%2B", err)
-		}
-	}
-	m.Properties, err = wire.ParsePropertiesHeader(c.r.Header[propertiesHeader.name])
+	m.Properties, err = wire.ParsePropertiesHeader(c.r.Header[wire.PropertiesHeader])
 	return m, err
 }

@@ -10,35 +10,29 @@ import (
 	"github.com/postern/postern/internal/wire"
 )
 
-var ackModes = []core.AckMode{core.AckClient, core.AckAtMostOnce, core.AckDupsOK}
-
 func (a *api) receiveRoutes() {
-	a.registerEach(sources, operation{
-		id: "receiveFrom{Kind}", method: http.MethodPost, path: "/receive", tag: tagConsuming,
+	register(a, route{
+		id: "receiveFrom{Kind}", method: http.MethodPost, under: sources, path: "/receive", tag: tagConsuming, access: toReceive,
 		summary:     "Take messages from a {kind}",
-		description: "Answers as soon as there is at least one message, or with none at wait_ms.",
-		request:     wire.ReceiveRequest{},
-		answers:     answers{http.StatusOK: receiveResult{}},
+		description: "Responds as soon as there is at least one message, or with none at wait_ms.",
+		reads:       wire.ReceiveRequest{},
 	}, a.receive)
 }
 
-func (a *api) receive(c *call) error {
+func (a *api) receive(c *call, _ *none) (*body[receiveResult], error) {
 	request, err := readJSON(c, wire.ParseReceive)
 	if err != nil {
-		return err
-	}
-	if request.AckMode == core.AckDupsOK {
-		return core.Errorf(core.Invalid, "ack_mode dups_ok is for streams; here, pass the last batch's receipts as ack")
+		return nil, err
 	}
 	consumer, err := a.consumer(c, request.Selector, broker.Consumer{
 		Plugins: request.Plugins, AckMode: request.AckMode, Lease: millis(request.LeaseMillis), Label: request.Consumer,
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	receipts := parseReceipts(request.Ack)
 	if err := a.allowReceipts(c, receipts); err != nil {
-		return err
+		return nil, err
 	}
 	var codes []core.Code
 	var batch broker.Batch
@@ -47,11 +41,11 @@ func (a *api) receive(c *call) error {
 		return err
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err = c.ctx().Err(); err == nil {
 		ackFailed := failuresOf(request.Ack, codes)
-		err = c.answerInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
+		err = c.respondInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
 			return appendBatch(b, batch, ackFailed, request.Typed, spill)
 		})
 	}
@@ -61,7 +55,7 @@ func (a *api) receive(c *call) error {
 	if err != nil && len(batch.Messages) > 0 {
 		a.Broker.Release(batch.Messages)
 	}
-	return err
+	return nil, err
 }
 
 // consumer completes and checks what a receive or a stream asks for.
@@ -70,7 +64,6 @@ func (a *api) consumer(c *call, selector string, consumer broker.Consumer) (_ br
 	consumer.Selector, err = parseSelector(selector)
 	return consumer, cmp.Or(
 		err,
-		checkOneOf("ack_mode", consumer.AckMode, ackModes),
 		core.CheckField("consumer", consumer.Label),
 		core.CheckPluginRefs(consumer.Plugins),
 		a.allowSelector(c, selector),

@@ -11,6 +11,7 @@ import (
 
 // rule is what a route asks of its caller before it reads the request's body.
 type rule struct {
+	public bool // it asks nothing, not even who is calling
 	scope     string      // one that names no path
 	onPath    []auth.Verb // all of these on the path in the URL
 	somewhere []auth.Verb // one of these, on any path
@@ -18,76 +19,22 @@ type rule struct {
 }
 
 var (
-	toSend    = rule{onPath: []auth.Verb{auth.Send}}
-	toBrowse  = rule{onPath: []auth.Verb{auth.Browse}}
-	toManage  = rule{onPath: []auth.Verb{auth.Manage}}
-	toPush    = rule{onPath: []auth.Verb{auth.Consume, auth.Manage}}
-	toAdmin   = rule{scope: auth.Admin}
-	toCreate  = rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage}}
-	toTry     = rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage, auth.Browse}}
-	byContent = rule{} // the handler checks each path that the request names or the answer holds
+	public    = &rule{public: true}
+	toSend    = &rule{onPath: []auth.Verb{auth.Send}}
+	toReceive = &rule{onPath: []auth.Verb{auth.Consume}}
+	toStream  = &rule{onPath: []auth.Verb{auth.Consume}, ticket: true}
+	toBrowse  = &rule{onPath: []auth.Verb{auth.Browse}}
+	toManage  = &rule{onPath: []auth.Verb{auth.Manage}}
+	toPush    = &rule{onPath: []auth.Verb{auth.Consume, auth.Manage}}
+	toAdmin   = &rule{scope: auth.Admin}
+	toScrape  = &rule{scope: auth.Metrics}
+	toCreate  = &rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage}}
+	toTry     = &rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage, auth.Browse}}
+
+	// With these, the handler checks each path that the request names or the response holds.
+	byContent = &rule{}
+	toSettle  = &rule{ticket: true}
 )
-
-// rules has every route that needs a caller. {path} is a queue, a topic or a subscription.
-var rules = map[string]rule{
-	"POST {path}/send":      toSend,
-	"POST {path}/messages":  toSend,
-	"POST {path}/request":   toSend,
-	"POST /v1/transactions": byContent,
-
-	"POST {path}/receive": {onPath: []auth.Verb{auth.Consume}},
-	"GET {path}/stream":   {onPath: []auth.Verb{auth.Consume}, ticket: true},
-	"POST /v1/tickets":    byContent,
-	"POST /v1/ack":        {ticket: true},
-	"POST /v1/nack":       {ticket: true},
-	"POST /v1/extend":     {ticket: true},
-
-	"GET {path}":               toBrowse,
-	"GET {path}/messages":      toBrowse,
-	"GET {path}/stats":         toBrowse,
-	"GET /v1/queues":           byContent,
-	"GET /v1/topics":           byContent,
-	"GET {path}/subscriptions": byContent,
-	"GET /v1/messages/{id}":    byContent,
-
-	"PUT {path}":               toManage,
-	"DELETE {path}":            toManage,
-	"POST {path}/purge":        toManage,
-	"POST {path}/redrive":      toManage,
-	"POST {path}/replay":       toManage,
-	"DELETE /v1/messages/{id}": byContent,
-	"POST /v1/queues":          toCreate,
-	"POST /v1/topics":          toCreate,
-
-	"PUT {path}/push":    toPush,
-	"GET {path}/push":    toPush,
-	"DELETE {path}/push": toPush,
-
-	"POST /v1/selectors/check":     toTry,
-	"GET /v1/plugins":              toTry,
-	"GET /v1/plugins/{name}":       toTry,
-	"POST /v1/plugins/{name}/test": toTry,
-	"PUT /v1/plugins/{name}":       toAdmin,
-	"DELETE /v1/plugins/{name}":    toAdmin,
-
-	"GET /metrics": {scope: auth.Metrics},
-}
-
-// protect gives op its rule. A route under /v1 that has none is for admin alone.
-func (op *operation) protect() {
-	route := op.path
-	if op.kind != "" {
-		route = "{path}" + route
-	}
-	if rule, ok := rules[op.method+" "+route]; ok {
-		op.rule = &rule
-	} else if op.kind != "" || strings.HasPrefix(route, "/v1/") {
-		op.rule = &toAdmin
-	}
-	if op.rule != nil && op.rule.ticket {
-		op.query = append(slices.Clip(op.query), ticketParameter)
-	}
-}
 
 func (a *api) obey(c *call, rule *rule) error {
 	scopes := c.caller.Scopes

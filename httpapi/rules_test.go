@@ -12,9 +12,9 @@ import (
 	"testing"
 
 	"github.com/postern/postern/httpapi"
-	"github.com/postern/postern/internal/apitest"
-	"github.com/postern/postern/internal/pgtest"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/apitest"
+	"github.com/postern/postern/internal/testkit/pgtest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 // need is what a route should ask for, written apart from the gateway's own table.

@@ -35,7 +35,11 @@ func (r registry) Schema(t reflect.Type, _ bool, _ string) *huma.Schema {
 		t = t.Elem()
 	}
 	value := reflect.Zero(t).Interface()
-	switch value.(type) {
+	switch value := value.(type) {
+	case huma.SchemaProvider:
+		return value.Schema(r)
+	case huma.ErrorModel:
+		return r.of(problem{})
 	case core.Message:
 		return r.of(outgoingMessage{})
 	case json.RawMessage:
@@ -63,7 +67,7 @@ func schemaName(t reflect.Type) string {
 	case reflect.TypeFor[core.State]():
 		return "DeliveryState"
 	case reflect.TypeFor[eventStream]():
-		return "StreamEvent"
+		return "EventData"
 	}
 	name := huma.DefaultSchemaNamer(t, "")
 	if item, ok := strings.CutPrefix(name, "Page"); ok {
@@ -75,13 +79,8 @@ func schemaName(t reflect.Type) string {
 func (r registry) reflected(t reflect.Type) *huma.Schema {
 	s := huma.SchemaFromType(r, t)
 	s.Nullable = false
-	for _, field := range s.Properties {
-		if field.Ref != "" {
-			field.Enum = nil // from a tag, and the named schema has it too
-		}
-	}
 	if s.Type == huma.TypeObject && t.Kind() == reflect.Struct {
-		s.AdditionalProperties = nil // answers may gain fields; refuseUnknown closes requests
+		s.AdditionalProperties = nil // responses may gain fields, and publish closes requests
 	}
 	return s
 }
@@ -99,15 +98,16 @@ func (r registry) special(name string, value any) *huma.Schema {
 		return enum("Delivery", "Where a message stands at one source.",
 			core.Ready, core.Scheduled, core.Leased, core.Dead, core.Acked, core.Expired, core.Filtered, core.Forwarded, core.Purged)
 	case unfinishedState:
-		return enum("State", "Where an unfinished message stands.", unfinishedStates...)
+		return enum("State", "Where an unfinished message stands.", core.Ready, core.Scheduled, core.Leased, core.Dead)
 	case core.AckMode:
-		return enum(name, "client: leased until acked. at_most_once: finished as it is handed out. dups_ok, on streams only: acked by the reconnect.", ackModes...)
+		return enum(name, "client: leased until acked. at_most_once: finished as it is handed out. dups_ok, on streams only: acked by the reconnect.", 
+			core.AckClient, core.AckAtMostOnce, core.AckDupsOK)
 	case core.BodyType:
 		return enum(name, "The kind of a body, as in JMS.", core.BodyNone, core.BodyText, core.BodyBytes, core.BodyMap, core.BodyStream, core.BodyObject)
 	case core.PushState:
-		return enum(name, "unreachable: backing off, since no connection could be made. paused: the service answered 410.", core.PushActive, core.PushUnreachable, core.PushPaused)
+		return enum(name, "unreachable: backing off, since no connection could be made. paused: the service responded with 410.", core.PushActive, core.PushUnreachable, core.PushPaused)
 	case deliveryMode:
-		return enum(name, "A non_persistent send is answered before the disk flush, so a database crash may lose it.", "persistent", "non_persistent")
+		return enum(name, "A non_persistent send is confirmed before the disk flush, so a database crash may lose it.", "persistent", nonPersistent)
 	case properties:
 		s := r.reflected(t)
 		s.Description, s.MaxProperties = "Named values that selectors can test.", new(core.MaxProperties)
@@ -121,7 +121,7 @@ func (r registry) special(name string, value any) *huma.Schema {
 		}
 	case typedNumber:
 		s := r.reflected(t)
-		s.Description, s.MinProperties, s.MaxProperties = "A number under the name of its JMS type.", new(1), new(1)
+		s.Description, s.MinProperties, s.MaxProperties = "A number under the name of its JMS type. The gateway reads any of them with or without quotes.", new(1), new(1)
 		return s
 	case queue, topic, subscription:
 		s := r.reflected(t)
@@ -129,6 +129,15 @@ func (r registry) special(name string, value any) *huma.Schema {
 		if name == "Topic" {
 			s.Required = slices.DeleteFunc(s.Required, func(field string) bool { return field == "idle_timeout_ms" })
 		}
+		return s
+	case core.Marks:
+		s := r.reflected(t)
+		// The default also keeps it from being optional in TypeScript.
+		s.Properties["low"].Default, s.Properties["low"].Extensions = 0, map[string]any{skipGoPointer: true}
+		return s
+	case selectorCheck:
+		s := r.reflected(t)
+		s.Properties["selector"].Extensions = map[string]any{skipGoPointer: true}
 		return s
 	case message:
 		s := r.reflected(t)
@@ -145,13 +154,18 @@ func (r registry) special(name string, value any) *huma.Schema {
 		return s
 	case eventStream:
 		return &huma.Schema{
-			Description: "One event, whose data line is JSON. A message has no event line, so EventSource.onmessage gets it. " +
+			Description: "The JSON on an event's data line: a Message if it has no event line, a Problem if that says problem, and a Notice for ready, gap and closing.",
+			AnyOf:       []*huma.Schema{r.of(message{}), r.of(problem{}), r.of(notice{})},
+		}
+	case streamEvent:
+		return &huma.Schema{
+			Description: "One whole event, for clients that parse the stream themselves. A message has no event line, so EventSource.onmessage gets it. " +
 				"ready comes first; gap says that a resumed stream may have missed messages; closing asks for a reconnect.",
 			OneOf: []*huma.Schema{r.of(messageEvent{}), r.of(readyEvent{}), r.of(problemEvent{}), r.of(gapEvent{}), r.of(closingEvent{})},
 		}
 	case messageEvent, readyEvent, problemEvent, gapEvent, closingEvent:
 		s := r.reflected(t)
-		s.Properties["event"] = enum("Event", "", strings.ToLower(strings.TrimSuffix(name, "Event")))
+		s.Properties["event"] = enum("Event", "The event's name.", strings.ToLower(strings.TrimSuffix(name, "Event")))
 		s.Required = append(s.Required, "event")
 		return s
 	}
@@ -180,16 +194,4 @@ func (r registry) resolve(s *huma.Schema) *huma.Schema {
 		return r.SchemaFromRef(s.Ref)
 	}
 	return s
-}
-
-// refuseUnknown marks the objects in a request's schema as closed.
-func (r registry) refuseUnknown(s *huma.Schema) {
-	s = r.resolve(s)
-	if s.Items != nil {
-		r.refuseUnknown(s.Items)
-	}
-	for _, field := range s.Properties {
-		s.AdditionalProperties = false
-		r.refuseUnknown(field)
-	}
 }

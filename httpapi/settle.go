@@ -12,66 +12,62 @@ import (
 type settleCode string
 
 type settleFailure struct {
-	Receipt string     `json:"receipt"`
-	Code    settleCode `json:"code"`
+	Receipt string     `json:"receipt" doc:"As the request gave it."`
+	Code    settleCode `json:"code" doc:"Why it settled nothing."`
 }
 
 // settleFunc returns a code for each receipt, which is empty if it was settled.
 type settleFunc func(context.Context, []core.Receipt) ([]core.Code, error)
 
 func (a *api) settleRoutes() {
-	settled := answers{http.StatusOK: settleResult{}}
-	a.register(operation{
-		id: "ack", method: http.MethodPost, path: "/v1/ack", tag: tagSettling,
+	register(a, route{
+		id: "ack", method: http.MethodPost, path: "/v1/ack", tag: tagSettling, access: toSettle,
 		summary:     "Finish messages",
 		description: "A receipt works on any gateway, and even after its lease, until the message is handed out again or dead.",
-		request:     wire.AckRequest{},
-		answers:     settled,
+		reads:     wire.AckRequest{},
 	}, a.ack)
-	a.register(operation{
-		id: "nack", method: http.MethodPost, path: "/v1/nack", tag: tagSettling,
+	register(a, route{
+		id: "nack", method: http.MethodPost, path: "/v1/nack", tag: tagSettling, access: toSettle,
 		summary: "Hand messages back",
-		request: wire.NackRequest{},
-		answers: settled,
+		reads: wire.NackRequest{},
 	}, a.nack)
-	a.register(operation{
-		id: "extend", method: http.MethodPost, path: "/v1/extend", tag: tagSettling,
+	register(a, route{
+		id: "extend", method: http.MethodPost, path: "/v1/extend", tag: tagSettling, access: toSettle,
 		summary: "Extend leases",
-		request: wire.ExtendRequest{},
-		answers: settled,
+		reads: wire.ExtendRequest{},
 	}, a.extend)
 }
 
-func (a *api) ack(c *call) error {
+func (a *api) ack(c *call, _ *none) (*body[settleResult], error) {
 	request, err := readJSON(c, wire.ParseAck)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return a.answerSettled(c, request.Receipts, a.Broker.Ack)
+	return nil, a.respondSettled(c, request.Receipts, a.Broker.Ack)
 }
 
-func (a *api) nack(c *call) error {
+func (a *api) nack(c *call, _ *none) (*body[settleResult], error) {
 	request, err := readJSON(c, wire.ParseNack)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	nack := core.Nack{DelayMillis: request.DelayMillis, Reason: request.Reason, DeadLetter: request.DeadLetter, Release: request.Release}
-	return a.answerSettled(c, request.Receipts, func(ctx context.Context, receipts []core.Receipt) ([]core.Code, error) {
+	return nil, a.respondSettled(c, request.Receipts, func(ctx context.Context, receipts []core.Receipt) ([]core.Code, error) {
 		return a.Broker.Nack(ctx, receipts, nack)
 	})
 }
 
-func (a *api) extend(c *call) error {
+func (a *api) extend(c *call, _ *none) (*body[settleResult], error) {
 	request, err := readJSON(c, wire.ParseExtend)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return a.answerSettled(c, request.Receipts, func(ctx context.Context, receipts []core.Receipt) ([]core.Code, error) {
+	return nil, a.respondSettled(c, request.Receipts, func(ctx context.Context, receipts []core.Receipt) ([]core.Code, error) {
 		return a.Broker.Extend(ctx, receipts, millis(request.LeaseMillis))
 	})
 }
 
-func (a *api) answerSettled(c *call, receipts []string, do settleFunc) error {
+func (a *api) respondSettled(c *call, receipts []string, do settleFunc) error {
 	parsed := parseReceipts(receipts)
 	if err := a.allowReceipts(c, parsed); err != nil {
 		return err
@@ -81,7 +77,7 @@ func (a *api) answerSettled(c *call, receipts []string, do settleFunc) error {
 		return err
 	}
 	failed := failuresOf(receipts, codes)
-	return c.answerWith(http.StatusOK, func(b []byte) []byte {
+	return c.respondWith(http.StatusOK, func(b []byte) []byte {
 		b = strconv.AppendInt(append(b, `{"settled":`...), int64(len(receipts)-len(failed)), 10)
 		if len(failed) == 0 {
 			return append(b, `,"failed":[]}`...)

@@ -13,75 +13,74 @@ import (
 	"github.com/postern/postern/internal/live"
 )
 
-var (
-	pluginParameter      = parameter{name: "plugin", value: []string{}, doc: "NAME or NAME:JSON, a plugin and its config. Repeat it for more."}
-	lastEventIDParameter = parameter{name: "last_event_id", value: "", doc: "Stands in for the Last-Event-ID header, which wins."}
-	lastEventIDHeader    = parameter{name: "Last-Event-ID", value: "", doc: "The id of the last event that was dealt with. EventSource sends it when it reconnects."}
-)
+type streamInput struct {
+	Selector         string       `query:"selector" example:"region = 'eu'" doc:"Only the messages that match this selector."`
+	AckMode          core.AckMode `query:"ack_mode" doc:"The default is client."`
+	Prefetch         int          `query:"prefetch" minimum:"1" maximum:"10000" doc:"The most messages that may be unsettled. The default is 1 in client mode, else 32."`
+	LeaseMillis      int64        `query:"lease_ms" minimum:"100" maximum:"43200000" doc:"The time to settle. The default is the source's."`
+	Plugins          []string     `query:"plugin,explode" maxItems:"16" doc:"NAME or NAME:JSON, a plugin and its config. Repeat it for more."`
+	Typed            bool         `query:"typed" doc:"Give every number among the properties with its JMS type."`
+	Consumer         string       `query:"consumer" doc:"A label for reports."`
+	LastEventIDQuery string       `query:"last_event_id" doc:"Stands in for the Last-Event-ID header, which wins."`
+	LastEventID      string       `header:"Last-Event-ID" doc:"The id of the last event that was dealt with. EventSource sends it when it reconnects."`
+}
+
+// listenInput is the part of streamInput that a topic's live stream takes.
+type listenInput struct {
+	Selector         string   `query:"selector" example:"region = 'eu'" doc:"Only the messages that match this selector."`
+	Plugins          []string `query:"plugin,explode" maxItems:"16" doc:"NAME or NAME:JSON, a plugin and its config. Repeat it for more."`
+	Typed            bool     `query:"typed" doc:"Give every number among the properties with its JMS type."`
+	LastEventIDQuery string   `query:"last_event_id" doc:"Stands in for the Last-Event-ID header, which wins."`
+	LastEventID      string   `header:"Last-Event-ID" doc:"The id of the last event that was dealt with. EventSource sends it when it reconnects."`
+}
 
 func (a *api) streamRoutes() {
-	a.registerEach(sources, operation{
-		id: "stream{Kind}", method: http.MethodGet, path: "/stream", tag: tagConsuming,
+	register(a, route{
+		id: "stream{Kind}", method: http.MethodGet, under: sources, path: "/stream", tag: tagConsuming, access: toStream,
 		summary: "Take messages from a {kind} as Server-Sent Events",
-		description: "Leases outlive the stream that took them. A passing failure answers 200 with a problem event, " +
+		description: "Leases outlive the stream that took them. A transient failure gives 200 with a problem event, " +
 			"since EventSource gives up for good on any other status.",
-		query: []parameter{
-			selectorParameter,
-			{name: "ack_mode", value: core.AckMode(""), doc: "The default is client."},
-			{name: "prefetch", value: int64(0), low: 1, high: core.MaxPrefetch, doc: "The most messages that may be unsettled. The default is 1 in client mode, else 32."},
-			{name: "lease_ms", value: int64(0), low: core.MinLease.Milliseconds(), high: core.MaxLease.Milliseconds(), doc: "The time to settle. The default is the source's."},
-			pluginParameter,
-			typedParameter,
-			{name: "consumer", value: "", doc: "A label for reports."},
-			lastEventIDParameter,
-		},
-		headers: []parameter{lastEventIDHeader},
-		answers: answers{http.StatusOK: eventStream{}},
 	}, a.stream)
-	a.register(operation{
-		id: "streamTopic", method: http.MethodGet, kind: core.Topic, path: "/stream", tag: tagConsuming,
+	register(a, route{
+		id: "streamTopic", method: http.MethodGet, under: []core.Kind{core.Topic}, path: "/stream", tag: tagConsuming, access: toStream,
 		summary: "Listen to a topic live, as Server-Sent Events",
 		description: "Starts at now, with no acks and nothing stored. With Last-Event-ID it resumes on any gateway with nothing missed or repeated, " +
 			"or sends gap where it cannot be sure of that.",
-		query:   []parameter{selectorParameter, pluginParameter, typedParameter, lastEventIDParameter},
-		headers: []parameter{lastEventIDHeader},
-		answers: answers{http.StatusOK: eventStream{}},
-	}, a.stream)
+	}, func(c *call, in *listenInput) (*body[eventStream], error) {
+		return a.stream(c, &streamInput{Selector: in.Selector, Typed: in.Typed, LastEventIDQuery: in.LastEventIDQuery, LastEventID: in.LastEventID})
+	})
 }
 
-func (a *api) stream(c *call) error {
-	terms, err := c.streamTerms()
+func (a *api) stream(c *call, in *streamInput) (*body[eventStream], error) {
+	terms, err := c.streamTerms(in)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	consumer, err := a.consumer(c, terms.Selector, broker.Consumer{
-		Plugins: terms.Plugins,
-		AckMode: terms.AckMode,
-		Lease:   millis(c.integer("lease_ms", 0)),
-		Label:   c.query.Get("consumer"),
+		Plugins: terms.Plugins, AckMode: terms.AckMode, Lease: millis(in.LeaseMillis), Label: in.Consumer,
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	lastEventID := cmp.Or(c.r.Header.Get(lastEventIDHeader.name), c.query.Get("last_event_id"))
+	lastEventID := cmp.Or(in.LastEventID, in.LastEventIDQuery)
 	if strings.ContainsFunc(lastEventID, func(r rune) bool { return r < ' ' || r >= unicode.MaxASCII }) {
 		return core.Errorf(core.Invalid, "the last event id is not one that a gateway gave out; leave it out to start afresh")
 	}
-	defer a.Telemetry.Stream(c.op.id)()
-	events := &eventWriter{call: c, typed: c.typed()}
+	defer a.Telemetry.Stream(c.route.id)()
+	events := &eventWriter{call: c, typed: in.Typed}
 	if c.r.Method == http.MethodHead {
 		if err = a.checkStream(c, consumer); err == nil {
 			events.open()
 		}
-		return err
+		return nil, err
 	}
-	return a.endStream(events, a.whileAdmitted(c, func(ctx context.Context) error {
-		if c.op.kind == core.Topic {
+	return nil, a.endStream(events, a.whileAdmitted(c, func(ctx context.Context) error {
+		if c.route.kind == core.Topic {
 			request := liveRequest(consumer)
 			request.LastEventID, request.NotBefore = lastEventID, terms.NotBefore
 			return a.Live.Listen(ctx, request, events)
 		}
-		return a.Broker.Stream(ctx, consumer, int(c.integer("prefetch", 0)), lastEventID, events)
+		return a.Broker.Stream(ctx, consumer, in.Prefetch, lastEventID, events)
 	}))
 }
 
@@ -99,7 +98,7 @@ func liveRequest(c broker.Consumer) live.Request {
 
 // opensStream reports whether the client is one that gives up on any status but 200.
 func (c *call) opensStream() bool {
-	return c.r.Method == http.MethodGet && c.op.answers[http.StatusOK] == eventStream{}
+	return c.r.Method == http.MethodGet && c.route.streams
 }
 
 // endStream tells the client why its stream is over, and when to come back.

@@ -6,9 +6,9 @@ import (
 	"net/url"
 	"testing"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 // expect reads an event, and holds it to the document.

@@ -11,50 +11,46 @@ import (
 	"github.com/postern/postern/internal/core"
 )
 
-var ticketParameter = parameter{name: "ticket", value: "", doc: "Stands in for the Authorization header. POST /v1/tickets gives a URL that has it."}
+const ticketParameter = "ticket"
 
 type ticketRequest struct {
 	Path      string           `json:"path" example:"topics/prices" doc:"A source, or a topic to listen to live."`
 	Selector  string           `json:"selector,omitempty" doc:"Only the messages that match."`
-	Plugins   []core.PluginRef `json:"plugins,omitempty" doc:"Plugins that the stream's messages go through."`
+	Plugins   []core.PluginRef `json:"plugins,omitempty" maxItems:"16" doc:"Plugins that the stream's messages go through."`
 	AckMode   core.AckMode     `json:"ack_mode,omitempty" doc:"For a source. The default is client."`
-	TTLMillis *int64           `json:"ttl_ms,omitempty" doc:"How long the ticket lasts. The default is an hour."`
+	TTLMillis *int64           `json:"ttl_ms,omitempty" minimum:"1" maximum:"3153600000000" doc:"How long the ticket lasts. The default is an hour."`
 }
 
 type ticket struct {
-	URL       string    `json:"url" doc:"The stream's URL, relative to any gateway."`
+	URL       string    `json:"url" example:"/v1/topics/prices/stream?ticket=…" doc:"The stream's URL, relative to any gateway."`
 	ExpiresAt time.Time `json:"expires_at" doc:"No later than the key or token that made it expires."`
 }
 
 func (a *api) ticketRoutes() {
-	a.register(operation{
-		id: "createTicket", method: http.MethodPost, path: "/v1/tickets", tag: tagConsuming,
+	register(a, route{
+		id: "createTicket", method: http.MethodPost, path: "/v1/tickets", tag: tagConsuming, access: byContent,
 		summary: "Make a URL that opens one stream without a header",
 		description: "For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. " +
 			"Its ticket parameter also settles that source's receipts.",
-		request: ticketRequest{},
-		answers: answers{http.StatusCreated: ticket{}},
+		status: http.StatusCreated,
 	}, a.createTicket)
 }
 
-func (a *api) createTicket(c *call) error {
-	request, err := readJSON(c, decode[ticketRequest])
-	if err != nil {
-		return err
-	}
+func (a *api) createTicket(c *call, in *body[ticketRequest]) (_ *body[ticket], err error) {
+	request := in.Body
 	if c.path, err = core.ParsePath(request.Path); err != nil {
-		return core.At("path", err)
+		return nil, core.At("path", err)
 	}
 	if err := a.allow(c, auth.Consume, c.path); err != nil {
-		return err
+		return nil, err
 	}
 	life := *cmp.Or(request.TTLMillis, new(time.Hour.Milliseconds()))
 	consumer, err := a.consumer(c, request.Selector, broker.Consumer{Plugins: request.Plugins, AckMode: request.AckMode})
-	if err := cmp.Or(err, core.CheckRange("ttl_ms", life, 1, core.MaxMillis)); err != nil {
-		return err
+	if err != nil {
+		return nil, err
 	}
 	if err := a.checkStream(c, consumer); err != nil {
-		return err
+		return nil, err
 	}
 	t := auth.Ticket{Path: c.path, Selector: request.Selector, Plugins: request.Plugins, AckMode: request.AckMode}
 	switch {
@@ -66,22 +62,20 @@ func (a *api) createTicket(c *call) error {
 		t.NotBefore, err = a.Live.Position(c.ctx(), c.path)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	text, expiresAt, err := a.Guard.Issue(&c.caller, t, millis(life))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	stream := url.URL{Path: "/v1/" + string(c.path) + "/stream", RawQuery: ticketParameter.name + "=" + text}
-	return c.answer(http.StatusCreated, ticket{stream.String(), expiresAt})
+	stream := url.URL{Path: "/v1/" + string(c.path) + "/stream", RawQuery: ticketParameter + "=" + text}
+	return &body[ticket]{ticket{stream.String(), expiresAt}}, nil
 }
 
 // streamTerms returns what a ticket fixes, from the ticket or else from the query.
-func (c *call) streamTerms() (auth.Ticket, error) {
+func (c *call) streamTerms(in *streamInput) (auth.Ticket, error) {
 	if c.caller.Ticket == nil {
-		return auth.Ticket{
-			Selector: c.query.Get("selector"), Plugins: pluginRefs(c.query["plugin"]), AckMode: core.AckMode(c.query.Get("ack_mode")),
-		}, nil
+		return auth.Ticket{Selector: in.Selector, Plugins: pluginRefs(c.query["plugin"]), AckMode: in.AckMode}, nil
 	}
 	for _, name := range []string{"selector", "plugin", "ack_mode"} {
 		if c.query.Has(name) {

@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 func TestTicketOpensOneStreamOnItsOwnTerms(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/functions"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 	"github.com/postern/postern/pgstore/internal/db"
 	"github.com/postern/postern/selectors"
 )

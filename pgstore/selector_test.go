@@ -14,8 +14,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/postern/postern/internal/functions"
-	"github.com/postern/postern/internal/pgtest"
-	"github.com/postern/postern/internal/selectortest"
+	"github.com/postern/postern/internal/testkit/pgtest"
+	"github.com/postern/postern/internal/testkit/selectortest"
 	"github.com/postern/postern/selectors"
 )
 

@@ -13,7 +13,7 @@ import (
 	wasi "github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
 
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 // order is a JSON body of about 1 KiB.

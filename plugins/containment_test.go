@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 func forever(code string) string { return `(loop $again ` + code + ` (br $again))` }

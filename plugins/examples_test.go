@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 // example checks and stores a built plugin, which must export just one of the two functions.

@@ -17,7 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 // firstOnly keeps the first message that an instance sees. It traps on a body that ends in "t", returns an error on "e",

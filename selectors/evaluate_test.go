@@ -11,7 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/postern/postern/internal/selectortest"
+	"github.com/postern/postern/internal/testkit/selectortest"
 )
 
 func always(v any) func(string) any { return func(string) any { return v } }

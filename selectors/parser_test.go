@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/postern/postern/internal/selectortest"
+	"github.com/postern/postern/internal/testkit/selectortest"
 )
 
 func init() { selectortest.Seeded() }

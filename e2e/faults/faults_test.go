@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/apitest"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/apitest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 var (

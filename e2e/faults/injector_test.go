@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/functions"
 	"github.com/postern/postern/migrations"
 )

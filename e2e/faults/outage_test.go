@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
 )
 

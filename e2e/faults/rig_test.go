@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/apitest"
-	"github.com/postern/postern/internal/gatewaytest"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/apitest"
+	"github.com/postern/postern/internal/testkit/gatewaytest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 // rig is a primary, its synchronous standby, and gateways whose URLs name both.

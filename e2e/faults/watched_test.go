@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 )
 
 // watch starts the clients of a watched source. Its senders send a burst whenever a

@@ -39,24 +39,24 @@ type Nack struct {
 
 // Delivery is one source's part in a message's trail.
 type Delivery struct {
-	Source        Path   `json:"source"`
-	State         State  `json:"state" enum:"ready,scheduled,leased,dead,acked,expired,filtered,forwarded,purged"`
-	DeliveryCount int    `json:"delivery_count"`
-	LastError     string `json:"last_error,omitempty"`
+	Source        Path   `json:"source" example:"queues/orders" doc:"The queue or subscription."`
+	State         State  `json:"state" doc:"Where it stands there."`
+	DeliveryCount int    `json:"delivery_count" doc:"How often it has been handed out there."`
+	LastError     string `json:"last_error,omitempty" doc:"Why its last delivery failed."`
 }
 
 // Counts is the number of a source's unfinished deliveries in each state.
 type Counts struct {
-	Ready     int64 `json:"ready"`
-	Scheduled int64 `json:"scheduled"`
-	Leased    int64 `json:"leased"`
-	Dead      int64 `json:"dead"`
+	Ready     int64 `json:"ready" doc:"Waiting for a consumer."`
+	Scheduled int64 `json:"scheduled" doc:"Delayed, or waiting for a retry."`
+	Leased    int64 `json:"leased" doc:"With a consumer."`
+	Dead      int64 `json:"dead" doc:"Failed for good."`
 }
 
 // Minute is what happened on a source in one minute.
 type Minute struct {
-	Start   time.Time `json:"start"`
-	Arrived int64     `json:"arrived"`
-	Acked   int64     `json:"acked"`
-	Failed  int64     `json:"failed"`
+	Start   time.Time `json:"start" doc:"The minute's beginning."`
+	Arrived int64     `json:"arrived" doc:"Messages that came."`
+	Acked   int64     `json:"acked" doc:"Messages that were acked."`
+	Failed  int64     `json:"failed" doc:"Deliveries that were nacked or whose leases lapsed."`
 }

@@ -57,12 +57,12 @@ func nestedBeyond(limit int, value []byte) bool {
 
 // Plugin describes a stored module.
 type Plugin struct {
-	Name      string    `json:"name"`
-	SHA256    string    `json:"sha256" doc:"The module's digest, in hexadecimal."`
-	Size      int64     `json:"size" doc:"The module's length in bytes."`
+	Name      string    `json:"name" example:"redact" doc:"What sources and consumers call it."`
+	SHA256    string    `json:"sha256" example:"9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08" doc:"The module's digest, in hexadecimal."`
+	Size      int64     `json:"size" example:"18204" doc:"The module's length in bytes."`
 	Filter    bool      `json:"filter" doc:"Whether it exports postern_filter."`
-	Transform bool      `json:"transform" doc:"Whether it exports postern_transform."`
-	UpdatedAt time.Time `json:"updated_at"`
+	Transform bool      `json:"transform" example:"true" doc:"Whether it exports postern_transform."`
+	UpdatedAt time.Time `json:"updated_at" doc:"When it was last uploaded."`
 }
 
 // PluginCall says which instance of a module a message may run in.
@@ -76,8 +76,8 @@ type PluginCall struct {
 
 // PluginLog is a line that a guest logged.
 type PluginLog struct {
-	Level string `json:"level" enum:"debug,info,warn,error"`
-	Text  string `json:"text"`
+	Level string `json:"level" enum:"debug,info,warn,error" doc:"How serious it is."`
+	Text  string `json:"text" example:"redacted 2 fields" doc:"The line, without control characters."`
 }
 
 // PluginLimits bounds what guests may use. Zero takes the default.

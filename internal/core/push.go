@@ -14,7 +14,6 @@ const (
 	MaxPushConcurrency = 1000
 	MaxPushTimeout     = time.Hour
 	MaxPushURLBytes    = 4096
-	MaxPushHeaders     = 64
 	MaxPushHeaderBytes = 16 << 10
 )
 
@@ -23,7 +22,7 @@ type PushSettings struct {
 	URL           *string           `json:"url,omitempty" example:"https://shop.example.com/hooks/orders" doc:"The service to POST each message to. The first PUT needs it."`
 	Concurrency   *int64            `json:"concurrency,omitempty" minimum:"1" maximum:"1000" doc:"The most calls at once, over all gateways. The default is 16."`
 	TimeoutMillis *int64            `json:"timeout_ms,omitempty" minimum:"1" maximum:"3600000" doc:"How long one call may take. The default is 30 s."`
-	Headers       map[string]string `json:"headers,omitempty" doc:"Sent with every call, and never shown again. They replace all the earlier ones."`
+	Headers       map[string]string `json:"headers,omitempty" maxProperties:"64" doc:"Sent with every call, and never shown again. They replace all the earlier ones."`
 }
 
 // PushState is whether push is calling its service.
@@ -38,14 +37,14 @@ const (
 
 // Push is what may be shown of a source's push.
 type Push struct {
-	Source        Path      `json:"source" example:"queues/orders"`
-	URL           string    `json:"url" example:"https://shop.example.com/hooks/orders"`
-	Concurrency   int       `json:"concurrency" example:"16"`
-	TimeoutMillis int64     `json:"timeout_ms" example:"30000"`
-	State         PushState `json:"state"`
-	RetryAt       time.Time `json:"retry_at,omitzero" required:"false" doc:"While unreachable, the earliest next try."`
+	Source        Path      `json:"source" example:"queues/orders" doc:"Whose messages are pushed."`
+	URL           string    `json:"url" example:"https://shop.example.com/hooks/orders" doc:"The service that is called."`
+	Concurrency   int       `json:"concurrency" example:"16" doc:"The most calls at once."`
+	TimeoutMillis int64     `json:"timeout_ms" example:"30000" doc:"How long one call may take."`
+	State         PushState `json:"state" doc:"Whether the service is being called."`
+	RetryAt       time.Time `json:"retry_at,omitzero" doc:"While unreachable, the earliest next try."`
 	LastError     string    `json:"last_error,omitempty" doc:"Why a call last failed, since the last PUT."`
-	LastErrorAt   time.Time `json:"last_error_at,omitzero" required:"false"`
+	LastErrorAt   time.Time `json:"last_error_at,omitzero" doc:"When that was."`
 	Secret        string    `json:"secret,omitempty" doc:"The key that calls are signed with, as Standard Webhooks libraries take it. Only the PUT that creates the push returns it."`
 }
 
@@ -54,16 +53,6 @@ type Push struct {
 func (s PushSettings) Check() error {
 	if s.URL != nil {
 		if err := checkPushURL(*s.URL); err != nil {
-			return err
-		}
-	}
-	if s.Concurrency != nil {
-		if err := CheckRange("concurrency", *s.Concurrency, 1, MaxPushConcurrency); err != nil {
-			return err
-		}
-	}
-	if s.TimeoutMillis != nil {
-		if err := CheckRange("timeout_ms", *s.TimeoutMillis, 1, MaxPushTimeout.Milliseconds()); err != nil {
 			return err
 		}
 	}
@@ -96,9 +85,6 @@ var (
 )
 
 func checkPushHeaders(headers map[string]string) error {
-	if len(headers) > MaxPushHeaders {
-		return Errorf(Invalid, "there are %d and the limit is %d", len(headers), MaxPushHeaders)
-	}
 	size, seen := 0, map[string]bool{}
 	for name, value := range headers {
 		switch size += len(name) + len(value); {

@@ -2,7 +2,6 @@ package core
 
 import (
 	"cmp"
-	"math"
 	"time"
 )
 
@@ -17,55 +16,55 @@ type Settings struct {
 
 // DestinationSettings belong to queues and topics.
 type DestinationSettings struct {
-	DefaultTTLMillis  *int64       `json:"default_ttl_ms,omitempty" doc:"The time to live of messages that name none. 0, the default, is for ever."`
-	HistoryMillis     *int64       `json:"history_ms,omitempty" doc:"How long finished messages stay for reports, replay and stream resume. The default is a day."`
-	DedupWindowMillis *int64       `json:"dedup_window_ms,omitempty" doc:"How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes."`
-	MaxMessages       *int64       `json:"max_messages,omitempty" doc:"A quota on unfinished messages, dead ones aside. 0 is off."`
-	MaxBytes          *int64       `json:"max_bytes,omitempty" doc:"A quota on the bytes of unfinished messages, dead ones aside. 0 is off."`
+	DefaultTTLMillis  *int64       `json:"default_ttl_ms,omitempty" minimum:"0" maximum:"3153600000000" doc:"The time to live of messages that name none. 0, the default, is for ever."`
+	HistoryMillis     *int64       `json:"history_ms,omitempty" minimum:"0" maximum:"3153600000000" example:"86400000" doc:"How long finished messages stay for reports, replay and stream resume. The default is a day."`
+	DedupWindowMillis *int64       `json:"dedup_window_ms,omitempty" minimum:"0" maximum:"3153600000000" doc:"How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes."`
+	MaxMessages       *int64       `json:"max_messages,omitempty" minimum:"0" doc:"A quota on unfinished messages, dead ones aside. 0 is off."`
+	MaxBytes          *int64       `json:"max_bytes,omitempty" minimum:"0" doc:"A quota on the bytes of unfinished messages, dead ones aside. 0 is off."`
 	FlowControl       *FlowControl `json:"flow_control,omitempty" doc:"Slows senders while the backlog is high. An empty object is off."`
 }
 
 // SourceSettings belong to queues and subscriptions.
 type SourceSettings struct {
-	LeaseMillis       *int64       `json:"lease_ms,omitempty" doc:"The time a consumer has to settle: 100 ms to 12 h. The default is 30 s."`
-	MaxDeliveries     *int64       `json:"max_deliveries,omitempty" doc:"After this many failed deliveries a message is dead. The default is 10; 0 is never."`
+	LeaseMillis       *int64       `json:"lease_ms,omitempty" minimum:"100" maximum:"43200000" example:"30000" doc:"The time a consumer has to settle: 100 ms to 12 h. The default is 30 s."`
+	MaxDeliveries     *int64       `json:"max_deliveries,omitempty" minimum:"0" maximum:"2147483647" example:"10" doc:"After this many failed deliveries a message is dead. The default is 10; 0 is never."`
 	Backoff           *Backoff     `json:"backoff,omitempty" doc:"The doubling, jittered wait after a nack that names no delay."`
 	DeadLetterTo      *string      `json:"dead_letter_to,omitempty" doc:"A destination that dead messages are forwarded to. Empty keeps them here."`
 	DeadLetterExpired *bool        `json:"dead_letter_expired,omitempty" doc:"Treat expired messages as dead instead of dropping them."`
-	MaxInFlight       *int64       `json:"max_in_flight,omitempty" doc:"Leases at once, over all consumers. 1 gives strict order; 0 is off."`
+	MaxInFlight       *int64       `json:"max_in_flight,omitempty" minimum:"0" maximum:"2147483647" doc:"Leases at once, over all consumers. 1 gives strict order; 0 is off."`
 	GroupOnDead       *string      `json:"group_on_dead,omitempty" enum:"continue,block" doc:"block holds a group until its dead message is redriven or removed."`
 	Paused            *bool        `json:"paused,omitempty" doc:"Keep accepting messages and hand out none."`
-	Plugins           *[]PluginRef `json:"plugins,omitempty" doc:"Plugins applied for every consumer, in order."`
+	Plugins           *[]PluginRef `json:"plugins,omitempty" maxItems:"16" doc:"Plugins applied for every consumer, in order."`
 }
 
 // IdleSettings belong to sources and to temporary topics.
 type IdleSettings struct {
-	IdleTimeoutMillis *int64 `json:"idle_timeout_ms,omitempty" doc:"Delete it once nobody has consumed or waited for this long. 0 is off."`
+	IdleTimeoutMillis *int64 `json:"idle_timeout_ms,omitempty" minimum:"0" maximum:"3153600000000" doc:"Delete it once nobody has consumed or waited for this long. 0 is off."`
 }
 
 // SubscriptionSettings belong to subscriptions alone.
 type SubscriptionSettings struct {
-	Selector *string `json:"selector,omitempty" doc:"Filters at send time. Changing it keeps the backlog."`
+	Selector *string `json:"selector,omitempty" example:"region = 'eu'" doc:"Filters at send time. Changing it keeps the backlog."`
 }
 
 // Backoff bounds the wait before a retry. A bound left out keeps its value.
 type Backoff struct {
-	MinMillis *int64 `json:"min_ms,omitempty" doc:"The first wait. The default is 1 s."`
-	MaxMillis *int64 `json:"max_ms,omitempty" doc:"The longest wait. The default is 60 s."`
+	MinMillis *int64 `json:"min_ms,omitempty" minimum:"0" maximum:"3153600000000" doc:"The first wait. The default is 1 s."`
+	MaxMillis *int64 `json:"max_ms,omitempty" minimum:"0" maximum:"3153600000000" doc:"The longest wait. The default is 60 s."`
 }
 
 // FlowControl slows senders between a high and a low mark.
 type FlowControl struct {
-	Messages *Marks  `json:"messages,omitempty"`
-	Bytes    *Marks  `json:"bytes,omitempty"`
-	MinRate  float64 `json:"min_rate,omitempty" doc:"Messages a second that senders are slowed towards."`
-	MaxRate  float64 `json:"max_rate,omitempty" doc:"Messages a second that senders start from."`
+	Messages *Marks  `json:"messages,omitempty" doc:"Marks on the number of unfinished messages."`
+	Bytes    *Marks  `json:"bytes,omitempty" doc:"Marks on their bytes."`
+	MinRate  float64 `json:"min_rate,omitempty" minimum:"0" doc:"Messages a second that senders are slowed towards."`
+	MaxRate  float64 `json:"max_rate,omitempty" minimum:"0" doc:"Messages a second that senders start from."`
 }
 
 // Marks are the backlog at which flow control starts and stops.
 type Marks struct {
-	High int64 `json:"high"`
-	Low  int64 `json:"low"`
+	High int64 `json:"high" minimum:"1" doc:"Senders are slowed from here."`
+	Low  int64 `json:"low" required:"false" minimum:"0" doc:"They are free again from here. It is at most high."`
 }
 
 // Description is a path with its settings.
@@ -78,7 +77,8 @@ type Description struct {
 // TemporaryIdleTimeout is a temporary destination's default idle_timeout_ms.
 const TemporaryIdleTimeout = time.Minute
 
-// Check refuses settings that are out of range, or that do not belong to p.
+// Check refuses settings that do not belong to p, or that contradict each other. The ranges
+// in their tags have been checked with the request.
 func (s *Settings) Check(p Path) error {
 	switch kind := p.Kind(); {
 	case kind == Subscription && s.DestinationSettings != (DestinationSettings{}):
@@ -90,16 +90,7 @@ func (s *Settings) Check(p Path) error {
 	case kind != Subscription && s.Selector != nil:
 		return Errorf(Invalid, "selector is a setting of subscriptions; a queue's consumers pass their own")
 	}
-	return cmp.Or(
-		checkOptional("default_ttl_ms", s.DefaultTTLMillis, 0, MaxMillis),
-		checkOptional("history_ms", s.HistoryMillis, 0, MaxMillis),
-		checkOptional("dedup_window_ms", s.DedupWindowMillis, 0, MaxMillis),
-		checkOptional("max_messages", s.MaxMessages, 0, math.MaxInt64),
-		checkOptional("max_bytes", s.MaxBytes, 0, math.MaxInt64),
-		checkOptional("idle_timeout_ms", s.IdleTimeoutMillis, 0, MaxMillis),
-		s.FlowControl.check(),
-		s.check(p),
-	)
+	return cmp.Or(s.FlowControl.check(), s.check(p))
 }
 
 func (s *SourceSettings) check(p Path) error {
@@ -120,25 +111,14 @@ func (s *SourceSettings) check(p Path) error {
 			return err
 		}
 	}
-	return cmp.Or(
-		checkOptional("lease_ms", s.LeaseMillis, MinLease.Milliseconds(), MaxLease.Milliseconds()),
-		checkOptional("max_deliveries", s.MaxDeliveries, 0, math.MaxInt32),
-		checkOptional("max_in_flight", s.MaxInFlight, 0, math.MaxInt32),
-		s.Backoff.check(),
-	)
+	return s.Backoff.check()
 }
 
 func (b *Backoff) check() error {
-	if b == nil {
-		return nil
-	}
-	if b.MinMillis != nil && b.MaxMillis != nil && *b.MinMillis > *b.MaxMillis {
+	if b != nil && b.MinMillis != nil && b.MaxMillis != nil && *b.MinMillis > *b.MaxMillis {
 		return Errorf(Invalid, "backoff.min_ms (%d) is above backoff.max_ms (%d)", *b.MinMillis, *b.MaxMillis)
 	}
-	return cmp.Or(
-		checkOptional("backoff.min_ms", b.MinMillis, 0, MaxMillis),
-		checkOptional("backoff.max_ms", b.MaxMillis, 0, MaxMillis),
-	)
+	return nil
 }
 
 func (f *FlowControl) check() error {
@@ -149,19 +129,12 @@ func (f *FlowControl) check() error {
 		return Errorf(Invalid, "flow_control needs messages or bytes, each as {high, low}; {} turns it off")
 	}
 	for _, marks := range []*Marks{f.Messages, f.Bytes} {
-		if marks != nil && (marks.Low < 0 || marks.High < 1 || marks.Low > marks.High) {
-			return Errorf(Invalid, "flow_control has high %d and low %d; high must be at least 1, and low from 0 to high", marks.High, marks.Low)
+		if marks != nil && marks.Low > marks.High {
+			return Errorf(Invalid, "flow_control has high %d and low %d; low must not be above high", marks.High, marks.Low)
 		}
 	}
 	if f.MinRate <= 0 || f.MaxRate < f.MinRate {
 		return Errorf(Invalid, "flow_control needs a min_rate above 0 and a max_rate at or above it, in messages a second")
 	}
 	return nil
-}
-
-func checkOptional(name string, value *int64, low, high int64) error {
-	if value == nil {
-		return nil
-	}
-	return CheckRange(name, *value, low, high)
 }

@@ -1,3 +1,5 @@
+//go:build unix
+
 // Package localpg runs the private PostgreSQL that a gateway uses when it is
 // given no database URL.
 //

@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/pgtest"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/pgtest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 // The queue stays empty, so nothing is dialled.

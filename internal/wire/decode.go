@@ -1,6 +1,9 @@
 package wire
 
 import (
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -43,8 +46,7 @@ func (s *scanner) message() (*core.Message, error) {
 		}
 		read, ok := fields[name]
 		if !ok {
-			return unknownField(name, "body, body_type, content_type, properties, priority, delivery_mode, ttl_ms, "+
-				"delay_ms, deliver_at, correlation_id, reply_to, type, group_id and dedup_id")
+			return unknownField(name, "body, "+strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 		}
 		if s.null() {
 			return nil

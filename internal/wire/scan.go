@@ -9,7 +9,6 @@ import (
 	"io"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -129,23 +128,6 @@ func (s *scanner) object(what string, member func(name string) error) error {
 	_, err := s.decoder.ReadToken()
 	return err
 }
-
-// record is object for a shape whose fields may all be null, which is the same
-// as leaving them out. field returns errUnknown for a name that is not in known.
-func (s *scanner) record(what, known string, field func(name string) error) error {
-	return s.object(what, func(name string) error {
-		if s.decoder.PeekKind() == 'n' && slices.Contains(strings.Split(known, ", "), name) {
-			return s.decoder.SkipValue()
-		}
-		err := field(name)
-		if errors.Is(err, errUnknown) {
-			return unknownField(name, known)
-		}
-		return err
-	})
-}
-
-var errUnknown = errors.New("unknown field")
 
 // array calls element, which must consume a value, for each element.
 func (s *scanner) array(what string, element func() error) error {

@@ -141,7 +141,7 @@ func FuzzParse(f *testing.F) {
 		}
 		for i, err := range []error{
 			err, errorOf(wire.ParseRequest(data)), errorOf(wire.ParseTransaction(data)), errorOf(wire.ParseReceive(data)), errorOf(wire.ParseAck(data)),
-			errorOf(wire.ParseNack(data)), errorOf(wire.ParseExtend(data)), errorOf(wire.ParseSelectorCheck(data)), errorOf(wire.ParsePluginTest(data)),
+			errorOf(wire.ParseNack(data)), errorOf(wire.ParseExtend(data)),
 		} {
 			if _, ok := errors.AsType[*core.Error](err); err != nil && !ok {
 				t.Errorf("parser %d gave %v", i, err)

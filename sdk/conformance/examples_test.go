@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/gatewaytest"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/gatewaytest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 // These tests are here because they share the build of the TypeScript SDK.

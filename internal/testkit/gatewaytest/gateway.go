@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/child"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 const (

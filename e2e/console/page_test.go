@@ -10,7 +10,7 @@ import (
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 
-	"github.com/postern/postern/internal/browsertest"
+	"github.com/postern/postern/e2e/internal/browsertest"
 )
 
 // page uses the console as a person does: by what things say.

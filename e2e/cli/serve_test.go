@@ -1,4 +1,4 @@
-package main_test
+package cli
 
 import (
 	"bufio"
@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/postern/postern/internal/apitest"
-	"github.com/postern/postern/internal/gatewaytest"
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/apitest"
+	"github.com/postern/postern/internal/testkit/gatewaytest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 func TestPrintedCommandsWorkAndTheMessageSurvivesRestarts(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/postern/postern/internal/pgtest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 const module = "github.com/postern/postern"

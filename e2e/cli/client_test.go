@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"bufio"
@@ -15,11 +15,11 @@ import (
 
 	"github.com/creack/pty"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/gatewaytest"
-	"github.com/postern/postern/internal/pgtest"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/gatewaytest"
+	"github.com/postern/postern/internal/testkit/pgtest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
 // user runs the built program against a gateway that has queues/q.

@@ -9,126 +9,106 @@ import (
 )
 
 type redriveRequest struct {
-	IDs      []string `json:"ids,omitempty" maxItems:"1000" doc:"Only these messages."`
+	IDs      []string `json:"ids,omitempty" maxItems:"1000" example:"[\"ID:000000000000002a\"]" doc:"Only these messages."`
 	Selector string   `json:"selector,omitempty" doc:"Only the messages that match."`
-	To       string   `json:"to,omitempty" example:"queues/retries" doc:"A destination to move them to. The default is to leave them here."`
+	To       string   `json:"to,omitempty" doc:"A destination to move them to, such as queues/retries. The default is to leave them here."`
 	DryRun   bool     `json:"dry_run,omitempty" doc:"Count, and change nothing."`
 }
 
 type purgeRequest struct {
 	State    unfinishedState `json:"state,omitempty" doc:"Only the messages in this state. The default is all four."`
 	IDs      []string        `json:"ids,omitempty" maxItems:"1000" doc:"These messages."`
-	Selector string          `json:"selector,omitempty" doc:"The messages that match."`
+	Selector string          `json:"selector,omitempty" example:"region = 'eu'" doc:"The messages that match."`
 	All      bool            `json:"all,omitempty" doc:"Every message."`
 	DryRun   bool            `json:"dry_run,omitempty" doc:"Count, and change nothing."`
 }
 
 type replayRequest struct {
-	Since    time.Time `json:"since,omitzero" doc:"The earliest send. The default is the start of the history."`
+	Since    time.Time `json:"since,omitzero" example:"2025-01-31T09:00:00Z" doc:"The earliest send. The default is the start of the history."`
 	Until    time.Time `json:"until,omitzero" doc:"The latest send. The default is now."`
 	Selector string    `json:"selector,omitempty" doc:"Only the messages that match."`
 	DryRun   bool      `json:"dry_run,omitempty" doc:"Count, and change nothing."`
 }
 
 type countResult struct {
-	Count int64 `json:"count" doc:"How many messages it changed, or would have."`
+	Count int64 `json:"count" example:"1" doc:"How many messages it changed, or would have."`
 }
 
-func (a *api) mendRoutes() {
-	counted := answers{http.StatusOK: countResult{}}
-	a.registerEach(sources, operation{
-		id: "redrive{Kind}", method: http.MethodPost, path: "/redrive", tag: tagMending,
+func (a *api) repairRoutes() {
+	register(a, route{
+		id: "redrive{Kind}", method: http.MethodPost, under: sources, path: "/redrive", tag: tagRepair, access: toManage,
 		summary:     "Make a {kind}'s dead messages ready again",
 		description: "Takes all of them, or those that ids or selector names, and gives each a fresh delivery count.",
-		request:     redriveRequest{},
-		answers:     counted,
 		problems:    sendProblems,
 	}, a.redrive)
-	a.registerEach(sources, operation{
-		id: "purge{Kind}", method: http.MethodPost, path: "/purge", tag: tagMending,
+	register(a, route{
+		id: "purge{Kind}", method: http.MethodPost, under: sources, path: "/purge", tag: tagRepair, access: toManage,
 		summary:     "Remove messages from a {kind}",
 		description: "Needs exactly one of ids, selector and all.",
-		request:     purgeRequest{},
-		answers:     counted,
 	}, a.purge)
-	a.registerEach(sources, operation{
-		id: "replay{Kind}", method: http.MethodPost, path: "/replay", tag: tagMending,
+	register(a, route{
+		id: "replay{Kind}", method: http.MethodPost, under: sources, path: "/replay", tag: tagRepair, access: toManage,
 		summary:     "Deliver history to a {kind} again",
 		description: "Obeys a subscription's selector, and skips what has expired or is still unfinished there.",
-		request:     replayRequest{},
-		answers:     counted,
 	}, a.replay)
-	a.register(operation{
-		id: "deleteMessage", method: http.MethodDelete, path: "/v1/messages/{id}", tag: tagMending,
+	register(a, route{
+		id: "deleteMessage", method: http.MethodDelete, path: "/v1/messages/{id}", tag: tagRepair, access: byContent,
 		summary: "Remove a message everywhere, history included",
-		answers: answers{http.StatusNoContent: nil},
 	}, a.deleteMessage)
 }
 
-func (a *api) redrive(c *call) error {
-	request, err := readJSON(c, decode[redriveRequest])
-	if err != nil {
-		return err
-	}
+func (a *api) redrive(c *call, in *body[redriveRequest]) (*body[countResult], error) {
+	request := in.Body
 	selection, err := a.selection(c, request.IDs, request.Selector, request.DryRun)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var to core.Path
 	if request.To != "" {
 		if to, err = core.ParseDestination(request.To); err != nil {
-			return core.At("to", err)
+			return nil, core.At("to", err)
 		}
 	}
 	if err := a.allowTarget(c, "to", to); err != nil {
-		return err
+		return nil, err
 	}
-	return c.answerCount(a.Store.Repairs.Redrive(c.ctx(), selection, to))
+	return counted(a.Store.Repairs.Redrive(c.ctx(), selection, to))
 }
 
-func (a *api) purge(c *call) error {
-	request, err := readJSON(c, decode[purgeRequest])
-	if err != nil {
-		return err
-	}
+func (a *api) purge(c *call, in *body[purgeRequest]) (*body[countResult], error) {
+	request := in.Body
 	selection, err := a.selection(c, request.IDs, request.Selector, request.DryRun)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// A blank selector counts as none, so an unset variable cannot empty a queue.
 	if narrowed := selection.IDs != nil || selection.Selector != nil; narrowed == request.All {
-		return core.Errorf(core.Invalid, `a purge needs exactly one of "ids", "selector" and "all": true`)
+		return nil, core.Errorf(core.Invalid, `a purge needs exactly one of "ids", "selector" and "all": true`)
 	}
-	if err := checkOneOf("state", request.State, unfinishedStates); err != nil {
-		return err
-	}
-	return c.answerCount(a.Store.Repairs.Purge(c.ctx(), selection, core.State(request.State)))
+	return counted(a.Store.Repairs.Purge(c.ctx(), selection, core.State(request.State)))
 }
 
-func (a *api) replay(c *call) error {
-	request, err := readJSON(c, decode[replayRequest])
-	if err != nil {
-		return err
-	}
+func (a *api) replay(c *call, in *body[replayRequest]) (*body[countResult], error) {
+	request := in.Body
 	if !request.Until.IsZero() && request.Since.After(request.Until) {
-		return core.Errorf(core.Invalid, "since is after until; swap them")
+		return nil, core.Errorf(core.Invalid, "since is after until; swap them")
 	}
 	selection, err := a.selection(c, nil, request.Selector, request.DryRun)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return c.answerCount(a.Store.Repairs.Replay(c.ctx(), selection, request.Since, request.Until))
+	return counted(a.Store.Repairs.Replay(c.ctx(), selection, request.Since, request.Until))
 }
 
-func (a *api) deleteMessage(c *call) error {
-	id, err := c.messageID()
+func (a *api) deleteMessage(c *call, in *messageInput) (*none, error) {
+	id, err := parseMessageID(in.ID)
 	if err == nil {
 		err = a.allowDelete(c, id)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return c.answerEmpty(a.Store.Repairs.DeleteMessage(c.ctx(), id))
+	return nil, a.Store.Repairs.DeleteMessage(c.ctx(), id)
 }
 
 // selection keeps an empty list of ids, which selects nothing, apart from none.
@@ -153,9 +133,6 @@ func (a *api) selection(c *call, ids []string, selector string, dryRun bool) (s 
 	return s, nil
 }
 
-func (c *call) answerCount(count int64, err error) error {
-	if err != nil {
-		return err
-	}
-	return c.answer(http.StatusOK, countResult{count})
+func counted(count int64, err error) (*body[countResult], error) {
+	return &body[countResult]{countResult{count}}, err
 }

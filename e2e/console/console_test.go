@@ -13,14 +13,14 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/postern/postern/internal/apitest"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/auth"
-	"github.com/postern/postern/internal/browsertest"
+	"github.com/postern/postern/e2e/internal/browsertest"
 	"github.com/postern/postern/internal/console"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/gateway"
-	"github.com/postern/postern/internal/pgtest"
-	"github.com/postern/postern/internal/plugintest"
+	"github.com/postern/postern/internal/testkit/pgtest"
+	"github.com/postern/postern/internal/testkit/plugintest"
 	"github.com/postern/postern/pgstore"
 )
 

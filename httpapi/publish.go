@@ -1,0 +1,164 @@
+package httpapi
+
+import (
+	_ "embed"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/danielgtaylor/huma/v2"
+)
+
+// Spec returns the OpenAPI document of every route, as /openapi.json serves it.
+func Spec() ([]byte, error) { return marshalSpec(publish()) }
+
+func marshalSpec(spec *huma.OpenAPI) ([]byte, error) {
+	text, err := json.MarshalIndent(spec, "", "  ")
+	return append(text, '\n'), err
+}
+
+// constraints.json has the rules that handlers enforce in their own words, so that huma must
+// not: keywords for each field or parameter of a name, and the combinations of fields that a
+// schema, or an operation's request, refuses. A test holds the gateway to them.
+//
+//go:embed constraints.json
+var constraintsJSON []byte
+
+type publisher struct {
+	registry
+	Fields  map[string]map[string]any `json:"fields"`
+	Refused map[string][]any          `json:"refused"`
+}
+
+// publish returns the document that huma has built, with all that only its readers need.
+// It is a copy of its own, so none of that changes how requests are validated.
+func publish() *huma.OpenAPI {
+	a := newAPI(Config{})
+	spec, p := a.huma.OpenAPI(), publisher{registry: a.schemas()}
+	if err := json.Unmarshal(constraintsJSON, &p); err != nil {
+		panic(err)
+	}
+	for _, op := range operations(spec) {
+		for _, parameter := range op.Parameters {
+			p.publishParameter(parameter)
+		}
+		if op.RequestBody != nil {
+			p.publishRequest(op)
+		}
+		for status, response := range op.Responses {
+			if code, _ := strconv.Atoi(status); response.Ref != "" {
+				spec.Components.Responses["Problem"+status] = problemResponse(p.registry, code)
+			}
+			for _, media := range response.Content {
+				media.Example = p.example(media.Schema)
+			}
+		}
+	}
+	p.of(streamEvent{}) // no route names it, and the SDKs export it
+	return spec
+}
+
+// operations lists them by path, and then in the order of a resource's life.
+func operations(spec *huma.OpenAPI) (all []*huma.Operation) {
+	for _, path := range slices.Sorted(maps.Keys(spec.Paths)) {
+		item := spec.Paths[path]
+		all = append(all, item.Put, item.Post, item.Get, item.Delete)
+	}
+	return slices.DeleteFunc(all, func(op *huma.Operation) bool { return op == nil })
+}
+
+func (p publisher) publishParameter(parameter *huma.Param) {
+	s := parameter.Schema
+	if s.Examples != nil {
+		parameter.Example = s.Examples[0]
+	}
+	parameter.Explode, s.Description, s.Examples = nil, "", nil
+	p.constrain(parameter.Name, s)
+	if parameter.Name == "last_event_id" {
+		// Generators would give it the same field name as the header.
+		parameter.Extensions = map[string]any{"x-go-name": "LastEventIDQuery"}
+	}
+}
+
+func (p publisher) publishRequest(op *huma.Operation) {
+	media := op.RequestBody.Content[jsonType[0]]
+	if media == nil {
+		return
+	}
+	op.RequestBody.Required = len(p.resolve(media.Schema).Required) > 0
+	media.Example = p.example(media.Schema)
+	p.close(media.Schema)
+	p.refuse(op.OperationID, media.Schema)
+}
+
+// close makes the objects in a request refuse unknown fields, and gives them their constraints.
+func (p publisher) close(s *huma.Schema) {
+	if s.Ref != "" {
+		p.refuse(s.Ref[len(schemaPrefix):], p.resolve(s))
+	}
+	if s = p.resolve(s); s.Items != nil {
+		p.close(s.Items)
+	}
+	if values, ok := s.AdditionalProperties.(*huma.Schema); ok {
+		p.close(values)
+	}
+	for _, choice := range s.AnyOf {
+		p.close(choice)
+	}
+	for name, field := range s.Properties {
+		s.AdditionalProperties = false
+		p.constrain(name, field)
+		p.close(field)
+	}
+}
+
+func (p publisher) constrain(name string, s *huma.Schema) {
+	if s.Items != nil {
+		s = s.Items
+	}
+	extend(s, p.Fields[name])
+}
+
+// refuse uses if and then, which validators obey and generators pass over. From not or oneOf
+// they would make types.
+func (p publisher) refuse(name string, s *huma.Schema) {
+	if cases := p.Refused[name]; cases != nil {
+		extend(s, map[string]any{"if": map[string]any{"anyOf": cases}, "then": map[string]any{"not": map[string]any{}}})
+	}
+}
+
+func extend(s *huma.Schema, keywords map[string]any) {
+	if s.Extensions == nil {
+		s.Extensions = map[string]any{}
+	}
+	maps.Copy(s.Extensions, keywords)
+}
+
+// example builds a value from the examples of its fields. It has the fields that are required or have one.
+func (p publisher) example(s *huma.Schema) any {
+	if s.Examples != nil {
+		return s.Examples[0]
+	}
+	switch s = p.resolve(s); {
+	case s.Examples != nil:
+		return s.Examples[0]
+	case s.AnyOf != nil:
+		return p.example(s.AnyOf[0])
+	case s.Enum != nil:
+		return s.Enum[0]
+	case s.Format == "date-time":
+		return "2030-01-31T09:00:00Z"
+	case s.Type == huma.TypeArray:
+		return []any{p.example(s.Items)}
+	case s.Type == huma.TypeObject:
+		fields := map[string]any{}
+		for name, field := range s.Properties {
+			if field.Examples != nil || slices.Contains(s.Required, name) {
+				fields[name] = p.example(field)
+			}
+		}
+		return fields
+	}
+	return map[string]any{huma.TypeString: "", huma.TypeBoolean: false, huma.TypeInteger: 0, huma.TypeNumber: 0}[s.Type]
+}
