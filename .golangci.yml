@@ -57,7 +57,7 @@ linters:
             - "!$test"
             - "!**/pgstore/**"
             - "!**/internal/migrate/**"
-            - "!**/internal/*test/**"
+            - "!**/internal/testkit/**"
             - "!**/e2e/**"
             - "!**/bench/**"
             - "!**/examples/**"

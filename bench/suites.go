@@ -25,7 +25,7 @@ var suites = []suite{
 	{name: "groups", title: "Message groups", run: (*bench).groups},
 	{name: "request", title: "Request and reply", run: (*bench).request},
 	{name: "transform", title: "A transform that returns its input", run: (*bench).transform},
-	{name: "push", title: "Push to a service that answers at once", run: (*bench).push},
+	{name: "push", title: "Push to a service that responds at once", run: (*bench).push},
 	{name: "auth", title: "API keys", run: (*bench).auth},
 	{name: "waiters", title: "A flow past consumers that wait on selectors", run: (*bench).waiters},
 	{name: "subscriptions", title: "One sender, to a topic where one subscription's selector matches", run: (*bench).subscriptions},

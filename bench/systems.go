@@ -110,7 +110,7 @@ func (b *bench) openPostern(ctx context.Context, shape load.Shape) (target, erro
 	return targetOf(q), nil
 }
 
-var errNoRelease = errors.New("there is no released program: mend scripts/release, or give its path with -release")
+var errNoRelease = errors.New("there is no released program: fix scripts/release, or give its path with -release")
 
 func (b *bench) openRelease(ctx context.Context, shape load.Shape) (target, error) {
 	if b.release == "" {

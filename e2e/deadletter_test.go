@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 )
 
 func wantTrail(t *testing.T, g *apitest.Gateway, id string, want ...core.Delivery) {

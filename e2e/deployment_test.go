@@ -12,9 +12,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/child"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/gatewaytest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )

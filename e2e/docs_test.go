@@ -45,12 +45,20 @@ func TestDocs(t *testing.T) {
 func TestDocsCheckCatchesWrongExamples(t *testing.T) {
 	t.Parallel()
 	const missing = "~~~sh\ncurl localhost:7470/v1/queues/missing\n~~~\n"
+	shows := func(printed, shown string) string {
+		return "~~~sh\necho '" + printed + "'\n~~~\n~~~json\n" + shown + "\n~~~\n"
+	}
 	for name, tc := range map[string]struct{ page, want string }{
 		"failing command": {"~~~sh\nx=1\n~~~\n~~~sh\ntest $x = 2\n~~~\n", "4: exit status 1"},
 		"failing SQL":     {"~~~sql\nSELECT nothing;\nSELECT 1;\n~~~\n", `"nothing" does not exist`},
 		"HTTP error":      {missing, "HTTP 404"},
-		"wrong code":      {missing + "\n~~~json\n{\"code\": \"wrong\"}\n~~~\n", "lacks"},
-		"missing field":   {"~~~sh\necho '{\"a\": [{\"b\": 1}]}'\n~~~\n~~~json\n{\"a\": [{\"c\": 1}]}\n~~~\n", "lacks"},
+		"wrong value":     {shows(`{"a": [{"b": 1}]}`, `{"a": [{"b": 2}]}`), "differs"},
+		"wrong order":     {shows(`{"a": [1, 2]}`, `{"a": [2, 1]}`), "differs"},
+		"extra item":      {shows(`{"a": [1, 2]}`, `{"a": [1]}`), "differs"},
+		"id that is none": {shows(`{"id": "17"}`, `{"id": "ID:0000000000000001"}`), "differs"},
+		"wrong text":      {"~~~sh\necho one\n~~~\n~~~text\ntwo\n~~~\n", "differs"},
+		"wrong code":      {missing + "\n~~~json\n{\"code\": \"wrong\"}\n~~~\n", "differs"},
+		"missing field":   {shows(`{"a": [{"b": 1}]}`, `{"a": [{"c": 1}]}`), "differs"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -62,10 +70,11 @@ func TestDocsCheckCatchesWrongExamples(t *testing.T) {
 	}
 }
 
-// docsExample is a block to run, with the JSON answer shown under it, if any.
+// docsExample is a block to run, with any output that is shown under it.
 type docsExample struct {
-	line                   int
-	language, code, answer string
+	line           int
+	language, code string
+	json, text     string
 }
 
 var fencedBlock = regexp.MustCompile("(?ms)^( *)```([^\n]*)\n(.*?)^ *```$")
@@ -80,8 +89,11 @@ func docsExamples(markdown string) []docsExample {
 		case language == "sh" || language == "sql":
 			examples = append(examples, docsExample{line: 1 + strings.Count(markdown[:at[0]], "\n"), language: language, code: code})
 			exampleEnd = at[1]
-		case language == "json" && exampleEnd >= 0 && strings.TrimSpace(markdown[exampleEnd:at[0]]) == "":
-			examples[len(examples)-1].answer = code
+		case exampleEnd < 0 || strings.TrimSpace(markdown[exampleEnd:at[0]]) != "":
+		case language == "json":
+			examples[len(examples)-1].json = code
+		case language == "text":
+			examples[len(examples)-1].text = code
 		}
 	}
 	return examples
@@ -94,18 +106,29 @@ curl() { command curl --no-progress-meter --dump-header "$(mktemp "$EXAMPLE.head
 export -f curl
 `
 
+// docsGateway starts a gateway for a page, or chooses an address for the one that it starts itself.
+func docsGateway(t *testing.T, examples []docsExample) (address string, environment []string) {
+	if strings.Contains(examples[0].code, " serve ") {
+		address = fmt.Sprint("127.0.0.1:", pgtest.FreePort(t))
+		return address, []string{"POSTERN_LISTEN=" + address}
+	}
+	database := pgtest.Database(t)
+	gateway := gatewaytest.Start(t, database)
+	return gateway.Addr, []string{"DATABASE_URL=" + database, "POSTERN_DATABASE_URL=" + database, "POSTERN_URL=" + gateway.URL}
+}
+
 // runDocsPage returns the first example's failure, starting with its line number.
 func runDocsPage(t *testing.T, markdown string) error {
 	examples := docsExamples(markdown)
 	if len(examples) == 0 {
 		return nil
 	}
-	database, dir := pgtest.Database(t), t.TempDir()
-	gateway := gatewaytest.Start(t, database)
+	dir := t.TempDir()
+	address, environment := docsGateway(t, examples)
 
 	script := docsPrelude
 	for _, e := range examples {
-		code := strings.NewReplacer("localhost:7470", gateway.Addr, "127.0.0.1:7470", gateway.Addr).Replace(e.code)
+		code := strings.NewReplacer("localhost:7470", address, "127.0.0.1:7470", address).Replace(e.code)
 		if e.language == "sql" {
 			code = "psql -X -v ON_ERROR_STOP=1 \"$DATABASE_URL\" <<'END_OF_SQL'\n" + code + "END_OF_SQL\n"
 		}
@@ -116,9 +139,9 @@ func runDocsPage(t *testing.T, markdown string) error {
 	defer cancel()
 	shell := exec.CommandContext(ctx, "bash", "-e", "-c", script+"example end")
 	shell.Dir = ".."
-	shell.Env = append(gatewaytest.Environ(),
-		"PATH="+filepath.Dir(gatewaytest.Binary(t))+":"+os.Getenv("PATH")+":"+pgtest.BinDir(t),
-		"EXAMPLES="+dir, "DATABASE_URL="+database, "POSTERN_DATABASE_URL="+database, "POSTERN_URL="+gateway.URL)
+	shell.Env = slices.Concat(gatewaytest.Environ(), environment, []string{
+		"EXAMPLES=" + dir, "PATH=" + filepath.Dir(gatewaytest.Binary(t)) + ":" + os.Getenv("PATH") + ":" + pgtest.BinDir(t),
+	})
 	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := shell.Start(); err != nil {
 		t.Fatal(err)
@@ -148,16 +171,19 @@ var httpErrorStatus = regexp.MustCompile(`(?m)^HTTP/\S+ ([45]\d\d)`)
 
 // check compares what an example did with what the page shows.
 func (e docsExample) check(prefix, stdout string) error {
+	if e.text != "" && !slices.Equal(strings.Fields(stdout), strings.Fields(e.text)) {
+		return fmt.Errorf("the output differs from the one shown:\n%s", e.text)
+	}
 	printed, showsProblem := jsonWithin(stdout), false
-	for answers := json.NewDecoder(strings.NewReader(e.answer)); ; {
+	for values := json.NewDecoder(strings.NewReader(e.json)); ; {
 		var shown any
-		if err := answers.Decode(&shown); errors.Is(err, io.EOF) {
+		if err := values.Decode(&shown); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return fmt.Errorf("the answer shown is not JSON: %w", err)
+			return fmt.Errorf("the response shown is not JSON: %w", err)
 		}
-		if !slices.ContainsFunc(printed, func(actual any) bool { return hasFieldsShown(actual, shown) }) {
-			return fmt.Errorf("the real answer lacks a field or the code of the one shown:\n%s", e.answer)
+		if !slices.ContainsFunc(printed, func(actual any) bool { return matchesShown(actual, shown) }) {
+			return fmt.Errorf("the response differs from the one shown:\n%s", e.json)
 		}
 		if object, ok := shown.(map[string]any); ok && object["code"] != nil {
 			showsProblem = true
@@ -190,26 +216,33 @@ func jsonWithin(output string) []any {
 	return values
 }
 
-// hasFieldsShown ignores values, since ids and times differ, except that of "code".
-func hasFieldsShown(actual, shown any) bool {
+// varying are the kinds of string that differ from run to run: a message's id, a receipt, a time and a temporary path.
+var varying = []*regexp.Regexp{
+	regexp.MustCompile(`^ID:[0-9a-f]{16}$`),
+	regexp.MustCompile(`^A[\w-]{31}$`),
+	regexp.MustCompile(`^\d{4}-\d\d-\d\dT[\d:.]+Z$`),
+	regexp.MustCompile(`^queues/tmp\.[0-9a-f]{32}$`),
+}
+
+// matchesShown lets a page leave out fields, but no item of an array.
+func matchesShown(actual, shown any) bool {
 	switch shown := shown.(type) {
 	case map[string]any:
 		object, ok := actual.(map[string]any)
 		for name, want := range shown {
-			got, present := object[name]
-			if !present || !hasFieldsShown(got, want) || name == "code" && fmt.Sprint(got) != fmt.Sprint(want) {
+			if got, present := object[name]; !present || !matchesShown(got, want) {
 				return false
 			}
 		}
 		return ok
 	case []any:
 		items, ok := actual.([]any)
-		for _, want := range shown {
-			if !slices.ContainsFunc(items, func(got any) bool { return hasFieldsShown(got, want) }) {
-				return false
-			}
+		return ok && slices.EqualFunc(items, shown, matchesShown)
+	case string:
+		text, _ := actual.(string)
+		if slices.ContainsFunc(varying, func(kind *regexp.Regexp) bool { return kind.MatchString(shown) && kind.MatchString(text) }) {
+			return true
 		}
-		return ok
 	}
-	return true
+	return actual == shown
 }

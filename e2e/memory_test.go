@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 )
 
 // peakMiB is all the memory that the process has ever asked the system for.

@@ -11,8 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/gatewaytest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
@@ -22,7 +22,7 @@ func TestAFailedBatchDoesNotRerunItsCallsAllAtOnce(t *testing.T) {
 	// One ordinary batch may run beside the rerun.
 	const calls, limit = 40, 2
 	database := pgtest.Database(t)
-	// This gateway is a process, because apitest fails a test whose gateway answers 500.
+	// This gateway is a process, because apitest fails a test whose gateway responds with 500.
 	c, conn := apitest.NewClient(t, gatewaytest.Start(t, database).URL), pgtest.Connect(t, database)
 	c.Put(t, "queues/q", nil)
 	// The trigger fails any transaction that stores the poison, and counts those in a sequence,

@@ -7,8 +7,8 @@ import (
 	"testing"
 )
 
-// TestDocs shows that the reports run. This shows that they give the right answers.
-func TestReportsGiveTheRightAnswers(t *testing.T) {
+// TestDocs shows that the reports run. This shows that they give the right results.
+func TestReportsGiveTheRightResults(t *testing.T) {
 	t.Parallel()
 	g, conn, _ := startWithSQL(t)
 	g.Delete(t, "queues/q")
@@ -35,7 +35,7 @@ func TestReportsGiveTheRightAnswers(t *testing.T) {
 			continue
 		}
 		if len(wants) == 0 {
-			t.Fatalf("the report on line %d has no expected answer", example.line)
+			t.Fatalf("the report on line %d has no expected result", example.line)
 		}
 		statements := strings.Split(strings.TrimSuffix(example.code, ";\n"), ";")
 		for _, setup := range statements[:len(statements)-1] {

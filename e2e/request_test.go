@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
@@ -21,7 +21,7 @@ type requestAnswer struct {
 	Complete bool
 }
 
-// replyTo acks a request and answers it in one transaction.
+// replyTo acks a request and replies in one transaction.
 func replyTo(t *testing.T, g *apitest.Gateway, request apitest.Message, body string) apitest.Sent {
 	t.Helper()
 	reply := fmt.Sprintf(`{"body": %q, "correlation_id": %q}`, body, request.CorrelationID)
@@ -69,7 +69,7 @@ func TestRequestToThreeResponders(t *testing.T) {
 	conn := pgtest.Connect(t, database)
 	pgtest.Await(t, conn, `SELECT count(*) = 1 FROM postern_store.destinations`)
 	if late := replyTo(t, b, silent, "z"); !late.Dropped {
-		t.Errorf("the late reply was answered with %+v", late)
+		t.Errorf("the late reply was given %+v", late)
 	}
 	pgtest.Await(t, conn, `SELECT (SELECT count(*) FROM postern_store.messages) = 2 AND NOT EXISTS (SELECT FROM postern_store.deliveries)`)
 }
@@ -88,7 +88,7 @@ func TestRequestOnAQueueWaitsForAReplyToEachMessage(t *testing.T) {
 	answer := apitest.Decode[requestAnswer](t, pending().OK(t).Body)
 	wantBodiesInOrder(t, answer.Messages, "two", "one")
 	if !answer.Complete || len(answer.Sent) != 2 || answer.Messages[0].CorrelationID != answer.Sent[1].ID || answer.Messages[0].Receipt != "" {
-		t.Errorf("the answer is %+v", answer)
+		t.Errorf("the response is %+v", answer)
 	}
 }
 
@@ -104,11 +104,11 @@ func TestRequestDoesNotWaitForMessagesThatReachNobody(t *testing.T) {
 	started := time.Now()
 	answer := apitest.Decode[requestAnswer](t, a.Post(t, "queues/q/request", `{"messages": [{"dedup_id": "d"}], "wait_ms": 60000}`).Body)
 	if answer.Complete || !answer.Sent[0].Duplicate || answer.Sent[0].ID != first.ID {
-		t.Errorf("a duplicate was answered with %+v", answer)
+		t.Errorf("a duplicate was given %+v", answer)
 	}
 	answer = apitest.Decode[requestAnswer](t, a.Post(t, gone+"/request", `{"messages": [{}], "replies": 2, "wait_ms": 60000}`).Body)
 	if answer.Complete || !answer.Sent[0].Dropped {
-		t.Errorf("a dropped message was answered with %+v", answer)
+		t.Errorf("a dropped message was given %+v", answer)
 	}
 	pending := postLater(t, a, "queues/q/request", `{"messages": [{"dedup_id": "d"}, {"dedup_id": "e"}], "wait_ms": 60000}`)
 	replyTo(t, b, b.Take(t, "queues/q"), "to the new one")

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/gatewaytest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
@@ -94,7 +94,7 @@ var narrowDialer = net.Dialer{Control: func(_, _ string, raw syscall.RawConn) (e
 	return cmp.Or(failed, err)
 }}
 
-// ask writes a request such as "GET queues/q/stream", and reads the answer up to a line, if one is given.
+// ask writes a request such as "GET queues/q/stream", and reads the response up to a line, if one is given.
 func (w *watchedGateway) ask(request, body, upTo string) (*net.TCPConn, error) {
 	conn, err := narrowDialer.Dial("tcp", w.addr)
 	if err != nil {

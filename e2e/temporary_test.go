@@ -4,8 +4,8 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 )
 
 func createTemporaryPath(t *testing.T, g *apitest.Gateway, kind string, settings any) (path string, idleMillis int) {

@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 )
 
 func TestTransactionAcksAndSendsTogether(t *testing.T) {
@@ -24,7 +24,7 @@ func TestTransactionAcksAndSendsTogether(t *testing.T) {
 	sent := apitest.Decode[sentAnswer](t, b.Post(t, "transactions", request).Want(t, http.StatusOK).Body).Messages
 	got := append(wantHandedOut(t, a, "queues/out", "x", "y"), wantHandedOut(t, a, "topics/news/subscriptions/s", "z")...)
 	if len(sent) != 3 || sent[0].ID != got[0].ID || sent[1].ID != got[1].ID || sent[2].ID != got[2].ID {
-		t.Errorf("the answer %+v does not name the messages %+v", sent, got)
+		t.Errorf("the response %+v does not name the messages %+v", sent, got)
 	}
 	if counts := a.Counts(t, "queues/in"); counts != (core.Counts{}) {
 		t.Errorf("the acked queue has %+v", counts)

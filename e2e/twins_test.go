@@ -11,8 +11,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/functions"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
@@ -36,7 +36,7 @@ func postInto[T any](ctx context.Context, c *apitest.Client, path string, body a
 	return answer, err
 }
 
-// postLater starts a POST, and returns a function that waits for its answer.
+// postLater starts a POST, and returns a function that waits for its response.
 func postLater(t *testing.T, g *apitest.Gateway, path string, body any, headers ...string) func() *apitest.Response {
 	var response *apitest.Response
 	failed := make(chan error, 1)

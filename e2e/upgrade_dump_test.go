@@ -16,10 +16,10 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/gateway"
-	"github.com/postern/postern/internal/testkit/gatewaytest"
 	"github.com/postern/postern/internal/migrate"
+	"github.com/postern/postern/internal/testkit/apitest"
+	"github.com/postern/postern/internal/testkit/gatewaytest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 	"github.com/postern/postern/migrations"
 )

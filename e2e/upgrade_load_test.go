@@ -18,9 +18,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/child"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/gatewaytest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
@@ -417,7 +417,7 @@ func (c *loadClient) receive() {
 	}
 }
 
-// ack reports whether the gateway answered with a success.
+// ack reports whether the gateway responded with a success.
 func (c *loadClient) ack(source string, m apitest.Message) bool {
 	var answer apitest.Settled
 	outcome := c.call(http.MethodPost, "ack", map[string]any{"receipts": []string{m.Receipt}}, &answer)

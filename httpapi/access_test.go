@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/gateway"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 	"github.com/postern/postern/internal/testkit/plugintest"
 )
@@ -240,7 +240,7 @@ func TestTrailShowsOnlyTheCallersSources(t *testing.T) {
 	answer := func(method string) string { return string(c.Do(t, method, "messages/"+hidden, nil).Want(t, 404).Body) }
 	existing := answer("GET") + answer("DELETE")
 	g.admin.Delete(t, "messages/"+hidden)
-	equal(t, "the answers once it has gone", answer("GET")+answer("DELETE"), existing)
+	equal(t, "the responses once it has gone", answer("GET")+answer("DELETE"), existing)
 }
 
 func TestSelectorBehindATransformNeedsBrowse(t *testing.T) {

@@ -57,7 +57,9 @@ type callKey struct{}
 
 func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 
-func (x *exchange) Context() context.Context { return context.WithValue(x.call.ctx(), callKey{}, x.call) }
+func (x *exchange) Context() context.Context {
+	return context.WithValue(x.call.ctx(), callKey{}, x.call)
+}
 
 func (x *exchange) Query(name string) string { return x.call.query.Get(name) }
 

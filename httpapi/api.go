@@ -40,16 +40,16 @@ type Config struct {
 
 	Access        Access
 	ReadTimeout   time.Duration // for each piece of a body after the first, which is the server's to time
-	WriteTimeout  time.Duration // for each piece of an answer
+	WriteTimeout  time.Duration // for each piece of a response
 	RequestMemory int64         // the bytes of request bodies held at once
 	Responses     *memory.Budget
 }
 
 type api struct {
 	Config
-	mux        *http.ServeMux
-	huma huma.API
-	budget     budget
+	mux    *http.ServeMux
+	huma   huma.API
+	budget budget
 }
 
 // New returns the handler of every route.

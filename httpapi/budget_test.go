@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/gateway"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
@@ -64,7 +64,10 @@ func TestAnnouncedBodiesHoldNoMemory(t *testing.T) {
 	t.Parallel()
 	g := startWithLimits(t, 1<<20, 10*apitest.Patience)
 	for range 10 {
-		dialAndWrite(t, g, uploadHead("queues/q/messages", core.MaxBodyBytes)+"a slow start")
+		// The server says 100 Continue when the handler begins to read, which is after it has reserved memory.
+		conn := dialAndWrite(t, g, strings.Replace(uploadHead("queues/q/messages", core.MaxBodyBytes), "\r\n", "\r\nExpect: 100-continue\r\n", 1))
+		equal(t, "the first line", must(bufio.NewReader(conn).ReadString('\n')), "HTTP/1.1 100 Continue\r\n")
+		must(io.WriteString(conn, "a slow start"))
 	}
 	g.Post(t, "queues/q/messages", make([]byte, 2<<20), "Content-Type", "")
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/postern/postern/internal/wire"
 )
 
-// call is one request and its answer.
+// call is one request and its response.
 type call struct {
 	api    *api
 	w      http.ResponseWriter
@@ -30,7 +30,7 @@ type call struct {
 	share  share              // of the budget for bodies
 	memory memory.Reservation // for the response
 	status int                // 0 until the response has begun
-	err error // what the handler, or huma, has failed with
+	err    error              // what the handler, or huma, has failed with
 }
 
 func (c *call) ctx() context.Context { return c.r.Context() }

@@ -9,10 +9,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/santhosh-tekuri/jsonschema/v6"
+
 	"github.com/postern/postern/httpapi"
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/telemetry"
+	"github.com/postern/postern/internal/testkit/apitest"
 )
 
 func TestDocumentsAreServed(t *testing.T) {
@@ -32,6 +34,51 @@ func TestDocumentsAreServed(t *testing.T) {
 			g.Get(t, "/"+strings.TrimPrefix(link[1], "./")) // fails unless the link is relative, and leads somewhere
 		} else if !strings.Contains(page, `id="`+anchor+`"`) {
 			t.Errorf("/docs links to %s", link[1])
+		}
+	}
+}
+
+func TestEveryFieldAndParameterIsDescribed(t *testing.T) {
+	t.Parallel()
+	for name, schema := range spec().Components.Schemas {
+		for field, s := range schema.Properties {
+			if s.Description == "" {
+				t.Errorf("%s.%s has no doc tag", name, field)
+			}
+		}
+	}
+	for _, methods := range spec().Paths {
+		for _, op := range methods {
+			for _, p := range op.Parameters {
+				if p.Description == "" {
+					t.Errorf("%s's parameter %s has no doc tag", op.OperationID, p.Name)
+				}
+			}
+		}
+	}
+}
+
+func TestEveryJSONBodyHasAnExampleThatFitsItsSchema(t *testing.T) {
+	t.Parallel()
+	check := func(content specContent, place ...any) {
+		if media, ok := content["application/json"]; ok {
+			example, err := jsonschema.UnmarshalJSON(bytes.NewReader(media.Example))
+			if err == nil {
+				err = schemaAt(append(place, "content", "application/json", "schema")...).Validate(example)
+			}
+			if err != nil {
+				t.Errorf("%v: %v", place, err)
+			}
+		}
+	}
+	for path, methods := range spec().Paths {
+		for method, op := range methods {
+			if op.RequestBody != nil {
+				check(op.RequestBody.Content, "paths", path, method, "requestBody")
+			}
+			for status, response := range op.Responses {
+				check(response.Content, "paths", path, method, "responses", status)
+			}
 		}
 	}
 }

@@ -16,8 +16,8 @@ import (
 	"testing"
 	"unicode"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/gateway"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 	"github.com/postern/postern/internal/testkit/plugintest"
 )
@@ -27,8 +27,9 @@ var (
 	inputRounds = flag.Int("input.rounds", 5, "how many requests an operation gets for each of its fields and parameters")
 )
 
-// Each operation of the document gets requests that are sound but for one thing.
-func TestGeneratedRequestsGetOnlyDocumentedAnswers(t *testing.T) {
+// Each operation gets requests that are sound, and others that are sound but for one thing. What the
+// document forbids must be refused, and what it allows accepted, unless no schema could say why not.
+func TestTheGatewayAndItsDocumentAgreeOnGeneratedRequests(t *testing.T) {
 	t.Parallel()
 	service := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer service.Close()
@@ -101,24 +102,41 @@ func (tr *trial) prepare(serviceURL string) {
 }
 
 func (tr *trial) run() {
-	// Unless a sound request succeeds, the spoilt ones show nothing.
-	for tries := 0; tr.send(tr.sound()).Status/100 != 2; tries++ {
-		if tries == 100 {
-			tr.t.Fatal("no generated request succeeds; give the generator a known value for the field that is refused")
+	// Unless sound requests succeed, the spoilt ones show nothing.
+	const sound = 20
+	accepted := 0
+	for range sound {
+		if tr.try(tr.sound()) {
+			accepted++
 		}
 	}
+	if tr.method != http.MethodDelete && accepted < sound/4 || accepted == 0 {
+		tr.t.Errorf("%d of %d sound requests succeeded; give the generator a known value for the field that is refused", accepted, sound)
+	}
 	for range *inputRounds * len(tr.op.Parameters) {
-		tr.send(tr.withOddParameter(tr.sound()))
+		tr.try(tr.withOddParameter(tr.sound()))
 	}
 	if schema := tr.bodySchema(); schema != nil {
 		for range *inputRounds * schema.fields() {
 			r, refused := tr.sound(), false
-			r.body, refused = tr.spoil(tr.value("", schema))
-			if answer := tr.send(r); refused && answer.Status/100 != 4 {
-				tr.t.Errorf("%s, for the body %.500q", answer, r.body)
+			if r.body, refused = tr.spoil(tr.value("", schema)); tr.try(r) && refused {
+				tr.t.Errorf("it accepted the body %.500q", r.body)
 			}
 		}
 	}
+}
+
+// try holds the gateway's verdict on a request to the document's, and reports whether it was accepted.
+func (tr *trial) try(r generatedRequest) bool {
+	response, reason := tr.send(r), tr.forbids(r)
+	accepted := response.Status/100 == 2
+	switch {
+	case accepted && reason != nil:
+		tr.t.Errorf("the gateway accepts what the document forbids: %.500v\n%.500q\n%.500q", reason, r.parameters, r.body)
+	case !accepted && reason == nil && !beyondAnySchema(response.Body):
+		tr.t.Errorf("the gateway refuses what the document allows: %.500s\n%.500q\n%.500q", response.Body, r.parameters, r.body)
+	}
+	return accepted
 }
 
 // fields counts the places in a request of this shape, itself included.
@@ -144,6 +162,15 @@ func (tr *trial) bodySchema() *specSchema {
 type generatedRequest struct {
 	parameters map[string]url.Values // by where they go
 	body       string
+}
+
+// headers are as they arrive, without the white space around them.
+func (r generatedRequest) headers() http.Header {
+	headers := http.Header{}
+	for name, values := range r.parameters["header"] {
+		headers.Set(name, strings.Trim(values[0], " "))
+	}
+	return headers
 }
 
 func (tr *trial) sound() generatedRequest {
@@ -194,25 +221,23 @@ func (tr *trial) send(r generatedRequest) *apitest.Response {
 		path = strings.Replace(path, "{"+name+"}", url.PathEscape(values[0]), 1)
 	}
 	request := must(http.NewRequestWithContext(t.Context(), tr.method, tr.client.URL+path+"?"+r.parameters["query"].Encode(), strings.NewReader(r.body)))
-	for name, values := range r.parameters["header"] {
-		request.Header.Set(name, values[0])
-	}
+	request.Header = r.headers()
 	response, err := tr.client.HTTP.Do(request)
 	if err != nil {
 		t.Fatalf("%.500v", err)
 	}
 	defer response.Body.Close()
-	answer := &apitest.Response{Request: request, Status: response.StatusCode, Header: response.Header}
+	got := &apitest.Response{Request: request, Status: response.StatusCode, Header: response.Header}
 	if response.Header.Get("Content-Type") == "text/event-stream" {
 		first := make([]byte, len("retry: 1000\n\nevent: ready\n"))
 		if _, err := io.ReadFull(response.Body, first); err != nil || !strings.HasSuffix(string(first), "event: ready\n") {
-			t.Errorf("%s: the stream begins %q, %v", answer, first, err)
+			t.Errorf("%s: the stream begins %q, %v", got, first, err)
 		}
-		return answer
+		return got
 	}
-	answer.Body = must(io.ReadAll(response.Body))
-	if err := tr.op.describes(answer); err != nil || answer.Status >= 500 {
-		t.Errorf("%s: %.500v\nfor the headers %.500q and the body %.1000q", answer, err, request.Header, r.body)
+	got.Body = must(io.ReadAll(response.Body))
+	if err := tr.op.describes(got); err != nil || got.Status >= 500 {
+		t.Errorf("%s: %.500v\nfor the headers %.500q and the body %.1000q", got, err, request.Header, r.body)
 	}
-	return answer
+	return got
 }

@@ -12,17 +12,17 @@ import (
 
 // specSchema is what the generator reads of a JSON Schema.
 type specSchema struct {
-	Ref                  string `json:"$ref"`
-	Type, Format         string
-	Properties           map[string]*specSchema
-	AdditionalProperties json.RawMessage
-	Required             []string
-	Items                *specSchema
-	AnyOf                []*specSchema
-	Enum                 []string
-	Examples             []json.RawMessage
-	Minimum, Maximum     *int64
-	MaxProperties        int
+	Ref                       string `json:"$ref"`
+	Type, Format, Description string
+	Properties                map[string]*specSchema
+	AdditionalProperties      json.RawMessage
+	Required                  []string
+	Items                     *specSchema
+	AnyOf                     []*specSchema
+	Enum                      []string
+	Examples                  []json.RawMessage
+	Minimum, Maximum          *int64
+	MaxProperties             int
 }
 
 func (s *specSchema) resolved() *specSchema {

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/plugintest"
 )
 
@@ -166,7 +166,7 @@ func TestJSONAsPeopleSendIt(t *testing.T) {
 func TestLimitsOnSize(t *testing.T) {
 	t.Parallel()
 	g := start(t)
-	g.Inspect = nil // the validator is slow on large answers
+	g.Inspect = nil // the validator is slow on large responses
 	largest := strings.Repeat("x", core.MaxBodyBytes)
 	g.Post(t, "queues/q/messages", largest, "Content-Type", "text/plain")
 	equal(t, "the largest body", g.Stream(t, "queues/q/stream?ack_mode=at_most_once").Message(t).Text(), largest)

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 )
 
 // limit makes a request's body with n of whatever is limited.
@@ -62,7 +62,7 @@ var limits = []limit{
 func TestEachLimitIsExactAndNamed(t *testing.T) {
 	t.Parallel()
 	g := start(t)
-	g.Inspect = nil // the validator is slow on large answers
+	g.Inspect = nil // the validator is slow on large responses
 	for _, l := range limits {
 		t.Run(l.name, func(t *testing.T) {
 			method, path, _ := strings.Cut(l.request, " ")
@@ -125,7 +125,7 @@ func TestAnAnswerStopsAddingMessagesAtItsLimit(t *testing.T) {
 		g.Post(t, "queues/q/messages", strings.Repeat("x", core.MaxBodyBytes), "Content-Type", "text/plain")
 	}
 	r := g.Post(t, "queues/q/receive", `{"max": 5, "lease_ms": 3600000}`)
-	if counts := g.Counts(t, "queues/q"); counts.Leased == 0 || counts.Ready == 0 || len(r.Body) > core.MaxAnswerBytes+4096 {
-		t.Errorf("an answer of %d bytes left %+v", len(r.Body), counts)
+	if counts := g.Counts(t, "queues/q"); counts.Leased == 0 || counts.Ready == 0 || len(r.Body) > core.MaxResponseBytes+4096 {
+		t.Errorf("a response of %d bytes left %+v", len(r.Body), counts)
 	}
 }

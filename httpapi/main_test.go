@@ -21,7 +21,7 @@ import (
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
 // start runs a gateway that has queues/q, topics/t and its subscription s, and
-// holds every answer to the OpenAPI document.
+// holds every response to the OpenAPI document.
 func start(t *testing.T) *apitest.Gateway {
 	t.Helper()
 	g := apitest.Start(t, pgtest.Database(t))
@@ -32,7 +32,10 @@ func start(t *testing.T) *apitest.Gateway {
 	return g
 }
 
-type specContent map[string]struct{ Schema *specSchema }
+type specContent map[string]struct {
+	Schema  *specSchema
+	Example json.RawMessage
+}
 
 type specResponse struct {
 	Ref     string `json:"$ref"`
@@ -42,8 +45,8 @@ type specResponse struct {
 type specOperation struct {
 	OperationID string
 	Parameters  []struct {
-		Name, In string
-		Schema   *specSchema
+		Name, In, Description string
+		Schema                *specSchema
 	}
 	RequestBody *struct{ Content specContent }
 	Responses   map[string]specResponse
@@ -131,7 +134,7 @@ func (op *specOperation) describes(r *apitest.Response) error {
 	}
 	content, ok := response.Content[r.Header.Get("Content-Type")]
 	if !ok {
-		return errors.New("the document has no such answer")
+		return errors.New("the document has no such response")
 	}
 	if length := r.Header.Get("Content-Length"); length != strconv.Itoa(len(r.Body)) {
 		return fmt.Errorf("its Content-Length is %q", length)
@@ -146,7 +149,7 @@ func equal[T comparable](t testing.TB, what string, got, want T) {
 	}
 }
 
-// field returns the JSON of one field of an answer.
+// field returns the JSON of one field of a response.
 func field(t testing.TB, r *apitest.Response, name string) string {
 	t.Helper()
 	return string(apitest.Decode[map[string]json.RawMessage](t, r.Body)[name])

@@ -18,7 +18,7 @@ type Access struct {
 	Origins []string
 }
 
-// shareWithOrigin lets a page on a listed origin read the answer, and reports whether that is the caller.
+// shareWithOrigin lets a page on a listed origin read the response, and reports whether that is the caller.
 func (a *api) shareWithOrigin(c *call) bool {
 	if len(a.Access.Origins) == 0 {
 		return false
@@ -53,7 +53,7 @@ func (a *api) preflight(c *call) error {
 
 // fromOtherSite reports whether a browser made the request for a page that is not
 // the gateway's. Such a request is refused whatever its method: withholding the
-// answer, as CORS does, would not undo what a GET has consumed.
+// response, as CORS does, would not undo what a GET has consumed.
 func fromOtherSite(r *http.Request) bool {
 	if site := r.Header.Get("Sec-Fetch-Site"); site != "" {
 		return site != "same-origin" && site != "none"

@@ -66,7 +66,7 @@ func problemOf(err error) problem {
 	return p
 }
 
-// fail answers with err's problem document, or, if an answer has begun, breaks
+// fail responds with err's problem document, or, if a response has begun, breaks
 // the connection so that the part cannot be taken for the whole.
 func (a *api) fail(c *call, err error) {
 	if errors.Is(err, errHungUp) {

@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 )
 
 func TestLookingAndMending(t *testing.T) {

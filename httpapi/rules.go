@@ -11,7 +11,7 @@ import (
 
 // rule is what a route asks of its caller before it reads the request's body.
 type rule struct {
-	public bool // it asks nothing, not even who is calling
+	public    bool        // it asks nothing, not even who is calling
 	scope     string      // one that names no path
 	onPath    []auth.Verb // all of these on the path in the URL
 	somewhere []auth.Verb // one of these, on any path
@@ -87,7 +87,7 @@ func (a *api) allowTemporary(c *call, verb auth.Verb, path core.Path) error {
 	return err
 }
 
-// may is allow for a choice between answers. A temporary path that has gone is nobody's.
+// may is allow for a choice between responses. A temporary path that has gone is nobody's.
 func (a *api) may(c *call, verb auth.Verb, path core.Path) (bool, error) {
 	err := a.allow(c, verb, path)
 	if code := core.CodeOf(err); code == core.Forbidden || code == core.NotFound {

@@ -22,7 +22,7 @@ type need struct {
 	all     string // these scopes, on the route's path
 	any     string // or one of these, on whatever path
 	body    string
-	refusal int // 403 if 0. With 200, the answer leaves the path out
+	refusal int // 403 if 0. With 200, the response leaves the path out
 }
 
 var needs = map[string]need{

@@ -100,7 +100,7 @@ func (r registry) special(name string, value any) *huma.Schema {
 	case unfinishedState:
 		return enum("State", "Where an unfinished message stands.", core.Ready, core.Scheduled, core.Leased, core.Dead)
 	case core.AckMode:
-		return enum(name, "client: leased until acked. at_most_once: finished as it is handed out. dups_ok, on streams only: acked by the reconnect.", 
+		return enum(name, "client: leased until acked. at_most_once: finished as it is handed out. dups_ok, on streams only: acked by the reconnect.",
 			core.AckClient, core.AckAtMostOnce, core.AckDupsOK)
 	case core.BodyType:
 		return enum(name, "The kind of a body, as in JMS.", core.BodyNone, core.BodyText, core.BodyBytes, core.BodyMap, core.BodyStream, core.BodyObject)

@@ -24,17 +24,17 @@ func (a *api) settleRoutes() {
 		id: "ack", method: http.MethodPost, path: "/v1/ack", tag: tagSettling, access: toSettle,
 		summary:     "Finish messages",
 		description: "A receipt works on any gateway, and even after its lease, until the message is handed out again or dead.",
-		reads:     wire.AckRequest{},
+		reads:       wire.AckRequest{},
 	}, a.ack)
 	register(a, route{
 		id: "nack", method: http.MethodPost, path: "/v1/nack", tag: tagSettling, access: toSettle,
 		summary: "Hand messages back",
-		reads: wire.NackRequest{},
+		reads:   wire.NackRequest{},
 	}, a.nack)
 	register(a, route{
 		id: "extend", method: http.MethodPost, path: "/v1/extend", tag: tagSettling, access: toSettle,
 		summary: "Extend leases",
-		reads: wire.ExtendRequest{},
+		reads:   wire.ExtendRequest{},
 	}, a.extend)
 }
 

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/gateway"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
 

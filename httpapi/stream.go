@@ -64,7 +64,7 @@ func (a *api) stream(c *call, in *streamInput) (*body[eventStream], error) {
 	}
 	lastEventID := cmp.Or(in.LastEventID, in.LastEventIDQuery)
 	if strings.ContainsFunc(lastEventID, func(r rune) bool { return r < ' ' || r >= unicode.MaxASCII }) {
-		return core.Errorf(core.Invalid, "the last event id is not one that a gateway gave out; leave it out to start afresh")
+		return nil, core.Errorf(core.Invalid, "the last event id is not one that a gateway gave out; leave it out to start afresh")
 	}
 	defer a.Telemetry.Stream(c.route.id)()
 	events := &eventWriter{call: c, typed: in.Typed}

@@ -6,7 +6,7 @@ import (
 )
 
 // A client must take each piece within the write timeout. The deadline is per
-// piece, so that a slow link can still carry a large answer or an endless stream.
+// piece, so that a slow link can still carry a large response or an endless stream.
 const writePieceBytes = 256 << 10
 
 // write fails only with errHungUp, and so does flush.

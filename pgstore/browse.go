@@ -11,7 +11,7 @@ import (
 )
 
 // pageBytes keeps a page within a response, where base64 makes 4 bytes of 3.
-const pageBytes = core.MaxAnswerBytes / 4 * 3
+const pageBytes = core.MaxResponseBytes / 4 * 3
 
 // Browse returns a page of a source's messages in one state, without consuming
 // them, and a cursor if more follow. Before it loads them, it calls reserve with

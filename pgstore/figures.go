@@ -20,7 +20,7 @@ type Monitor struct {
 	deep      deepCounts
 }
 
-// Ping reports whether the database answers and can be written to.
+// Ping reports whether the database responds and can be written to.
 func (s *Monitor) Ping(ctx context.Context) error { return s.db.Ping(ctx) }
 
 // Vitals is how one gateway's connections fare. It costs no statement.

@@ -82,7 +82,7 @@ var faultyGuests = []runaway{
 	{"body that is not JSON", "does not parse", returning(`{"body_type":"object"}`, "{")},
 	{"text that is not UTF-8", "not valid UTF-8", returning(`{}`, "\xff")},
 	{"reserved property", "JMSPriority", returning(`{"properties":{"JMSPriority":1}}`, "")},
-	{"filter result that is no answer", "returned 2", filterDoing(`i32.const 2`)},
+	{"filter result that is no verdict", "returned 2", filterDoing(`i32.const 2`)},
 	{"error with a reason", "returned -7: no\ufffdway", importLog + `(data (i32.const 0) "no\00way")` +
 		transformDoing(`(call $log (i32.const 3) (i32.const 0) (i32.const 6)) i64.const -7`)},
 	{"refused config", "refused the config with 1", `(func (export "postern_configure") (param i32 i32) (result i32) i32.const 1)` + plugintest.KeepAll},

@@ -47,7 +47,7 @@ func (in *instance) tick(stack uint32) {
 	in.check()
 }
 
-// check stops the guest if its time is up or nobody wants its answer.
+// check stops the guest if its time is up or nobody wants its result.
 func (in *instance) check() {
 	if in.interrupted = in.caller.Err(); in.interrupted == nil && in.host.life.Err() != nil {
 		in.interrupted = errClosed()

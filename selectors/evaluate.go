@@ -3,7 +3,7 @@ package selectors
 import tree "github.com/postern/postern/internal/selectortree"
 
 // condition and operand are the evaluator. Its twin in the database,
-// postern_store.selector_matches, must give the same answers.
+// postern_store.selector_matches, must give the same results.
 func condition(n tree.Node, lookup func(string) any) truth {
 	switch n := n.(type) {
 	case *tree.Logic:

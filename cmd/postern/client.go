@@ -18,7 +18,7 @@ import (
 type client struct {
 	URL      []string      `group:"Gateway" default:"http://127.0.0.1:7470" help:"The gateway, or several with commas between them."`
 	Key      string        `group:"Gateway" help:"An API key or an OIDC token."`
-	RetryFor time.Duration `group:"Gateway" default:"3s" help:"How long to keep trying when no gateway answers."`
+	RetryFor time.Duration `group:"Gateway" default:"3s" help:"How long to keep trying when no gateway responds."`
 	JSON     bool          `help:"Print one JSON object a line."`
 
 	conn *postern.Connection

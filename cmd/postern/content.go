@@ -55,7 +55,7 @@ func (c *content) body(data string) (any, error) {
 	}
 	var value json.RawMessage
 	if err := json.Unmarshal([]byte(strings.TrimPrefix(data, "\ufeff")), &value); err != nil {
-		return nil, fmt.Errorf("the body is not JSON: %w; mend it, or leave out --body-type", err)
+		return nil, fmt.Errorf("the body is not JSON: %w; correct it, or leave out --body-type", err)
 	}
 	return value, nil
 }

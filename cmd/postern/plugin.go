@@ -48,7 +48,7 @@ func (c *pluginPutCommand) Run(ctx context.Context) error {
 	}
 	plugin := cmp.Or(response.JSON200, response.JSON201)
 	if plugin == nil {
-		problem := api.Problem{Code: api.CodeInternal, Detail: "the upload was answered with " + response.Status()}
+		problem := api.Problem{Code: api.CodeInternal, Detail: "the response to the upload was " + response.Status()}
 		_ = json.Unmarshal(response.Body, &problem) // a proxy's page leaves the above
 		return &postern.Error{Problem: problem}
 	}

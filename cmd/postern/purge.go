@@ -11,14 +11,14 @@ type purgeCommand struct {
 	All   bool                `env:"-" help:"Every message."`
 	ID    []string            `sep:"none" help:"This message. Repeat it for more."`
 	State api.UnfinishedState `help:"Only those that are ready, scheduled, leased or dead."`
-	mending
+	repairFlags
 }
 
 func (c *purgeCommand) Run(ctx context.Context) error {
 	if narrowed := c.ID != nil || c.Selector != ""; narrowed == c.All {
 		return errors.New("say what to purge with one of --all, --selector and --id")
 	}
-	return c.mend(ctx, "purge", "Purged", api.PurgeRequest{
+	return c.repair(ctx, "purge", "Purged", api.PurgeRequest{
 		All: omitZero(c.All), Ids: idsOrNil(c.ID), Selector: omitZero(c.Selector), State: omitZero(c.State), DryRun: &c.DryRun,
 	})
 }

@@ -9,11 +9,11 @@ import (
 type redriveCommand struct {
 	ID []string `sep:"none" help:"Only this message. Repeat it for more."`
 	To string   `placeholder:"PATH" help:"Move them to this destination."`
-	mending
+	repairFlags
 }
 
 func (c *redriveCommand) Run(ctx context.Context) error {
-	return c.mend(ctx, "redrive", "Redrove", api.RedriveRequest{
+	return c.repair(ctx, "redrive", "Redrove", api.RedriveRequest{
 		Ids: idsOrNil(c.ID), Selector: omitZero(c.Selector), To: omitZero(c.To), DryRun: &c.DryRun,
 	})
 }

@@ -11,11 +11,11 @@ import (
 type replayCommand struct {
 	Since moment `placeholder:"TIME" help:"The earliest send: 2h for two hours ago, or an RFC 3339 time. The default is the start of the history."`
 	Until moment `placeholder:"TIME" help:"The latest send. The default is now."`
-	mending
+	repairFlags
 }
 
 func (c *replayCommand) Run(ctx context.Context) error {
-	return c.mend(ctx, "replay", "Replayed", api.ReplayRequest{
+	return c.repair(ctx, "replay", "Replayed", api.ReplayRequest{
 		Since: omitZero(c.Since.at), Until: omitZero(c.Until.at), Selector: omitZero(c.Selector), DryRun: &c.DryRun,
 	})
 }

@@ -15,8 +15,8 @@ import (
 
 	"github.com/creack/pty"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/gatewaytest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 	"github.com/postern/postern/internal/testkit/plugintest"
@@ -168,7 +168,7 @@ func TestSlowLinesAreSentAsTheyComeWithProgress(t *testing.T) {
 	defer w.Close()
 	fmt.Fprintln(w, "first")
 	u.http.AwaitCounts(t, "queues/q", core.Counts{Ready: 1})
-	time.Sleep(longSend)
+	time.Sleep(500 * time.Millisecond) // a send has no progress bar until it has taken this long
 	fmt.Fprintln(w, "second")
 	w.Close()
 	if output := <-shown; !strings.Contains(output, "B/s") || !strings.Contains(output, "Sent 2 messages.") {
@@ -214,7 +214,7 @@ func TestPluginCommands(t *testing.T) {
 	if err := os.WriteFile(file, plugintest.Guest(t, plugintest.KeepEndingInY), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	u.fails("plugin put y main.go", "invalid_plugin")
+	u.fails("plugin put y main_test.go", "invalid_plugin")
 	u.sees("plugin put y "+file, "Stored y")
 	u.sees("plugin ls", "y     true    false")
 	u.sees("plugin test y no", "skipped")

@@ -75,7 +75,7 @@ func TestSignalsDrain(t *testing.T) {
 }
 
 // beginPost returns once the gateway is waiting for a request's body. finish
-// sends the body, and returns the answer's status.
+// sends the body, and returns the response's status.
 func beginPost(t *testing.T, g *gatewaytest.Gateway, path, body string) (finish func() int) {
 	t.Helper()
 	conn, err := net.Dial("tcp", g.Addr)
@@ -97,7 +97,7 @@ func beginPost(t *testing.T, g *gatewaytest.Gateway, path, body string) (finish 
 	}
 	head := fmt.Sprintf("POST /v1/%s HTTP/1.1\r\nHost: %s\r\nContent-Length: %d\r\nExpect: 100-continue\r\n\r\n", path, g.Addr, len(body))
 	if status := exchange(head); status != http.StatusContinue {
-		t.Fatalf("%s answered %d", path, status)
+		t.Fatalf("%s responded with %d", path, status)
 	}
 	return func() int { return exchange(body) }
 }

@@ -13,12 +13,12 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/postern/postern/internal/testkit/apitest"
-	"github.com/postern/postern/internal/auth"
 	"github.com/postern/postern/e2e/internal/browsertest"
+	"github.com/postern/postern/internal/auth"
 	"github.com/postern/postern/internal/console"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/gateway"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 	"github.com/postern/postern/internal/testkit/plugintest"
 	"github.com/postern/postern/pgstore"
@@ -159,7 +159,7 @@ func sendBrowseTrace(t *testing.T, browser *browsertest.Browser) {
 	p.counts(".message", 1)
 
 	p.enter("Find a message by ID", " "+id+" ")
-	p.sees("[aria-label=Trail]", "queues/q Ready 0")
+	p.sees("[aria-label=Deliveries]", "queues/q Ready 0")
 	p.sees(".detail pre", markup)
 	p.sees(".properties", markup+` "`+markup+`"`)
 	p.Await(`window.ran === undefined && !document.querySelector("main script, main img")`)

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 )
 
 // consumer takes from one source through one gateway, and settles through any.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/functions"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/migrations"
 )
 
@@ -30,8 +30,8 @@ var faults = []fault{
 	{"pools terminated", 4, func(in *injector, _ *gateway) { in.terminate("postern") }},
 	{"connections cut", 4, func(in *injector, g *gateway) { g.hosts[in.host].each((*link).cut) }},
 	{"connections black-holed", 1, (*injector).blackHole},
-	{"cut between a commit and its answer", 6, (*injector).cutAnswer},
-	{"black hole between a commit and its answer", 1, (*injector).swallowAnswer},
+	{"cut between a commit and its response", 6, (*injector).cutAnswer},
+	{"black hole between a commit and its response", 1, (*injector).swallowAnswer},
 	{"black hole just before a commit", 1, (*injector).swallowCommit},
 }
 
@@ -165,7 +165,7 @@ func (in *injector) blackHole(g *gateway) {
 
 func (in *injector) loseAnswer(g *gateway) *link {
 	l := in.setTrap(g, trap{statement: pick(in.random, writes), atCommit: true, spring: (*link).mute})()
-	receive(in.t, l.answered, "the answer to a commit")
+	receive(in.t, l.answered, "the response to a commit")
 	return l
 }
 

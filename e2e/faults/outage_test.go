@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 )
 
 var timed = flag.Bool("timed", false, "hold a gateway to its deadlines during an outage, which takes an idle machine")

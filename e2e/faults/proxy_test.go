@@ -31,10 +31,10 @@ type proxy struct {
 type link struct {
 	proxy             *proxy
 	gateway, database net.Conn
-	muted             atomic.Bool // the database's answers are dropped
+	muted             atomic.Bool // the database's responses are dropped
 	silent            atomic.Bool // everything is dropped, a hang-up included
 
-	answered  chan struct{} // closed once a whole answer has been dropped, or none can come
+	answered  chan struct{} // closed once a whole response has been dropped, or none can come
 	abandoned chan struct{} // closed once the gateway's end is
 }
 

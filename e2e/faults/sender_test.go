@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 )
 
 // content is what a client chooses about a message.

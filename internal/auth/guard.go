@@ -94,7 +94,7 @@ func (g *Guard) Authenticate(ctx context.Context, bearer string) (Caller, error)
 		if isKey {
 			since = now // it may be the first key, made a moment ago
 		}
-		// If the database is away, whatever needs it fails by itself.
+		// If the database is down, whatever needs it fails by itself.
 		if _, _ = g.access.Keyring(ctx, since); g.Open() {
 			return anyone, nil
 		}

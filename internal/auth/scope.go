@@ -30,7 +30,7 @@ type Scopes []string
 // Has reports whether s holds a scope that names no path, or admin.
 func (s Scopes) Has(scope string) bool { return slices.Contains(s, scope) || slices.Contains(s, Admin) }
 
-// Allow reports whether one of s covers verb on a lasting path.
+// Allow reports whether one of s covers verb on a durable path.
 func (s Scopes) Allow(verb Verb, path core.Path) bool {
 	return s.any(verb, func(name string, open bool) bool {
 		return name == string(path) || open && strings.HasPrefix(string(path), name)

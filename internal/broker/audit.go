@@ -72,7 +72,7 @@ func (b *Broker) audit() (suspects []audited) {
 	return suspects
 }
 
-// groupsToAudit leaves out those with filter plugins, which may answer differently each time.
+// groupsToAudit leaves out those with filter plugins, which may decide differently each time.
 func (b *Broker) groupsToAudit() (groups []audited) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()

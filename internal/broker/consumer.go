@@ -100,7 +100,7 @@ func (s *sourceState) ask(ctx context.Context, c Consumer, share pgstore.Share) 
 	return w, nil
 }
 
-// handout is what came of an answer once the plugins had their say.
+// handout is what came of a waiter's answer once the plugins had their say.
 type handout struct {
 	deliveries []delivery
 	problems   []*core.Error
@@ -150,7 +150,7 @@ func (b *Broker) sift(ctx context.Context, c Consumer, source *pgstore.Source, h
 	failures := map[string][]core.Receipt{}
 	bytes := 0
 	for _, d := range h.deliveries {
-		if bytes >= core.MaxAnswerBytes*3/4 { // transforms have made them grow
+		if bytes >= core.MaxResponseBytes*3/4 { // transforms have made them grow
 			d.Outcome = chain.Skipped
 		} else if !d.judged {
 			if d.Result, err = plugins.Run(ctx, d.Message); err != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/postern/postern/internal/memory"
 )
 
-// Replies is the answer to a Request.
+// Replies is the response to a Request.
 type Replies struct {
 	Sent     []core.Sent
 	Messages []*core.Message
@@ -18,12 +18,12 @@ type Replies struct {
 }
 
 // Request sends messages that name a new temporary queue as their reply_to, and
-// gathers up to replies answers from it within wait. Any that come later are dropped.
+// gathers that many replies from it within wait. Any that come later are dropped.
 // The caller releases room once it has written them.
 func (b *Broker) Request(ctx context.Context, send core.Send, caller string, replies int, wait time.Duration, room *memory.Reservation) (r Replies, err error) {
 	deadline := time.Now().Add(wait)
 	if replies == 0 && send.Destination.Kind() == core.Topic {
-		return r, core.Errorf(core.Invalid, "replies is needed on a topic: say how many answers to wait for")
+		return r, core.Errorf(core.Invalid, "replies is needed on a topic: say how many replies to wait for")
 	}
 	for i, m := range send.Messages {
 		if m.ReplyTo != "" {
@@ -50,7 +50,7 @@ func (b *Broker) Request(ctx context.Context, send core.Send, caller string, rep
 		return r, err
 	}
 
-	// Nobody can answer a message that was not stored. A duplicate's first copy names another queue.
+	// Nobody can reply to a message that was not stored. A duplicate's first copy names another queue.
 	stored := 0
 	for _, sent := range r.Sent {
 		if !sent.Duplicate && !sent.Dropped {
@@ -86,7 +86,7 @@ func (b *Broker) gather(ctx context.Context, c Consumer, awaited int, deadline t
 		messages, unloaded = append(messages, messagesOf(h.deliveries)...), answer{}
 		return err
 	}
-	for bytes := 0; err == nil && awaited > 0 && bytes < core.MaxAnswerBytes; {
+	for bytes := 0; err == nil && awaited > 0 && bytes < core.MaxResponseBytes; {
 		var a answer
 		a, err = b.await(ctx, c, awaited, time.Until(deadline))
 		if errors.Is(a.err, errGone) {

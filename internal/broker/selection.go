@@ -158,7 +158,7 @@ func pick(b *Broker, plugins chain.Chain, candidates []pgstore.Candidate, enough
 	for _, candidate := range candidates {
 		m := candidate.Message
 		if plugins != nil {
-			if len(p.places) >= enough || bytes >= core.MaxAnswerBytes/2 {
+			if len(p.places) >= enough || bytes >= core.MaxResponseBytes/2 {
 				p.unjudged = append(p.unjudged, candidate.Place)
 				continue
 			}

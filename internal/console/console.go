@@ -23,7 +23,7 @@ const Page = "index.html"
 //go:embed assets
 var files embed.FS
 
-// Not mime.TypeByExtension, whose answers depend on the host.
+// Not mime.TypeByExtension, whose results depend on the host.
 var contentTypes = map[string]string{
 	".css":   "text/css; charset=utf-8",
 	".html":  "text/html; charset=utf-8",

@@ -37,7 +37,7 @@ type Nack struct {
 	Release     bool // unread: ready at once, and no delivery is counted
 }
 
-// Delivery is one source's part in a message's trail.
+// Delivery is one source's part in a message's delivery history.
 type Delivery struct {
 	Source        Path   `json:"source" example:"queues/orders" doc:"The queue or subscription."`
 	State         State  `json:"state" doc:"Where it stands there."`

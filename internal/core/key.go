@@ -15,6 +15,6 @@ type Key struct {
 
 // Visibility is the paths that a list may show.
 type Visibility struct {
-	Paths, Prefixes []string // of lasting paths
+	Paths, Prefixes []string // of durable paths
 	Owner           string   // of temporary ones
 }

@@ -10,12 +10,11 @@ import (
 const (
 	MaxBodyBytes       = 8 << 20
 	MaxRequestBytes    = 32 << 20
-	MaxAnswerBytes     = 32 << 20
+	MaxResponseBytes   = 32 << 20
 	MaxFieldBytes      = 1024 // correlation_id, type, group_id and the like
 	MaxReasonBytes     = 4096
 	MaxBatch           = 1000      // messages, receipts or ids in one call
 	MaxFanOut          = 1_000_000 // deliveries that one call may make
-	MaxPrefetch        = 10_000
 	MaxProperties      = 128
 	MaxPropertiesBytes = 64 << 10
 	MaxNameLength      = 200
@@ -24,8 +23,6 @@ const (
 	MaxConfigBytes     = 64 << 10
 	MaxConfigDepth     = 100
 	MaxWait            = time.Minute
-	MinLease           = 100 * time.Millisecond
-	MaxLease           = 12 * time.Hour
 
 	// MaxMillis bounds every span of time that has no limit of its own. A
 	// hundred years fits both time.Duration and PostgreSQL's timestamps.

@@ -96,7 +96,7 @@ func (p Path) Destination() Path {
 }
 
 // Temporary reports whether p's destination has a generated name. The name
-// alone decides, so the answer still holds once the destination has gone.
+// alone decides, so the result still holds once the destination has gone.
 func (p Path) Temporary() bool {
 	_, name, _ := strings.Cut(string(p.Destination()), "/")
 	id, ok := strings.CutPrefix(name, temporaryPrefix)

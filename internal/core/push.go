@@ -12,7 +12,6 @@ import (
 // The limits of push.
 const (
 	MaxPushConcurrency = 1000
-	MaxPushTimeout     = time.Hour
 	MaxPushURLBytes    = 4096
 	MaxPushHeaderBytes = 16 << 10
 )

@@ -42,7 +42,7 @@ type Send struct {
 	Messages    []*Message
 }
 
-// Idempotency makes a repeated request return its first answer.
+// Idempotency makes a repeated request return its first response.
 type Idempotency struct {
 	Key         string // the Idempotency-Key header
 	Scope       string // whose key it is: the caller and the request's path

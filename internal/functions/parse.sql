@@ -122,7 +122,7 @@ CREATE FUNCTION fn.parse_body(p_body json, INOUT body_type text, OUT body bytea)
 LANGUAGE plpgsql AS $$
 DECLARE
     c_string CONSTANT text := '"(?:[^"\\]|\\.)*"';
-    c_max_depth CONSTANT integer := 9997; -- parsers stop at 10,000, and an answer adds three
+    c_max_depth CONSTANT integer := 9997; -- parsers stop at 10,000, and a response adds three
     v_kind text := coalesce(json_typeof(p_body), 'null');
     v_text text COLLATE "C";
     v_brackets text;

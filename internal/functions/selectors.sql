@@ -1,5 +1,5 @@
 -- Selectors in the database. The twin of package selectors, and of indexKey in
--- pgstore/selector.go: both sides must always give the same answers.
+-- pgstore/selector.go: both sides must always give the same results.
 --
 -- Only selector_matches, message_matches and message_keys are for callers. They fix the settings
 -- that the other functions depend on.

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
@@ -76,11 +76,11 @@ func TestTheAnswerIsTheReply(t *testing.T) {
 		t.Errorf("the reply to %s is %+v", sent[0].ID, reply)
 	}
 
-	b.Send(t, queue, `{"body": "no answer", "reply_to": "queues/answers"}`)
+	b.Send(t, queue, `{"body": "no response", "reply_to": "queues/answers"}`)
 	s.next().ok()
 	b.AwaitCounts(t, queue, core.Counts{})
 	if counts := b.Counts(t, "queues/answers"); counts.Ready != 0 {
-		t.Errorf("an empty answer was sent on: %+v", counts)
+		t.Errorf("an empty response was sent on: %+v", counts)
 	}
 }
 

@@ -32,7 +32,7 @@ type outcome int
 const (
 	acked outcome = iota
 	failed
-	gone        // the service answered 410
+	gone        // the service responded with 410
 	unreachable // no connection could be made
 	abandoned   // this gateway is closing, was too late for its slot, or needed the memory back before it could connect
 )
@@ -96,9 +96,9 @@ func (d *delivery) call() (r result) {
 	case !connected.Load():
 		return result{outcome: unreachable, reason: core.CleanText("the service cannot be reached: " + err.Error())}
 	case ctx.Err() != nil:
-		return failure("the service did not finish its answer within timeout_ms (%v)", d.grant.Timeout)
+		return failure("the service did not finish its response within timeout_ms (%v)", d.grant.Timeout)
 	}
-	return failure("the service hung up before the end of its answer, or did not answer in HTTP")
+	return failure("the service hung up before the end of its response, or did not respond in HTTP")
 }
 
 // request is signed as Standard Webhooks specifies. Of the message, only its id
@@ -153,7 +153,7 @@ func (d *delivery) read(response *http.Response) (result, error) {
 		}
 		reply, err := d.reply(response.Header, body)
 		if err != nil {
-			return failure("the answer cannot be a reply: %v", err), nil
+			return failure("the response cannot be a reply: %v", err), nil
 		}
 		return result{outcome: acked, reply: reply}, nil
 	}
@@ -164,11 +164,11 @@ func (d *delivery) read(response *http.Response) (result, error) {
 	case status/100 == 2:
 		return result{outcome: acked}, nil
 	case status == http.StatusGone:
-		return result{outcome: gone, reason: "the service answered 410 Gone; PUT the push again to resume"}, nil
+		return result{outcome: gone, reason: "the service responded with 410 Gone; PUT the push again to resume"}, nil
 	case status/100 == 3:
-		return failure("the service answered %d, and redirects are not followed; set url to where it leads", status), nil
+		return failure("the service responded with %d, and redirects are not followed; set url to where it leads", status), nil
 	}
-	r := failure("the service answered %d %s", status, cmp.Or(http.StatusText(status), "(an unknown status)"))
+	r := failure("the service responded with %d %s", status, cmp.Or(http.StatusText(status), "(an unknown status)"))
 	r.delayMillis = retryDelay(response.Header.Get("Retry-After"), time.Now())
 	return r, nil
 }
@@ -178,7 +178,7 @@ func (d *delivery) reply(header http.Header, body []byte) (reply *core.Message, 
 		return nil, fmt.Errorf("its body is over the limit of %d MiB", core.MaxBodyBytes>>20)
 	}
 	if encoding := header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
-		return nil, errors.New("it has a Content-Encoding; answer uncompressed")
+		return nil, errors.New("it has a Content-Encoding; respond uncompressed")
 	}
 	m := d.message
 	reply = &core.Message{

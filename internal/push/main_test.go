@@ -14,9 +14,9 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/gateway"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
 

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/gateway"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 	"github.com/postern/postern/internal/testkit/plugintest"
 )
@@ -40,7 +40,7 @@ func TestSettings(t *testing.T) {
 		`{"headers": {"Api-Key": "hush", "api-key": "2"}}`: "twice",
 	} {
 		if p := g.Do(t, http.MethodPut, path, body).Problem(t, http.StatusUnprocessableEntity, core.Invalid, want); strings.Contains(p.Detail, "hush") {
-			t.Errorf("%s: the answer quotes a secret: %s", body, p.Detail)
+			t.Errorf("%s: the response quotes a secret: %s", body, p.Detail)
 		}
 	}
 

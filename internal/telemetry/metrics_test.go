@@ -14,10 +14,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/functions"
 	"github.com/postern/postern/internal/gateway"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 	"github.com/postern/postern/internal/testkit/plugintest"
 )
@@ -43,7 +43,7 @@ func scrape(t *testing.T, g *apitest.Gateway) samples {
 	return s
 }
 
-// await allows for what is counted just after its answer has gone out.
+// await allows for what is counted just after its response has gone out.
 func await(t *testing.T, g *apitest.Gateway, want samples) (got samples) {
 	t.Helper()
 	wrong := &strings.Builder{}

@@ -12,7 +12,7 @@ import (
 	"github.com/postern/postern/pgstore"
 )
 
-// scrapeTimeout leaves time to answer within the 10 s that Prometheus waits by default.
+// scrapeTimeout leaves time to respond within the 10 s that Prometheus waits by default.
 const scrapeTimeout = 6 * time.Second
 
 // figure is a metric whose value is read at each scrape, so its series last no
@@ -31,7 +31,7 @@ func total(name, help string, labels ...string) figure {
 }
 
 var (
-	databaseUp  = gauge("postern_database_up", "Whether the database answers this gateway.")
+	databaseUp  = gauge("postern_database_up", "Whether the database responds to this gateway.")
 	listenerUp  = gauge("postern_listener_up", "Whether this gateway gets wake-ups by LISTEN. Without them it polls.")
 	connections = gauge("postern_pool_connections", "Pooled connections to the database.", "state")
 	poolMax     = gauge("postern_pool_max_connections", "The size of the pool.")

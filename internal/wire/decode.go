@@ -72,8 +72,8 @@ var fields = map[string]fieldReader{
 	"type":           textField(func(m *core.Message, v string) error { m.Type = v; return nil }),
 	"group_id":       textField(func(m *core.Message, v string) error { m.GroupID = v; return nil }),
 	"dedup_id":       textField(func(m *core.Message, v string) error { m.DedupID = v; return nil }),
-	"delivery_mode":  textField(SetDeliveryMode),
-	"deliver_at":     textField(SetDeliverAt),
+	"delivery_mode":  textField(setDeliveryMode),
+	"deliver_at":     textField(setDeliverAt),
 	"priority":       integerField(func(m *core.Message, v int64) { m.Priority = int(v) }),
 	"ttl_ms":         integerField(func(m *core.Message, v int64) { m.TTLMillis = &v }),
 	"delay_ms":       integerField(func(m *core.Message, v int64) { m.DelayMillis = v }),
@@ -101,16 +101,14 @@ func integerField(set func(*core.Message, int64)) fieldReader {
 	}
 }
 
-// SetDeliveryMode sets m's mode from its name.
-func SetDeliveryMode(m *core.Message, mode string) error {
+func setDeliveryMode(m *core.Message, mode string) error {
 	if m.NonPersistent = mode == "non_persistent"; !m.NonPersistent && mode != "persistent" {
 		return core.Errorf(core.Invalid, `delivery_mode is %.40q; it must be "persistent" or "non_persistent"`, mode)
 	}
 	return nil
 }
 
-// SetDeliverAt sets m's delivery time from RFC 3339 text.
-func SetDeliverAt(m *core.Message, text string) (err error) {
+func setDeliverAt(m *core.Message, text string) (err error) {
 	if m.DeliverAt, err = time.Parse(time.RFC3339, text); err != nil {
 		return core.Errorf(core.Invalid, "deliver_at is %.60q; write an RFC 3339 time with its zone, such as 2030-01-31T09:00:00Z", text)
 	}

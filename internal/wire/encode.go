@@ -88,7 +88,7 @@ func AppendSents(b []byte, sents []core.Sent) []byte {
 	return append(b, ']')
 }
 
-// AppendSent appends the answer to one message of a send.
+// AppendSent appends the response to one message of a send.
 func AppendSent(b []byte, sent core.Sent) []byte {
 	b = append(sent.ID.Append(append(b, `{"id":"`...)), '"')
 	b = appendTime(b, `,"timestamp":`, sent.Timestamp)

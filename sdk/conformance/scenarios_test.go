@@ -16,8 +16,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/gatewaytest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
@@ -101,7 +101,7 @@ func TestScenarios(t *testing.T) {
 					r.do(s)
 				}
 				if r.loseAnswer.Load() {
-					t.Error("no answer was lost")
+					t.Error("no response was lost")
 				}
 			})
 		}
@@ -169,7 +169,7 @@ func (r *run) compare(s step, o outcome) {
 	}
 }
 
-// lossyProxy passes requests on, and when told to, hangs up instead of passing an answer back.
+// lossyProxy passes requests on, and when told to, hangs up instead of passing a response back.
 func (r *run) lossyProxy(gateway string) string {
 	target, err := url.Parse(gateway)
 	if err != nil {

@@ -85,8 +85,8 @@ func (c *Connection) API() *api.ClientWithResponses {
 
 // Call reaches a route by its path under /v1/, for code that treats queues,
 // topics and subscriptions alike. It sends request as JSON and decodes the JSON
-// answer into answer; either may be nil. Package api has their types.
-func (c *Connection) Call(ctx context.Context, method, path string, query url.Values, request, answer any) error {
+// response into result; either may be nil. Package api has their types.
+func (c *Connection) Call(ctx context.Context, method, path string, query url.Values, request, result any) error {
 	var body []byte
 	if request != nil {
 		var err error
@@ -106,17 +106,17 @@ func (c *Connection) Call(ctx context.Context, method, path string, query url.Va
 	if response.StatusCode >= http.StatusMultipleChoices {
 		return problemIn(response)
 	}
-	if answer == nil {
+	if result == nil {
 		return nil
 	}
-	if err := json.NewDecoder(response.Body).Decode(answer); err != nil {
-		return fmt.Errorf("read the answer to %s %s: %w", method, path, err)
+	if err := json.NewDecoder(response.Body).Decode(result); err != nil {
+		return fmt.Errorf("read the response to %s %s: %w", method, path, err)
 	}
 	return nil
 }
 
-func (c *Connection) post(ctx context.Context, path string, request, answer any) error {
-	return c.Call(ctx, http.MethodPost, path, nil, request, answer)
+func (c *Connection) post(ctx context.Context, path string, request, result any) error {
+	return c.Call(ctx, http.MethodPost, path, nil, request, result)
 }
 
 func newRequest(ctx context.Context, method, path string, query url.Values, body []byte) (*http.Request, error) {

@@ -18,7 +18,7 @@ var (
 	ErrGap = errors.New("messages may have been missed while the stream was away")
 )
 
-// Error is a gateway's problem document. When no gateway answers, Code is
+// Error is a gateway's problem document. When no gateway responds, Code is
 // api.CodeOutcomeUnknown if the call may have taken effect, else api.CodeUnavailable.
 type Error struct {
 	api.Problem
@@ -62,7 +62,7 @@ func problemIn(response *http.Response) *Error {
 	if response.StatusCode > http.StatusInternalServerError {
 		code = api.CodeOutcomeUnknown
 	}
-	e = newError(code, nil, "%s answered %s, which is not a gateway's answer; check the URL and any proxy", response.Request.URL.Host, response.Status)
+	e = newError(code, nil, "%s responded with %s, which is not a gateway's response; check the URL and any proxy", response.Request.URL.Host, response.Status)
 	e.Status = int64(response.StatusCode)
 	return e
 }

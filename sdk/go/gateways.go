@@ -88,7 +88,7 @@ func (g *gateways) Do(r *http.Request) (*http.Response, error) {
 	}
 }
 
-// try returns an answer that another gateway would not better, or else the failure.
+// try returns a response that another gateway would not better, or else the failure.
 func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatable bool) (*http.Response, *Error) {
 	var connected atomic.Bool
 	ctx, cancel := context.WithCancelCause(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
@@ -116,10 +116,10 @@ func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatabl
 		return response, nil
 	}
 	defer cancel(nil)
-	var answer []byte
+	var content []byte
 	if err == nil {
-		// Reading it here makes an answer that is cut short count as a failure.
-		answer, err = io.ReadAll(response.Body)
+		// Reading it here makes a response that is cut short count as a failure.
+		content, err = io.ReadAll(response.Body)
 		_ = response.Body.Close()
 	}
 	if err != nil {
@@ -129,10 +129,10 @@ func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatabl
 		if !connected.Load() {
 			return nil, newError(api.CodeUnavailable, err, "cannot reach %s: %v; check the URL, and that a gateway is running", gateway.Redacted(), err)
 		}
-		return nil, newError(api.CodeOutcomeUnknown, err, "no answer came from %s: %v", gateway.Redacted(), err)
+		return nil, newError(api.CodeOutcomeUnknown, err, "no response came from %s: %v", gateway.Redacted(), err)
 	}
 	if response.StatusCode >= http.StatusBadRequest {
-		response.Body = io.NopCloser(bytes.NewReader(answer))
+		response.Body = io.NopCloser(bytes.NewReader(content))
 		problem := problemIn(response)
 		if problem.Code == api.CodeConflict && r.Header.Get("Idempotency-Key") != "" {
 			problem.Code = api.CodeOutcomeUnknown // an earlier try is still running
@@ -141,7 +141,7 @@ func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatabl
 			return nil, problem
 		}
 	}
-	response.Body = io.NopCloser(bytes.NewReader(answer))
+	response.Body = io.NopCloser(bytes.NewReader(content))
 	return response, nil
 }
 

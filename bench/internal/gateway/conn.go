@@ -56,7 +56,7 @@ var (
 	textHeader = []byte("Content-Type: text/plain\r\n")
 )
 
-// StatusError is an answer other than 2xx.
+// StatusError is a response other than 2xx.
 type StatusError struct {
 	Request, Body string
 	Status        int
@@ -66,18 +66,18 @@ func (e *StatusError) Error() string {
 	return fmt.Sprintf("%s: status %d: %s", e.Request, e.Status, e.Body)
 }
 
-// HasStatus reports whether err is an answer with that status.
+// HasStatus reports whether err is a response with that status.
 func HasStatus(err error, status int) bool {
 	answer, ok := errors.AsType[*StatusError](err)
 	return ok && answer.Status == status
 }
 
-// Post sends JSON. The answer lasts until the next call.
+// Post sends JSON. The response lasts until the next call.
 func (c *Conn) Post(path string, body []byte) ([]byte, error) {
 	return c.Do(http.MethodPost, path, jsonHeader, body)
 }
 
-// Do takes whole header lines, and returns a 2xx answer's body, which lasts until the next call.
+// Do takes whole header lines, and returns a 2xx response's body, which lasts until the next call.
 func (c *Conn) Do(method, path string, headers, body []byte) ([]byte, error) {
 	if err := c.write(method, path, headers, body); err != nil {
 		return nil, err

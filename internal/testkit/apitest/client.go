@@ -23,7 +23,7 @@ type Client struct {
 	HTTP *http.Client
 	// Header goes with every request.
 	Header http.Header
-	// Inspect, if set, sees every answer that Do gets.
+	// Inspect, if set, sees every response that Do gets.
 	Inspect func(testing.TB, *Response)
 }
 
@@ -34,7 +34,7 @@ func NewClient(t testing.TB, url string) *Client {
 	return c
 }
 
-// Response is a whole answer.
+// Response is a whole response.
 type Response struct {
 	Request *http.Request
 	Status  int
@@ -78,7 +78,7 @@ func (c *Client) send(ctx context.Context, method, path string, body any, header
 	return c.HTTP.Do(request)
 }
 
-// Try makes a request, and fails only if no whole answer comes.
+// Try makes a request, and fails only if no whole response comes.
 func (c *Client) Try(ctx context.Context, method, path string, body any, headers ...string) (*Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, Patience+core.MaxWait)
 	defer cancel()
@@ -137,7 +137,7 @@ func (r *Response) OK(t testing.TB) *Response {
 	return r
 }
 
-// Want fails the test unless the answer has this status.
+// Want fails the test unless the response has this status.
 func (r *Response) Want(t testing.TB, status int) *Response {
 	t.Helper()
 	if r.Status != status {
@@ -146,7 +146,7 @@ func (r *Response) Want(t testing.TB, status int) *Response {
 	return r
 }
 
-// Problem fails the test unless the answer is a problem document with this
+// Problem fails the test unless the response is a problem document with this
 // status and code, whose detail holds each of the words.
 func (r *Response) Problem(t testing.TB, status int, code core.Code, words ...string) Problem {
 	t.Helper()
@@ -164,7 +164,7 @@ func (r *Response) Problem(t testing.TB, status int, code core.Code, words ...st
 
 func (r *Response) String() string {
 	url := r.Request.URL.RequestURI()
-	return r.Request.Method + " " + url[:min(len(url), 300)] + " answered " + http.StatusText(r.Status) + " " + string(r.Body[:min(len(r.Body), 2000)])
+	return r.Request.Method + " " + url[:min(len(url), 300)] + " responded with " + http.StatusText(r.Status) + " " + string(r.Body[:min(len(r.Body), 2000)])
 }
 
 // Decode reads JSON. Numbers inside an any stay json.Number.

@@ -37,7 +37,7 @@ type Gateway struct {
 }
 
 // Start runs a gateway on a migrated database and a loopback port, until Stop or
-// the end of the test. The test fails if the gateway answers anything with 500,
+// the end of the test. The test fails if the gateway ever responds with 500,
 // or if its audit has to repair a cursor.
 func Start(t testing.TB, databaseURL string, options ...func(*gateway.Config)) *Gateway {
 	t.Helper()

@@ -64,7 +64,7 @@ func each(messages []Message, field func(Message) string) []string {
 	return values
 }
 
-// Sent is the answer to one message of a send.
+// Sent is the response to one message of a send.
 type Sent struct {
 	ID        string    `json:"id"`
 	Timestamp time.Time `json:"timestamp"`
@@ -87,13 +87,13 @@ type Failure struct {
 	Code    core.Code `json:"code"`
 }
 
-// Settled is the answer to an ack, a nack or an extend.
+// Settled is the response to an ack, a nack or an extend.
 type Settled struct {
 	Settled int       `json:"settled"`
 	Failed  []Failure `json:"failed"`
 }
 
-// Batch is the answer to a receive.
+// Batch is the response to a receive.
 type Batch struct {
 	Messages  []Message `json:"messages"`
 	AckFailed []Failure `json:"ack_failed"`

@@ -36,7 +36,7 @@ type Stream struct {
 var errSilent = errors.New("the stream was silent for " + Patience.String())
 
 // Open starts a stream at a path such as "queues/q/stream?prefetch=5", which
-// must answer 200. It is closed when the test ends.
+// must respond with 200. It is closed when the test ends.
 func (c *Client) Open(t testing.TB, path string, headers ...string) *Stream {
 	t.Helper()
 	s, err := c.TryOpen(context.Background(), path, headers...)
@@ -57,7 +57,7 @@ func (c *Client) TryOpen(ctx context.Context, path string, headers ...string) (*
 	response, err := c.send(ctx, http.MethodGet, path, nil, headers) //nolint:bodyclose // cancel closes it
 	if err == nil && response.StatusCode != http.StatusOK {
 		body, _ := io.ReadAll(response.Body)
-		err = fmt.Errorf("%w: GET %s answered %s %s", ErrNoStream, path, response.Status, body)
+		err = fmt.Errorf("%w: GET %s responded with %s %s", ErrNoStream, path, response.Status, body)
 	}
 	if err != nil {
 		cancel()

@@ -44,7 +44,7 @@ type Gateway struct {
 	process *child.Process
 }
 
-// Start runs a gateway and returns once /readyz answers 200. The gateway is
+// Start runs a gateway and returns once /readyz responds with 200. The gateway is
 // killed when the test ends, and its log is shown if the test failed. With an
 // empty databaseURL it runs a private PostgreSQL in a temporary directory,
 // unless flags has a --data-dir.
@@ -137,7 +137,7 @@ func (g *Gateway) Restart() {
 	g.AwaitReady()
 }
 
-// AwaitReady returns once /readyz answers 200.
+// AwaitReady returns once /readyz responds with 200.
 func (g *Gateway) AwaitReady() {
 	g.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)

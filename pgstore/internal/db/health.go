@@ -10,8 +10,8 @@ import (
 // health is whether the database is up, as the poller has decided. While it is down,
 // work is refused at once, and work under way is cut short instead of hanging.
 type health struct {
-	period     atomic.Pointer[healthyPeriod]
-	answeredAt atomic.Int64 // when a pooled transaction last succeeded, in Unix nanoseconds
+	period      atomic.Pointer[healthyPeriod]
+	respondedAt atomic.Int64 // when a pooled transaction last succeeded, in Unix nanoseconds
 }
 
 type healthyPeriod struct {
@@ -60,15 +60,15 @@ func (d *DB) dropConnections() {
 	d.Publish(Changes{Reset: true})
 }
 
-// AnsweredSince reports whether the pool has completed a transaction well after a time.
+// RespondedSince reports whether the pool has completed a transaction well after a time.
 // If so, a statement that began then and has timed out was slow, and not lost.
-func (d *DB) AnsweredSince(t time.Time) bool {
+func (d *DB) RespondedSince(t time.Time) bool {
 	const inFlight = 500 * time.Millisecond // responses that were already on their way
-	return d.health.answeredAt.Load() > t.Add(inFlight).UnixNano()
+	return d.health.respondedAt.Load() > t.Add(inFlight).UnixNano()
 }
 
 // ErrSlow is the cause with which a context from WithPatience ends.
-var ErrSlow = errors.New("the database did not answer in time")
+var ErrSlow = errors.New("the database did not respond in time")
 
 // WithPatience is context.WithTimeout for waiting on the database. It counts the time in
 // steps, each of which must get its turn to run. So the limit stretches when this process

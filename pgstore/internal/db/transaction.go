@@ -93,7 +93,7 @@ func (d *DB) Transact(caller context.Context, m Mode, body func(*Tx) error) (Cha
 		began := time.Now()
 		c, uncertain, err := d.attempt(ctx, m, body)
 		if err == nil {
-			d.health.answeredAt.Store(time.Now().UnixNano())
+			d.health.respondedAt.Store(time.Now().UnixNano())
 			if len(c.Readied)+len(c.Settled)+len(c.Due) > 0 || c.Grouped != nil {
 				d.Publish(c)
 			}
@@ -109,8 +109,8 @@ func (d *DB) Transact(caller context.Context, m Mode, body func(*Tx) error) (Cha
 		if ctx.Err() != nil {
 			err = fmt.Errorf("%w: %w", cmp.Or(context.Cause(up), context.Cause(ctx)), err)
 		}
-		// The pool's other connections have most likely gone the same way, unless they still answer.
-		if kind == disconnected && up.Err() == nil && (ctx.Err() == nil || !d.AnsweredSince(began)) {
+		// The pool's other connections have most likely gone the same way, unless they still respond.
+		if kind == disconnected && up.Err() == nil && (ctx.Err() == nil || !d.RespondedSince(began)) {
 			d.dropConnections()
 		}
 		switch {
@@ -162,12 +162,12 @@ func (d *DB) attempt(ctx context.Context, m Mode, body func(*Tx) error) (c Chang
 	if err = tx.Send(); err == nil || pgconn.SafeToRetry(err) {
 		return c, false, err
 	}
-	// An ERROR rolls back. A server that hangs up in answer to BEGIN has run nothing.
+	// An ERROR rolls back. A server that hangs up in response to BEGIN has run nothing.
 	pgErr, answered := errors.AsType[*pgconn.PgError](err)
 	return c, !answered || (begun && pgErr.SeverityUnlocalized != "ERROR"), err
 }
 
-// Ping reports whether the database answers and can be written to.
+// Ping reports whether the database responds and can be written to.
 func (d *DB) Ping(ctx context.Context) error {
 	ctx, cancel := WithPatience(ctx, ProbeTimeout)
 	defer cancel()

@@ -34,7 +34,7 @@ type poller struct {
 	conn  *pgx.Conn
 
 	seen        *string // the last poll's snapshot
-	answeredAt  time.Time
+	respondedAt time.Time
 	incarnation string
 }
 
@@ -63,13 +63,13 @@ func (p *poller) check() error {
 	if err == nil {
 		return nil
 	}
-	// If this connection fell silent and no other has answered, they may all have.
-	silent := timedOut(err) && !p.db.AnsweredSince(began)
+	// If this connection fell silent and no other has responded, they may all have.
+	silent := timedOut(err) && !p.db.RespondedSince(began)
 	began = time.Now()
 	switch err = p.poll(p.db.Closing); {
 	case err == nil && silent:
 		p.db.ReplaceConnections()
-	case db.Overloaded(err), timedOut(err) && p.db.AnsweredSince(began):
+	case db.Overloaded(err), timedOut(err) && p.db.RespondedSince(began):
 		return errors.Join(errBusy, err)
 	}
 	return err
@@ -91,7 +91,7 @@ func (p *poller) poll(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if time.Since(p.answeredAt) > CursorLife/2 {
+	if time.Since(p.respondedAt) > CursorLife/2 {
 		p.seen = nil
 	}
 	ctx, cancel := db.WithPatience(ctx, db.ProbeTimeout)
@@ -112,7 +112,7 @@ func (p *poller) poll(ctx context.Context) (err error) {
 		c.Due = append(c.Due, db.Due{Source: source, At: dueAts[i]})
 	}
 	c.Reset = p.seen == nil || incarnation != p.incarnation
-	p.seen, p.incarnation, p.answeredAt = &seen, incarnation, time.Now()
+	p.seen, p.incarnation, p.respondedAt = &seen, incarnation, time.Now()
 	p.db.Publish(c)
 	return nil
 }

@@ -28,5 +28,5 @@ const (
 	Error
 )
 
-// Log writes a line to the gateway's log, or to the answer of the plugin's test route.
+// Log writes a line to the gateway's log, or to the response of the plugin's test route.
 func Log(level Level, text string) { abi.Log(int32(level), text) }

@@ -6,7 +6,7 @@ type Problem = components["schemas"]["Problem"];
 export type ErrorCode = Problem["code"] | "illegal_state";
 
 /**
- * A gateway's problem document. When no gateway answers, the code is
+ * A gateway's problem document. When no gateway responds, the code is
  * "outcome_unknown" if the call may have taken effect, else "unavailable".
  */
 export class PosternError extends Error {
@@ -38,7 +38,7 @@ export function problemIn(status: number, text: string): PosternError {
   } catch {}
   return new PosternError({
     code: status > 500 ? "outcome_unknown" : "internal",
-    detail: `the answer has status ${status} and is not a gateway's; check the URL and any proxy`,
+    detail: `the response has status ${status} and is not a gateway's; check the URL and any proxy`,
     status,
   });
 }

@@ -57,7 +57,7 @@ export class Gateways {
     if (this.current === current) this.current++;
   }
 
-  async post<Answer>(path: string, request: unknown, call: Call = {}): Promise<Answer> {
+  async post<Result>(path: string, request: unknown, call: Call = {}): Promise<Result> {
     const headers = { "Content-Type": "application/json" };
     return (await this.open(route(path), { ...call, method: "POST", headers, body: stringify(request) })).json();
   }
@@ -103,7 +103,7 @@ export class Gateways {
     }
   }
 
-  /** Returns an answer that another gateway would not better, or else the failure. */
+  /** Returns a response that another gateway would not better, or else the failure. */
   async #try(url: string, call: Call, repeatable: boolean, keyed: boolean): Promise<Response | PosternError> {
     const attempt = new Linked(call.signal);
     const timer = repeatable ? setTimeout(() => attempt.abort(), call.timeout_ms ?? this.timeoutMs) : undefined;
@@ -112,18 +112,18 @@ export class Gateways {
       const response = await fetch(url, { ...call, signal: attempt.signal });
       streaming = response.headers.get("Content-Type") === "text/event-stream";
       if (streaming) return response;
-      // Reading it here makes an answer that is cut short count as a failure.
+      // Reading it here makes a response that is cut short count as a failure.
       const text = await response.text();
       const problem = response.ok ? undefined : problemIn(response.status, text);
       if (keyed && problem?.code === "conflict") {
         return new PosternError({ code: "outcome_unknown", detail: problem.message }); // an earlier try is still running
       }
-      return hasCode(problem, "unavailable", "outcome_unknown") ? problem : new Answer(text, response);
+      return hasCode(problem, "unavailable", "outcome_unknown") ? problem : new WholeResponse(text, response);
     } catch (error) {
       const { origin } = new URL(url);
       return neverConnected(error)
         ? new PosternError({ code: "unavailable", detail: `cannot reach ${origin}; is a gateway running?` }, error)
-        : new PosternError({ code: "outcome_unknown", detail: `no answer came from ${origin}` }, error);
+        : new PosternError({ code: "outcome_unknown", detail: `no response came from ${origin}` }, error);
     } finally {
       clearTimeout(timer);
       if (!streaming) attempt.release();
@@ -137,8 +137,8 @@ function neverConnected(error: unknown): boolean {
   return ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "UND_ERR_CONNECT_TIMEOUT"].includes(code ?? "");
 }
 
-/** A whole answer, whose json keeps large integers. */
-class Answer extends Response {
+/** A whole response, whose json keeps large integers. */
+class WholeResponse extends Response {
   constructor(text: string, { status, statusText, headers }: Response) {
     super(text || null, { status, statusText, headers });
     // Without a length, openapi-fetch calls JSON.parse itself.

@@ -51,7 +51,7 @@ export async function request(method: string, path: string, options: Options = {
   });
   if (response.ok) return response;
   const problem: Partial<Schemas["Problem"]> = await response.json().catch(() => ({}));
-  const detail = problem.detail ?? `The answer was HTTP ${response.status}, perhaps from a proxy.`;
+  const detail = problem.detail ?? `The response was HTTP ${response.status}, perhaps from a proxy.`;
   if (response.status === 401 && key === session.get().key) {
     session.set({ key: "", locked: true, refusal: key ? detail : "" });
   }

@@ -122,7 +122,7 @@ export function MessageRow({ message, children }: Parent & { message: Message })
       {open && (
         <Detail message={message}>
           <a class="button small" href={href(`messages/${message.id}`)}>
-            Show trail
+            Show deliveries
           </a>
           {children}
         </Detail>

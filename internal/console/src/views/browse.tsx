@@ -73,18 +73,18 @@ function MendButtons({ choice, suffix = "", size = "" }: { choice: Choice; suffi
     <>
       {choice.state === "dead" && (
         <Opener label={`Redrive${suffix}`} class={size}>
-          <Mend verb="redrive" {...choice} />
+          <Repair verb="redrive" {...choice} />
         </Opener>
       )}
       <Opener label={`Purge${suffix}`} class={`risky ${size}`}>
-        <Mend verb="purge" {...choice} />
+        <Repair verb="purge" {...choice} />
       </Opener>
     </>
   );
 }
 
 /** Asks before a redrive or a purge, with the count from a dry run. */
-function Mend({ verb, path, state, selector, ids }: Choice & { verb: "redrive" | "purge" }) {
+function Repair({ verb, path, state, selector, ids }: Choice & { verb: "redrive" | "purge" }) {
   const purge = verb === "purge";
   async function run(more: Schemas["RedriveRequest"], signal?: AbortSignal) {
     const chosen = ids ? { ids } : selector ? { selector } : purge && { all: true };

@@ -78,7 +78,7 @@ export function SendButton({ destination, label = "Send message" }: { destinatio
     const [sent] = (await json<Schemas["SendResult"]>("POST", `${destination}/send`, { body })).messages;
     if (!sent || sent.dropped) throw new Error("This temporary destination has gone, so the message was dropped.");
     const text = sent.duplicate ? "Not sent again: that dedup ID has been used." : "Message sent.";
-    done(text, ["Show trail", href(`messages/${sent.id}`)]);
+    done(text, ["Show deliveries", href(`messages/${sent.id}`)]);
   }
   return (
     <Opener label={label} class="primary">

@@ -104,9 +104,9 @@ export function PluginPage({ name }: { name: string }) {
   async function test(values: Values) {
     setOutcome(undefined);
     const body = object({ message: composed(values), config: typed("The config", values("config")) });
-    const answer = await text("POST", `${path}/test`, { body });
-    const message = members(answer).get("message");
-    setOutcome({ ...JSON.parse(answer), message: message && parseMessage(message) });
+    const response = await text("POST", `${path}/test`, { body });
+    const message = members(response).get("message");
+    setOutcome({ ...JSON.parse(response), message: message && parseMessage(message) });
   }
   async function remove() {
     await request("DELETE", path);

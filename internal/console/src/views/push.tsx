@@ -66,7 +66,7 @@ export function PushTab({ source }: { source: string }) {
     return (
       <>
         <Empty title="Push is off" command={curl(`-X PUT -d '{"url": "https://example.com/hook"}'`, path)}>
-          With push, the gateway posts each message to your service, and a 2xx answer acks it.
+          With push, the gateway posts each message to your service, and a 2xx response acks it.
         </Empty>
         <div class="more">{edit}</div>
       </>

@@ -156,7 +156,7 @@ export function CreateButton({ collection, primary }: { collection: string; prim
     const name = values("name").trim();
     if (!/^[\p{L}\p{N}][^/]*$/u.test(name)) throw new Error("A name starts with a letter or digit, and has no slash.");
     const path = `${collection}/${name}`;
-    // PUT would change one that exists. A key that may not look gets the answer from PUT itself.
+    // PUT would change one that exists. A key that may not look gets the response from PUT itself.
     const existing = await request("GET", path).catch((error) => {
       if (!refused(error, 404) && !refused(error, 403)) throw error;
     });

@@ -31,7 +31,7 @@ export function TrailPage({ id }: { id: string }) {
       <Progress of={loaded} />
       {message && (
         <>
-          <section class="card" aria-label="Trail">
+          <section class="card" aria-label="Deliveries">
             {message.deliveries?.length ? (
               <table>
                 <thead>

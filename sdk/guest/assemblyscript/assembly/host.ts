@@ -9,7 +9,7 @@ export enum Level {
   Error,
 }
 
-/** Writes a line to the gateway's log, or to the answer of the plugin's test route. */
+/** Writes a line to the gateway's log, or to the response of the plugin's test route. */
 export function log(level: Level, text: string): void {
   const bytes = utf8(text);
   hostLog(level, bytes.dataStart, bytes.length);

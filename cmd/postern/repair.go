@@ -7,15 +7,15 @@ import (
 	"github.com/postern/postern/sdk/go/api"
 )
 
-// mending is what redrive, purge and replay share.
-type mending struct {
+// repairFlags is what redrive, purge and replay share.
+type repairFlags struct {
 	Path     sourceArgument `arg:"" help:"The queue or subscription."`
 	Selector string         `help:"Only the messages that match."`
 	DryRun   bool           `help:"Count the messages, and change nothing."`
 	client
 }
 
-func (c *mending) mend(ctx context.Context, verb, done string, request any) error {
+func (c *repairFlags) repair(ctx context.Context, verb, done string, request any) error {
 	var result api.CountResult
 	if err := c.conn.Call(ctx, http.MethodPost, string(c.Path)+"/"+verb, nil, request, &result); err != nil {
 		return err

@@ -1,0 +1,5 @@
+apis:
+  postern:
+    root: ../../openapi/openapi.json
+extends:
+  - recommended-strict

@@ -1,0 +1,146 @@
+package httpapi_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/postern/postern/httpapi"
+)
+
+// published compiles parts of the document just as it is served. The validator is not the gateway's.
+var published = sync.OnceValue(func() *jsonschema.Compiler {
+	compiler := jsonschema.NewCompiler()
+	compiler.AssertFormat()
+	if err := compiler.AddResource("urn:published", must(jsonschema.UnmarshalJSON(bytes.NewReader(must(httpapi.Spec()))))); err != nil {
+		panic(err)
+	}
+	return compiler
+})
+
+var compiling sync.Mutex
+
+// schemaAt returns the schema at a place in the document.
+func schemaAt(steps ...any) *jsonschema.Schema {
+	location := "urn:published#"
+	for _, step := range steps {
+		location += "/" + url.PathEscape(strings.ReplaceAll(fmt.Sprint(step), "/", "~1"))
+	}
+	compiling.Lock()
+	defer compiling.Unlock()
+	return must(published().Compile(location))
+}
+
+// forbids returns the document's reason against a request, or nil if it allows it.
+func (tr *trial) forbids(r generatedRequest) error {
+	method := strings.ToLower(tr.method)
+	for i, p := range tr.op.Parameters {
+		texts := r.parameters[p.In][p.Name]
+		if p.In == "header" {
+			texts = r.headers().Values(p.Name)
+		}
+		value, err := parameterValue(p.Schema.resolved(), texts)
+		if err == nil && (value != "" || p.In == "path") {
+			err = schemaAt("paths", tr.pattern, method, "parameters", i, "schema").Validate(value)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", p.Name, err)
+		}
+	}
+	if tr.bodySchema() == nil {
+		return nil
+	}
+	if !json.Valid([]byte(r.body)) {
+		return errors.New("the body is not JSON")
+	}
+	body := must(jsonschema.UnmarshalJSON(strings.NewReader(r.body)))
+	return schemaAt("paths", tr.pattern, method, "requestBody", "content", "application/json", "schema").Validate(usualForm(body, tr.bodySchema()))
+}
+
+// parameterValue returns "" for one that is absent or empty.
+func parameterValue(s *specSchema, texts []string) (any, error) {
+	switch {
+	case texts == nil:
+		return "", nil
+	case s.Type == "array":
+		items := make([]any, len(texts))
+		for i, text := range texts {
+			items[i] = text
+		}
+		return items, nil
+	case len(texts) > 1:
+		return nil, errors.New("it is repeated")
+	case s.Type == "boolean" && (texts[0] == "0" || texts[0] == "1"):
+		return texts[0] == "1", nil
+	case s.Type == "integer" && wholeNumber.MatchString(texts[0]):
+		return json.Number(texts[0]), nil
+	case s.Type != "string" && jsontext.Value(texts[0]).IsValid():
+		return jsonschema.UnmarshalJSON(strings.NewReader(texts[0]))
+	}
+	return texts[0], nil
+}
+
+var wholeNumber = regexp.MustCompile(`^-?\d+$`)
+
+// usualForm rewrites the other spellings that the document's descriptions allow. Its schemas
+// leave them out, since generators would make every such field nullable or a union.
+func usualForm(value any, s *specSchema) any {
+	if s == nil {
+		return value
+	}
+	switch s = s.resolved(); value := value.(type) {
+	case []any:
+		for i := range value {
+			value[i] = usualForm(value[i], s.Items)
+		}
+	case map[string]any:
+		if s.AnyOf != nil {
+			return usualNumber(value)
+		}
+		var others *specSchema
+		_ = json.Unmarshal(s.AdditionalProperties, &others) // it may be false
+		for _, name := range slices.Collect(maps.Keys(value)) {
+			field := s.Properties[name]
+			if field == nil && string(s.AdditionalProperties) != "false" {
+				field = others
+			}
+			if value[name] = usualForm(value[name], field); field != nil && (value[name] == nil || value[name] == "" && field.resolved().Enum != nil) {
+				delete(value, name)
+			}
+		}
+	}
+	return value
+}
+
+// usualNumber quotes a long, and no other type of number.
+func usualNumber(typed map[string]any) any {
+	for jmsType, value := range typed {
+		switch text := fmt.Sprint(value); {
+		case !json.Valid([]byte(text)) || jsontext.Value(text).Kind() != '0':
+		case jmsType == "long":
+			typed[jmsType] = text
+		default:
+			typed[jmsType] = json.Number(text)
+		}
+	}
+	return typed
+}
+
+// beyondSchemas are the refusals that no JSON Schema can foresee, by what their problem documents say.
+var beyondSchemas = map[string]*regexp.Regexp{
+	"what is stored": regexp.MustCompile(`"code":"(not_found|conflict|lease_lost|quota_exceeded)"`),
+}
+
+func beyondAnySchema(problem []byte) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(beyondSchemas)), func(reason *regexp.Regexp) bool { return reason.Match(problem) })
+}
