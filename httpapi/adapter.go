@@ -17,9 +17,10 @@ import (
 type adapter struct{ *api }
 
 func (a *api) newHuma() huma.API {
+	format := huma.Format{Unmarshal: unmarshal, Marshal: marshal}
 	return huma.NewAPI(huma.Config{
 		OpenAPI: newDocument(),
-		Formats: map[string]huma.Format{jsonType[0]: {Unmarshal: unmarshal, Marshal: marshal}},
+		Formats: map[string]huma.Format{jsonType[0]: format, problemType[0]: format}, DefaultFormat: jsonType[0],
 	}, adapter{a})
 }
 
@@ -64,7 +65,7 @@ func (x *exchange) Context() context.Context {
 func (x *exchange) Query(name string) string { return x.call.query.Get(name) }
 
 func (x *exchange) Header(name string) string {
-	if name == "Content-Type" {
+	if name == "Content-Type" || name == "Accept" {
 		return jsonType[0]
 	}
 	return x.humaContext.Header(name)

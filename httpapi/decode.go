@@ -56,7 +56,11 @@ func unmarshal(data []byte, into any) (err error) {
 			e.JSONPointer.LastToken(), place(e.JSONPointer.Parent()), strings.Join(fieldNames(e.GoType), ", "))
 	}
 	schemas := newRegistry()
-	return fmt.Errorf("%.200s must be %s", place(e.JSONPointer), schemas.expectation(schemas.Schema(e.GoType, true, "")))
+	err = fmt.Errorf("%.200s must be %s", place(e.JSONPointer), schemas.expectation(schemas.Schema(e.GoType, true, "")))
+	if e.JSONKind == '0' && e.JSONValue != nil { // such as 1e2, which to a schema is a whole number
+		return fmt.Errorf("%w, not %.40s", err, e.JSONValue)
+	}
+	return err
 }
 
 // outline decodes as much of sound JSON as a schema has to judge. It leaves out the fields that

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf16"
 )
@@ -21,7 +20,7 @@ type specSchema struct {
 	AnyOf                     []*specSchema
 	Enum                      []string
 	Examples                  []json.RawMessage
-	Minimum, Maximum          *int64
+	Minimum, Maximum          json.Number
 	MaxProperties             int
 }
 
@@ -89,8 +88,8 @@ func (g *generator) value(name string, s *specSchema) *node {
 		n.text, n.children = "{}", g.members(s)
 	case s.Type == "boolean":
 		n.text = pick(g, []string{"true", "false"})
-	case s.Minimum != nil && s.Maximum != nil:
-		n.text = strconv.FormatInt(pick(g, []int64{*s.Minimum, *s.Maximum}), 10)
+	case s.Minimum != "" && s.Maximum != "":
+		n.text = string(pick(g, []json.Number{s.Minimum, s.Maximum}))
 	case s.Type == "integer" || s.Type == "number":
 		n.text = pick(g, []string{"60000", "2147483647"})
 	case s.Format == "date-time":

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/big"
 	"net/url"
 	"regexp"
 	"slices"
@@ -22,6 +23,14 @@ import (
 var published = sync.OnceValue(func() *jsonschema.Compiler {
 	compiler := jsonschema.NewCompiler()
 	compiler.AssertFormat()
+	compiler.RegisterFormat(&jsonschema.Format{Name: "int64", Validate: func(value any) error {
+		if number, ok := value.(json.Number); ok {
+			if exact, ok := new(big.Rat).SetString(string(number)); !ok || !exact.Num().IsInt64() {
+				return errors.New("it is beyond 64 bits")
+			}
+		}
+		return nil
+	}})
 	if err := compiler.AddResource("urn:published", must(jsonschema.UnmarshalJSON(bytes.NewReader(must(httpapi.Spec()))))); err != nil {
 		panic(err)
 	}
@@ -58,6 +67,10 @@ func (tr *trial) forbids(r generatedRequest) error {
 		}
 	}
 	if tr.bodySchema() == nil {
+		// A raw send's description allows any type.
+		if tr.op.OperationID == "putPlugin" && r.headers().Get("Content-Type") != "application/wasm" {
+			return errors.New("the document has no such type of body")
+		}
 		return nil
 	}
 	if !json.Valid([]byte(r.body)) {
@@ -138,7 +151,14 @@ func usualNumber(typed map[string]any) any {
 
 // beyondSchemas are the refusals that no JSON Schema can foresee, by what their problem documents say.
 var beyondSchemas = map[string]*regexp.Regexp{
-	"what is stored": regexp.MustCompile(`"code":"(not_found|conflict|lease_lost|quota_exceeded)"`),
+	"what is stored":          regexp.MustCompile(`"code":"(not_found|conflict|lease_lost)"|was first used with another request|there is no plugin`),
+	"an opaque token":         regexp.MustCompile(`is not a cursor of|the ticket was not made|last event id is not one`),
+	"a language of its own":   regexp.MustCompile(`"code":"(invalid_selector|invalid_plugin)"|Postern-Properties: |config of plugin .* is not JSON`),
+	"how text is spelled":     regexp.MustCompile(`has .* twice|invalid UTF-8|not valid UTF-8|invalid surrogate pair|looks like UTF-16|whole number.*, not .{0,2}-?\d[e.]`),
+	"bytes, not characters":   regexp.MustCompile(`is \d+ bytes long`),
+	"what is a letter":        regexp.MustCompile(`cannot have '(\\\\u[0-9a-f]{4}|[^ -~])' there`), // \p{L} is not in every generator's regular expressions
+	"two values, compared":    regexp.MustCompile(`since is after until|low must not be above high|a max_rate at or above it|must lie in the years`),
+	"two parameters, or more": regexp.MustCompile(`"detail":"delay_ms and deliver_at are both set|idle_timeout_ms is for queues, subscriptions and temporary topics`),
 }
 
 func beyondAnySchema(problem []byte) bool {

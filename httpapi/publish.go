@@ -50,12 +50,14 @@ func publish() *huma.OpenAPI {
 			if code, _ := strconv.Atoi(status); response.Ref != "" {
 				spec.Components.Responses["Problem"+status] = problemResponse(p.registry, code)
 			}
-			for _, media := range response.Content {
-				media.Example = p.example(media.Schema)
+			for mediaType, media := range response.Content {
+				if media.Example = p.example(media.Schema); mediaType == eventStreamType {
+					// Generators take the schema for that of an event's data. This one is of a whole event.
+					media.Extensions = map[string]any{"x-event-schema": p.of(streamEvent{})}
+				}
 			}
 		}
 	}
-	p.of(streamEvent{}) // no route names it, and the SDKs export it
 	return spec
 }
 

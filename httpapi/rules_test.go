@@ -152,8 +152,8 @@ func TestEveryOperationAsksForItsScopes(t *testing.T) {
 			}
 
 			all, any := strings.Fields(need.all), strings.Fields(need.any)
-			equal(t, op.OperationID+" declares its security", op.Security != nil, len(all)+len(any) > 0)
-			if op.Security == nil {
+			equal(t, op.OperationID+" declares its security", len(op.Security) > 0, len(all)+len(any) > 0)
+			if len(op.Security) == 0 {
 				try("no key", "", 200)
 				continue
 			}

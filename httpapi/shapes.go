@@ -114,7 +114,9 @@ type pluginTestResult struct {
 // eventStream stands for text/event-stream, whose schema is that of one event's data.
 type eventStream struct{}
 
-func (eventStream) ContentType(string) string { return "text/event-stream" }
+const eventStreamType = "text/event-stream"
+
+func (eventStream) ContentType(string) string { return eventStreamType }
 
 type streamEvent struct{}
 

@@ -8,7 +8,7 @@ import (
 
 // PluginRef is how a source or a consumer names a plugin.
 type PluginRef struct {
-	Name   string          `json:"name" doc:"The plugin's name."`
+	Name   string          `json:"name" example:"redact" doc:"The plugin's name."`
 	Config json.RawMessage `json:"config,omitempty" doc:"Any JSON, handed to the plugin before its first message."`
 }
 

@@ -426,6 +426,9 @@ type AckMode string
 
 // AckRequest defines model for AckRequest.
 type AckRequest struct {
+	// Receipts Those that came with the messages.
+	//
+	// Examples: ["AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri"]
 	Receipts []string `json:"receipts"`
 }
 
@@ -443,24 +446,36 @@ type BodyType string
 
 // ClosingEvent defines model for ClosingEvent.
 type ClosingEvent struct {
-	Data  Notice            `json:"data"`
+	// Data Why the stream ends.
+	Data Notice `json:"data"`
+
+	// Event The event's name.
 	Event ClosingEventEvent `json:"event"`
 }
 
-// ClosingEventEvent defines model for ClosingEvent.Event.
+// ClosingEventEvent The event's name.
 type ClosingEventEvent string
 
 // CountResult defines model for CountResult.
 type CountResult struct {
 	// Count How many messages it changed, or would have.
+	//
+	// Examples: 1
 	Count int64 `json:"count"`
 }
 
 // Counts defines model for Counts.
 type Counts struct {
-	Dead      int64 `json:"dead"`
-	Leased    int64 `json:"leased"`
-	Ready     int64 `json:"ready"`
+	// Dead Failed for good.
+	Dead int64 `json:"dead"`
+
+	// Leased With a consumer.
+	Leased int64 `json:"leased"`
+
+	// Ready Waiting for a consumer.
+	Ready int64 `json:"ready"`
+
+	// Scheduled Delayed, or waiting for a retry.
 	Scheduled int64 `json:"scheduled"`
 }
 
@@ -478,34 +493,53 @@ type DeadLetter struct {
 
 // Delivery defines model for Delivery.
 type Delivery struct {
-	DeliveryCount int64   `json:"delivery_count"`
-	LastError     *string `json:"last_error,omitempty"`
-	Source        string  `json:"source"`
+	// DeliveryCount How often it has been handed out there.
+	DeliveryCount int64 `json:"delivery_count"`
 
-	// State Where a message stands at one source.
+	// LastError Why its last delivery failed.
+	LastError *string `json:"last_error,omitempty"`
+
+	// Source The queue or subscription.
+	//
+	// Examples: queues/orders
+	Source string `json:"source"`
+
+	// State Where it stands there.
 	State DeliveryState `json:"state"`
 }
 
-// DeliveryMode A non_persistent send is answered before the disk flush, so a database crash may lose it.
+// DeliveryMode A non_persistent send is confirmed before the disk flush, so a database crash may lose it.
 type DeliveryMode string
 
 // DeliveryState Where a message stands at one source.
 type DeliveryState string
 
+// EventData The JSON on an event's data line: a Message if it has no event line, a Problem if that says problem, and a Notice for ready, gap and closing.
+type EventData struct {
+	union json.RawMessage
+}
+
 // ExtendRequest defines model for ExtendRequest.
 type ExtendRequest struct {
 	// LeaseMs The new lease, counted from now. The default is the source's.
-	LeaseMs  *int64   `json:"lease_ms,omitempty"`
+	LeaseMs *int64 `json:"lease_ms,omitempty"`
+
+	// Receipts Those that came with the messages.
+	//
+	// Examples: ["AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri"]
 	Receipts []string `json:"receipts"`
 }
 
 // FlowControl defines model for FlowControl.
 type FlowControl struct {
+	// Bytes Marks on their bytes.
 	Bytes *Marks `json:"bytes,omitempty"`
 
 	// MaxRate Messages a second that senders start from.
-	MaxRate  *float64 `json:"max_rate,omitempty"`
-	Messages *Marks   `json:"messages,omitempty"`
+	MaxRate *float64 `json:"max_rate,omitempty"`
+
+	// Messages Marks on the number of unfinished messages.
+	Messages *Marks `json:"messages,omitempty"`
 
 	// MinRate Messages a second that senders are slowed towards.
 	MinRate *float64 `json:"min_rate,omitempty"`
@@ -513,23 +547,31 @@ type FlowControl struct {
 
 // GapEvent defines model for GapEvent.
 type GapEvent struct {
-	Data  Notice        `json:"data"`
+	// Data What to do about it.
+	Data Notice `json:"data"`
+
+	// Event The event's name.
 	Event GapEventEvent `json:"event"`
 }
 
-// GapEventEvent defines model for GapEvent.Event.
+// GapEventEvent The event's name.
 type GapEventEvent string
 
 // Health defines model for Health.
 type Health struct {
-	// Status Examples: ok
+	// Status Always ok.
+	//
+	// Examples: ok
 	Status string `json:"status"`
 }
 
 // Marks defines model for Marks.
 type Marks struct {
+	// High Senders are slowed from here.
 	High int64 `json:"high"`
-	Low  int64 `json:"low"`
+
+	// Low They are free again from here. It is at most high.
+	Low int64 `json:"low,omitempty"`
 }
 
 // Message defines model for Message.
@@ -539,38 +581,60 @@ type Message struct {
 	// Examples: {"item":"pizza"}
 	Body json.RawMessage `json:"body,omitempty"`
 
-	// BodyType The kind of a body, as in JMS.
-	BodyType      BodyType `json:"body_type"`
-	ContentType   string   `json:"content_type,omitempty"`
-	CorrelationID string   `json:"correlation_id,omitempty"`
+	// BodyType How to read body.
+	//
+	// Examples: object
+	BodyType BodyType `json:"body_type"`
+
+	// ContentType As it was sent.
+	ContentType string `json:"content_type,omitempty"`
+
+	// CorrelationID Ties a reply to its request.
+	CorrelationID string `json:"correlation_id,omitempty"`
 
 	// DeadLetter Set on the forwarded copy of a dead message.
 	DeadLetter *DeadLetter `json:"dead_letter,omitempty"`
-	DedupID    string      `json:"dedup_id,omitempty"`
+
+	// DedupID As it was sent.
+	DedupID string `json:"dedup_id,omitempty"`
 
 	// DeliverAt When a delayed message is or was due.
 	DeliverAt *time.Time `json:"deliver_at,omitempty"`
 
 	// DeliveryCount 1 the first time that it is handed out.
+	//
+	// Examples: 1
 	DeliveryCount int64 `json:"delivery_count,omitempty"`
 
-	// DeliveryMode A non_persistent send is answered before the disk flush, so a database crash may lose it.
+	// DeliveryMode As it was sent.
 	DeliveryMode DeliveryMode `json:"delivery_mode"`
 
 	// Destination Where it was sent.
 	//
 	// Examples: queues/orders
-	Destination string     `json:"destination,omitempty"`
-	ExpiresAt   *time.Time `json:"expires_at,omitempty"`
-	GroupID     string     `json:"group_id,omitempty"`
+	Destination string `json:"destination,omitempty"`
 
-	// ID Examples: ID:000000000000002a
+	// ExpiresAt When its time to live ends.
+	ExpiresAt *time.Time `json:"expires_at,omitempty"`
+
+	// GroupID Its message group.
+	GroupID string `json:"group_id,omitempty"`
+
+	// ID Within one destination, ids rise in send order.
+	//
+	// Examples: ID:000000000000002a
 	ID string `json:"id"`
 
 	// LastError Why its last delivery failed.
-	LastError      string     `json:"last_error,omitempty"`
+	LastError string `json:"last_error,omitempty"`
+
+	// LeaseExpiresAt When it may go to another consumer.
 	LeaseExpiresAt *time.Time `json:"lease_expires_at,omitempty"`
-	Priority       int64      `json:"priority"`
+
+	// Priority Higher goes first.
+	//
+	// Examples: 4
+	Priority int64 `json:"priority"`
 
 	// Properties Named values that selectors can test.
 	//
@@ -578,9 +642,15 @@ type Message struct {
 	Properties Properties `json:"properties,omitempty"`
 
 	// Receipt Settles it. Present while the caller holds its lease.
-	Receipt     string `json:"receipt,omitempty"`
-	Redelivered bool   `json:"redelivered,omitempty"`
-	ReplyTo     string `json:"reply_to,omitempty"`
+	//
+	// Examples: AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri
+	Receipt string `json:"receipt,omitempty"`
+
+	// Redelivered Whether it has been handed out before.
+	Redelivered bool `json:"redelivered,omitempty"`
+
+	// ReplyTo The destination for replies.
+	ReplyTo string `json:"reply_to,omitempty"`
 
 	// Sender The name of the caller that sent it.
 	Sender string `json:"sender,omitempty"`
@@ -595,23 +665,29 @@ type Message struct {
 
 	// Traceparent The W3C trace context of its send.
 	Traceparent string `json:"traceparent,omitempty"`
-	Type        string `json:"type,omitempty"`
+
+	// Type The application's name for this kind of message.
+	Type string `json:"type,omitempty"`
 }
 
 // MessageEvent defines model for MessageEvent.
 type MessageEvent struct {
-	Data  Message           `json:"data"`
+	// Data The message.
+	Data Message `json:"data"`
+
+	// Event The event's name.
 	Event MessageEventEvent `json:"event"`
 
 	// ID Where to resume from, on live and dups_ok streams.
 	ID *string `json:"id,omitempty"`
 }
 
-// MessageEventEvent defines model for MessageEvent.Event.
+// MessageEventEvent The event's name.
 type MessageEventEvent string
 
 // MessagePage defines model for MessagePage.
 type MessagePage struct {
+	// Items Those on this page, in order.
 	Items []Message `json:"items"`
 
 	// Next Pass it as after to get the next page. The last page has none.
@@ -625,39 +701,63 @@ type MessageTrail struct {
 	// Examples: {"item":"pizza"}
 	Body json.RawMessage `json:"body,omitempty"`
 
-	// BodyType The kind of a body, as in JMS.
-	BodyType      BodyType `json:"body_type"`
-	ContentType   string   `json:"content_type,omitempty"`
-	CorrelationID string   `json:"correlation_id,omitempty"`
+	// BodyType How to read body.
+	//
+	// Examples: object
+	BodyType BodyType `json:"body_type"`
+
+	// ContentType As it was sent.
+	ContentType string `json:"content_type,omitempty"`
+
+	// CorrelationID Ties a reply to its request.
+	CorrelationID string `json:"correlation_id,omitempty"`
 
 	// DeadLetter Set on the forwarded copy of a dead message.
 	DeadLetter *DeadLetter `json:"dead_letter,omitempty"`
-	DedupID    string      `json:"dedup_id,omitempty"`
+
+	// DedupID As it was sent.
+	DedupID string `json:"dedup_id,omitempty"`
 
 	// DeliverAt When a delayed message is or was due.
-	DeliverAt  *time.Time `json:"deliver_at,omitempty"`
+	DeliverAt *time.Time `json:"deliver_at,omitempty"`
+
+	// Deliveries What became of it at each source that the caller may browse.
 	Deliveries []Delivery `json:"deliveries"`
 
 	// DeliveryCount 1 the first time that it is handed out.
+	//
+	// Examples: 1
 	DeliveryCount int64 `json:"delivery_count,omitempty"`
 
-	// DeliveryMode A non_persistent send is answered before the disk flush, so a database crash may lose it.
+	// DeliveryMode As it was sent.
 	DeliveryMode DeliveryMode `json:"delivery_mode"`
 
 	// Destination Where it was sent.
 	//
 	// Examples: queues/orders
-	Destination string     `json:"destination,omitempty"`
-	ExpiresAt   *time.Time `json:"expires_at,omitempty"`
-	GroupID     string     `json:"group_id,omitempty"`
+	Destination string `json:"destination,omitempty"`
 
-	// ID Examples: ID:000000000000002a
+	// ExpiresAt When its time to live ends.
+	ExpiresAt *time.Time `json:"expires_at,omitempty"`
+
+	// GroupID Its message group.
+	GroupID string `json:"group_id,omitempty"`
+
+	// ID Within one destination, ids rise in send order.
+	//
+	// Examples: ID:000000000000002a
 	ID string `json:"id"`
 
 	// LastError Why its last delivery failed.
-	LastError      string     `json:"last_error,omitempty"`
+	LastError string `json:"last_error,omitempty"`
+
+	// LeaseExpiresAt When it may go to another consumer.
 	LeaseExpiresAt *time.Time `json:"lease_expires_at,omitempty"`
-	Priority       int64      `json:"priority"`
+
+	// Priority Higher goes first.
+	//
+	// Examples: 4
+	Priority int64 `json:"priority"`
 
 	// Properties Named values that selectors can test.
 	//
@@ -665,9 +765,15 @@ type MessageTrail struct {
 	Properties Properties `json:"properties,omitempty"`
 
 	// Receipt Settles it. Present while the caller holds its lease.
-	Receipt     string `json:"receipt,omitempty"`
-	Redelivered bool   `json:"redelivered,omitempty"`
-	ReplyTo     string `json:"reply_to,omitempty"`
+	//
+	// Examples: AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri
+	Receipt string `json:"receipt,omitempty"`
+
+	// Redelivered Whether it has been handed out before.
+	Redelivered bool `json:"redelivered,omitempty"`
+
+	// ReplyTo The destination for replies.
+	ReplyTo string `json:"reply_to,omitempty"`
 
 	// Sender The name of the caller that sent it.
 	Sender string `json:"sender,omitempty"`
@@ -682,15 +788,24 @@ type MessageTrail struct {
 
 	// Traceparent The W3C trace context of its send.
 	Traceparent string `json:"traceparent,omitempty"`
-	Type        string `json:"type,omitempty"`
+
+	// Type The application's name for this kind of message.
+	Type string `json:"type,omitempty"`
 }
 
 // Minute defines model for Minute.
 type Minute struct {
-	Acked   int64     `json:"acked"`
-	Arrived int64     `json:"arrived"`
-	Failed  int64     `json:"failed"`
-	Start   time.Time `json:"start"`
+	// Acked Messages that were acked.
+	Acked int64 `json:"acked"`
+
+	// Arrived Messages that came.
+	Arrived int64 `json:"arrived"`
+
+	// Failed Deliveries that were nacked or whose leases lapsed.
+	Failed int64 `json:"failed"`
+
+	// Start The minute's beginning.
+	Start time.Time `json:"start"`
 }
 
 // NackRequest defines model for NackRequest.
@@ -704,7 +819,11 @@ type NackRequest struct {
 	// Reason Kept as the delivery's last_error.
 	//
 	// Examples: the card was declined
-	Reason   *string  `json:"reason,omitempty"`
+	Reason *string `json:"reason,omitempty"`
+
+	// Receipts Those that came with the messages.
+	//
+	// Examples: ["AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri"]
 	Receipts []string `json:"receipts"`
 
 	// Release They were not worked on: make them ready now, and count no delivery.
@@ -731,8 +850,6 @@ type OutgoingMessage struct {
 	ContentType *string `json:"content_type,omitempty"`
 
 	// CorrelationID Ties a reply to its request.
-	//
-	// Examples: c-17
 	CorrelationID *string `json:"correlation_id,omitempty"`
 
 	// DedupID A repeat inside the destination's window stores nothing, and returns the first id.
@@ -755,12 +872,10 @@ type OutgoingMessage struct {
 
 	// Properties Named values that selectors can test.
 	//
-	// Examples: {"qty":2,"region":"eu","rush":true}
+	// Examples: {"qty":2,"region":"eu"}
 	Properties Properties `json:"properties,omitempty"`
 
-	// ReplyTo The destination for replies.
-	//
-	// Examples: queues/answers
+	// ReplyTo The destination for replies, such as queues/replies.
 	ReplyTo *string `json:"reply_to,omitempty"`
 
 	// TTLMs The time to live, counted from the send. 0 is for ever; the default is the destination's.
@@ -775,31 +890,49 @@ type OutgoingMessage struct {
 // Plugin defines model for Plugin.
 type Plugin struct {
 	// Filter Whether it exports postern_filter.
-	Filter bool   `json:"filter"`
-	Name   string `json:"name"`
+	Filter bool `json:"filter"`
+
+	// Name What sources and consumers call it.
+	//
+	// Examples: redact
+	Name string `json:"name"`
 
 	// Sha256 The module's digest, in hexadecimal.
+	//
+	// Examples: 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08
 	Sha256 string `json:"sha256"`
 
 	// Size The module's length in bytes.
+	//
+	// Examples: 18204
 	Size int64 `json:"size"`
 
 	// Transform Whether it exports postern_transform.
-	Transform bool      `json:"transform"`
+	//
+	// Examples: true
+	Transform bool `json:"transform"`
+
+	// UpdatedAt When it was last uploaded.
 	UpdatedAt time.Time `json:"updated_at"`
 }
 
 // PluginLog defines model for PluginLog.
 type PluginLog struct {
+	// Level How serious it is.
 	Level PluginLogLevel `json:"level"`
-	Text  string         `json:"text"`
+
+	// Text The line, without control characters.
+	//
+	// Examples: redacted 2 fields
+	Text string `json:"text"`
 }
 
-// PluginLogLevel defines model for PluginLog.Level.
+// PluginLogLevel How serious it is.
 type PluginLogLevel string
 
 // PluginPage defines model for PluginPage.
 type PluginPage struct {
+	// Items Those on this page, in order.
 	Items []Plugin `json:"items"`
 
 	// Next Pass it as after to get the next page. The last page has none.
@@ -812,6 +945,8 @@ type PluginRef struct {
 	Config json.RawMessage `json:"config,omitempty"`
 
 	// Name The plugin's name.
+	//
+	// Examples: redact
 	Name string `json:"name"`
 }
 
@@ -821,13 +956,17 @@ type PluginTest struct {
 	Config json.RawMessage `json:"config,omitempty"`
 
 	// Message The default is an empty message.
+	//
+	// Examples: {"body":{"item":"pizza"}}
 	Message *OutgoingMessage `json:"message,omitempty"`
 }
 
 // PluginTestResult defines model for PluginTestResult.
 type PluginTestResult struct {
 	// Keep The filter's verdict.
-	Keep bool        `json:"keep"`
+	Keep bool `json:"keep"`
+
+	// Logs What the plugin logged.
 	Logs []PluginLog `json:"logs"`
 
 	// Message The message as a consumer would get it, if it is kept.
@@ -837,6 +976,8 @@ type PluginTestResult struct {
 // Problem defines model for Problem.
 type Problem struct {
 	// Code Stable: the thing for a program to test.
+	//
+	// Examples: not_found
 	Code ProblemCode `json:"code"`
 
 	// Detail The cause and the way out, for people.
@@ -847,13 +988,19 @@ type Problem struct {
 	// Position With invalid_selector, the place of the fault in characters, from 1.
 	Position *int64 `json:"position,omitempty"`
 
-	// Status Examples: 404
+	// Status The HTTP status.
+	//
+	// Examples: 404
 	Status int64 `json:"status"`
 
-	// Title Examples: Not found
+	// Title The code, in words.
+	//
+	// Examples: Not found
 	Title string `json:"title"`
 
 	// Type The page that explains the code.
+	//
+	// Examples: https://github.com/postern/postern/blob/main/docs/errors.md#not_found
 	Type string `json:"type"`
 }
 
@@ -862,11 +1009,14 @@ type ProblemCode string
 
 // ProblemEvent defines model for ProblemEvent.
 type ProblemEvent struct {
-	Data  Problem           `json:"data"`
+	// Data What has failed.
+	Data Problem `json:"data"`
+
+	// Event The event's name.
 	Event ProblemEventEvent `json:"event"`
 }
 
-// ProblemEventEvent defines model for ProblemEvent.Event.
+// ProblemEventEvent The event's name.
 type ProblemEventEvent string
 
 // Properties Named values that selectors can test.
@@ -903,6 +1053,8 @@ type PurgeRequest struct {
 	Ids *[]string `json:"ids,omitempty"`
 
 	// Selector The messages that match.
+	//
+	// Examples: region = 'eu'
 	Selector *string `json:"selector,omitempty"`
 
 	// State Only the messages in this state. The default is all four.
@@ -911,11 +1063,15 @@ type PurgeRequest struct {
 
 // Push defines model for Push.
 type Push struct {
-	// Concurrency Examples: 16
+	// Concurrency The most calls at once.
+	//
+	// Examples: 16
 	Concurrency int64 `json:"concurrency"`
 
 	// LastError Why a call last failed, since the last PUT.
-	LastError   *string    `json:"last_error,omitempty"`
+	LastError *string `json:"last_error,omitempty"`
+
+	// LastErrorAt When that was.
 	LastErrorAt *time.Time `json:"last_error_at,omitempty"`
 
 	// RetryAt While unreachable, the earliest next try.
@@ -924,16 +1080,22 @@ type Push struct {
 	// Secret The key that calls are signed with, as Standard Webhooks libraries take it. Only the PUT that creates the push returns it.
 	Secret *string `json:"secret,omitempty"`
 
-	// Source Examples: queues/orders
+	// Source Whose messages are pushed.
+	//
+	// Examples: queues/orders
 	Source string `json:"source"`
 
-	// State unreachable: backing off, since no connection could be made. paused: the service answered 410.
+	// State Whether the service is being called.
 	State PushState `json:"state"`
 
-	// TimeoutMs Examples: 30000
+	// TimeoutMs How long one call may take.
+	//
+	// Examples: 30000
 	TimeoutMs int64 `json:"timeout_ms"`
 
-	// URL Examples: https://shop.example.com/hooks/orders
+	// URL The service that is called.
+	//
+	// Examples: https://shop.example.com/hooks/orders
 	URL string `json:"url"`
 }
 
@@ -954,7 +1116,7 @@ type PushSettings struct {
 	URL *string `json:"url,omitempty"`
 }
 
-// PushState unreachable: backing off, since no connection could be made. paused: the service answered 410.
+// PushState unreachable: backing off, since no connection could be made. paused: the service responded with 410.
 type PushState string
 
 // Queue defines model for Queue.
@@ -984,18 +1146,24 @@ type Queue struct {
 	GroupOnDead QueueGroupOnDead `json:"group_on_dead"`
 
 	// HistoryMs How long finished messages stay for reports, replay and stream resume. The default is a day.
+	//
+	// Examples: 86400000
 	HistoryMs int64 `json:"history_ms"`
 
 	// IdleTimeoutMs Delete it once nobody has consumed or waited for this long. 0 is off.
 	IdleTimeoutMs int64 `json:"idle_timeout_ms"`
 
 	// LeaseMs The time a consumer has to settle: 100 ms to 12 h. The default is 30 s.
+	//
+	// Examples: 30000
 	LeaseMs int64 `json:"lease_ms"`
 
 	// MaxBytes A quota on the bytes of unfinished messages, dead ones aside. 0 is off.
 	MaxBytes int64 `json:"max_bytes"`
 
 	// MaxDeliveries After this many failed deliveries a message is dead. The default is 10; 0 is never.
+	//
+	// Examples: 10
 	MaxDeliveries int64 `json:"max_deliveries"`
 
 	// MaxInFlight Leases at once, over all consumers. 1 gives strict order; 0 is off.
@@ -1004,7 +1172,9 @@ type Queue struct {
 	// MaxMessages A quota on unfinished messages, dead ones aside. 0 is off.
 	MaxMessages int64 `json:"max_messages"`
 
-	// Path Examples: queues/orders
+	// Path Its name, after queues/.
+	//
+	// Examples: queues/orders
 	Path string `json:"path"`
 
 	// Paused Keep accepting messages and hand out none.
@@ -1019,6 +1189,7 @@ type QueueGroupOnDead string
 
 // QueuePage defines model for QueuePage.
 type QueuePage struct {
+	// Items Those on this page, in order.
 	Items []Queue `json:"items"`
 
 	// Next Pass it as after to get the next page. The last page has none.
@@ -1049,18 +1220,24 @@ type QueueSettings struct {
 	GroupOnDead *QueueSettingsGroupOnDead `json:"group_on_dead,omitempty"`
 
 	// HistoryMs How long finished messages stay for reports, replay and stream resume. The default is a day.
+	//
+	// Examples: 86400000
 	HistoryMs *int64 `json:"history_ms,omitempty"`
 
 	// IdleTimeoutMs Delete it once nobody has consumed or waited for this long. 0 is off.
 	IdleTimeoutMs *int64 `json:"idle_timeout_ms,omitempty"`
 
 	// LeaseMs The time a consumer has to settle: 100 ms to 12 h. The default is 30 s.
+	//
+	// Examples: 30000
 	LeaseMs *int64 `json:"lease_ms,omitempty"`
 
 	// MaxBytes A quota on the bytes of unfinished messages, dead ones aside. 0 is off.
 	MaxBytes *int64 `json:"max_bytes,omitempty"`
 
 	// MaxDeliveries After this many failed deliveries a message is dead. The default is 10; 0 is never.
+	//
+	// Examples: 10
 	MaxDeliveries *int64 `json:"max_deliveries,omitempty"`
 
 	// MaxInFlight Leases at once, over all consumers. 1 gives strict order; 0 is off.
@@ -1081,14 +1258,17 @@ type QueueSettingsGroupOnDead string
 
 // ReadyEvent defines model for ReadyEvent.
 type ReadyEvent struct {
-	Data  Notice          `json:"data"`
+	// Data Empty.
+	Data Notice `json:"data"`
+
+	// Event The event's name.
 	Event ReadyEventEvent `json:"event"`
 
 	// ID Where to resume from, on live and dups_ok streams.
 	ID *string `json:"id,omitempty"`
 }
 
-// ReadyEventEvent defines model for ReadyEvent.Event.
+// ReadyEventEvent The event's name.
 type ReadyEventEvent string
 
 // ReceiveRequest defines model for ReceiveRequest.
@@ -1096,7 +1276,7 @@ type ReceiveRequest struct {
 	// Ack Receipts to ack first, in the same round trip.
 	Ack *[]string `json:"ack,omitempty"`
 
-	// AckMode client, the default, or at_most_once.
+	// AckMode The default is client.
 	AckMode *AckMode `json:"ack_mode,omitempty"`
 
 	// Consumer A label for reports.
@@ -1114,8 +1294,6 @@ type ReceiveRequest struct {
 	Plugins *[]PluginRef `json:"plugins,omitempty"`
 
 	// Selector Takes only the messages that match, and leaves the rest for others.
-	//
-	// Examples: region = 'eu'
 	Selector *string `json:"selector,omitempty"`
 
 	// Typed Give every number among the properties with its JMS type.
@@ -1131,7 +1309,9 @@ type ReceiveRequest struct {
 type ReceiveResult struct {
 	// AckFailed The receipts in ack that settled nothing.
 	AckFailed *[]SettleFailure `json:"ack_failed,omitempty"`
-	Messages  []Message        `json:"messages"`
+
+	// Messages In delivery order. Empty if none came in time.
+	Messages []Message `json:"messages"`
 
 	// Problems Failures of the plugins that the request named.
 	Problems *[]Problem `json:"problems,omitempty"`
@@ -1143,14 +1323,14 @@ type RedriveRequest struct {
 	DryRun *bool `json:"dry_run,omitempty"`
 
 	// Ids Only these messages.
+	//
+	// Examples: ["ID:000000000000002a"]
 	Ids *[]string `json:"ids,omitempty"`
 
 	// Selector Only the messages that match.
 	Selector *string `json:"selector,omitempty"`
 
-	// To A destination to move them to. The default is to leave them here.
-	//
-	// Examples: queues/retries
+	// To A destination to move them to, such as queues/retries. The default is to leave them here.
 	To *string `json:"to,omitempty"`
 }
 
@@ -1163,6 +1343,8 @@ type ReplayRequest struct {
 	Selector *string `json:"selector,omitempty"`
 
 	// Since The earliest send. The default is the start of the history.
+	//
+	// Examples: 2025-01-31T09:00:00Z
 	Since *time.Time `json:"since,omitempty"`
 
 	// Until The latest send. The default is now.
@@ -1175,9 +1357,13 @@ type RepliesRequest struct {
 	Messages []OutgoingMessage `json:"messages"`
 
 	// Replies How many replies to wait for. On a queue the default is the number of messages; a topic needs it.
+	//
+	// Examples: 1
 	Replies *int64 `json:"replies,omitempty"`
 
 	// WaitMs How long to wait for them. The default is 30 s.
+	//
+	// Examples: 500
 	WaitMs *int64 `json:"wait_ms,omitempty"`
 }
 
@@ -1188,20 +1374,29 @@ type RepliesResult struct {
 
 	// Messages The replies.
 	Messages []Message `json:"messages"`
-	Sent     []Sent    `json:"sent"`
+
+	// Sent One for each message of the request, in order.
+	Sent []Sent `json:"sent"`
 }
 
 // SelectorCheck defines model for SelectorCheck.
 type SelectorCheck struct {
 	// Message The default is an empty message.
+	//
+	// Examples: {"properties":{"qty":2,"region":"eu"}}
 	Message *OutgoingMessage `json:"message,omitempty"`
 
-	// Selector Examples: region = 'eu' AND qty > 1
-	Selector string `json:"selector"`
+	// Selector A blank one matches every message.
+	//
+	// Examples: region = 'eu' AND qty > 1
+	Selector string `json:"selector,omitempty"`
 }
 
 // SelectorCheckResult defines model for SelectorCheckResult.
 type SelectorCheckResult struct {
+	// Matches Whether a consumer with this selector would get the message.
+	//
+	// Examples: true
 	Matches bool `json:"matches"`
 }
 
@@ -1225,8 +1420,12 @@ type Sent struct {
 	// Duplicate Its dedup_id was seen before; id and timestamp are the first message's.
 	Duplicate bool `json:"duplicate"`
 
-	// ID Examples: ID:000000000000002a
-	ID        string    `json:"id"`
+	// ID The message's id.
+	//
+	// Examples: ID:000000000000002a
+	ID string `json:"id"`
+
+	// Timestamp When it was sent, by the database's clock.
 	Timestamp time.Time `json:"timestamp"`
 }
 
@@ -1235,15 +1434,24 @@ type SettleCode string
 
 // SettleFailure defines model for SettleFailure.
 type SettleFailure struct {
-	// Code gone: this very receipt has already finished the message. lease_lost: anything else.
-	Code    SettleCode `json:"code"`
-	Receipt string     `json:"receipt"`
+	// Code Why it settled nothing.
+	Code SettleCode `json:"code"`
+
+	// Receipt As the request gave it.
+	Receipt string `json:"receipt"`
 }
 
 // SettleResult defines model for SettleResult.
 type SettleResult struct {
-	Failed  []SettleFailure `json:"failed"`
-	Settled int64           `json:"settled"`
+	// Failed The others.
+	//
+	// Examples: []
+	Failed []SettleFailure `json:"failed"`
+
+	// Settled How many of the receipts took effect.
+	//
+	// Examples: 1
+	Settled int64 `json:"settled"`
 }
 
 // Stats defines model for Stats.
@@ -1252,7 +1460,7 @@ type Stats struct {
 	Minutes []Minute `json:"minutes"`
 }
 
-// StreamEvent One event, whose data line is JSON. A message has no event line, so EventSource.onmessage gets it. ready comes first; gap says that a resumed stream may have missed messages; closing asks for a reconnect.
+// StreamEvent One whole event, for clients that parse the stream themselves. A message has no event line, so EventSource.onmessage gets it. ready comes first; gap says that a resumed stream may have missed messages; closing asks for a reconnect.
 type StreamEvent struct {
 	union json.RawMessage
 }
@@ -1278,15 +1486,21 @@ type Subscription struct {
 	IdleTimeoutMs int64 `json:"idle_timeout_ms"`
 
 	// LeaseMs The time a consumer has to settle: 100 ms to 12 h. The default is 30 s.
+	//
+	// Examples: 30000
 	LeaseMs int64 `json:"lease_ms"`
 
 	// MaxDeliveries After this many failed deliveries a message is dead. The default is 10; 0 is never.
+	//
+	// Examples: 10
 	MaxDeliveries int64 `json:"max_deliveries"`
 
 	// MaxInFlight Leases at once, over all consumers. 1 gives strict order; 0 is off.
 	MaxInFlight int64 `json:"max_in_flight"`
 
-	// Path Examples: topics/prices/subscriptions/audit
+	// Path Its name, after its topic's path and /subscriptions/.
+	//
+	// Examples: topics/prices/subscriptions/audit
 	Path string `json:"path"`
 
 	// Paused Keep accepting messages and hand out none.
@@ -1296,6 +1510,8 @@ type Subscription struct {
 	Plugins []PluginRef `json:"plugins"`
 
 	// Selector Filters at send time. Changing it keeps the backlog.
+	//
+	// Examples: region = 'eu'
 	Selector string `json:"selector"`
 }
 
@@ -1304,6 +1520,7 @@ type SubscriptionGroupOnDead string
 
 // SubscriptionPage defines model for SubscriptionPage.
 type SubscriptionPage struct {
+	// Items Those on this page, in order.
 	Items []Subscription `json:"items"`
 
 	// Next Pass it as after to get the next page. The last page has none.
@@ -1328,9 +1545,13 @@ type SubscriptionSettings struct {
 	IdleTimeoutMs *int64 `json:"idle_timeout_ms,omitempty"`
 
 	// LeaseMs The time a consumer has to settle: 100 ms to 12 h. The default is 30 s.
+	//
+	// Examples: 30000
 	LeaseMs *int64 `json:"lease_ms,omitempty"`
 
 	// MaxDeliveries After this many failed deliveries a message is dead. The default is 10; 0 is never.
+	//
+	// Examples: 10
 	MaxDeliveries *int64 `json:"max_deliveries,omitempty"`
 
 	// MaxInFlight Leases at once, over all consumers. 1 gives strict order; 0 is off.
@@ -1343,6 +1564,8 @@ type SubscriptionSettings struct {
 	Plugins *[]PluginRef `json:"plugins,omitempty"`
 
 	// Selector Filters at send time. Changing it keeps the backlog.
+	//
+	// Examples: region = 'eu'
 	Selector *string `json:"selector,omitempty"`
 }
 
@@ -1355,6 +1578,8 @@ type Ticket struct {
 	ExpiresAt time.Time `json:"expires_at"`
 
 	// URL The stream's URL, relative to any gateway.
+	//
+	// Examples: /v1/topics/prices/stream?ticket=…
 	URL string `json:"url"`
 }
 
@@ -1390,6 +1615,8 @@ type Topic struct {
 	FlowControl FlowControl `json:"flow_control"`
 
 	// HistoryMs How long finished messages stay for reports, replay and stream resume. The default is a day.
+	//
+	// Examples: 86400000
 	HistoryMs int64 `json:"history_ms"`
 
 	// IdleTimeoutMs Delete it once nobody has consumed or waited for this long. 0 is off.
@@ -1401,12 +1628,15 @@ type Topic struct {
 	// MaxMessages A quota on unfinished messages, dead ones aside. 0 is off.
 	MaxMessages int64 `json:"max_messages"`
 
-	// Path Examples: topics/prices
+	// Path Its name, after topics/.
+	//
+	// Examples: topics/prices
 	Path string `json:"path"`
 }
 
 // TopicPage defines model for TopicPage.
 type TopicPage struct {
+	// Items Those on this page, in order.
 	Items []Topic `json:"items"`
 
 	// Next Pass it as after to get the next page. The last page has none.
@@ -1425,6 +1655,8 @@ type TopicSettings struct {
 	FlowControl *FlowControl `json:"flow_control,omitempty"`
 
 	// HistoryMs How long finished messages stay for reports, replay and stream resume. The default is a day.
+	//
+	// Examples: 86400000
 	HistoryMs *int64 `json:"history_ms,omitempty"`
 
 	// IdleTimeoutMs Delete it once nobody has consumed or waited for this long. 0 is off.
@@ -1443,28 +1675,43 @@ type TransactionRequest struct {
 	Ack *[]string `json:"ack,omitempty"`
 
 	// Send At most 1,000 messages in all.
+	//
+	// Examples: [{"destination":"queues/invoices","messages":[{"body":"due"}]}]
 	Send *[]TransactionSend `json:"send,omitempty"`
 }
 
 // TransactionSend defines model for TransactionSend.
 type TransactionSend struct {
-	// Destination Examples: queues/invoices
-	Destination string            `json:"destination"`
-	Messages    []OutgoingMessage `json:"messages"`
+	// Destination A queue or a topic.
+	//
+	// Examples: queues/invoices
+	Destination string `json:"destination"`
+
+	// Messages In send order.
+	Messages []OutgoingMessage `json:"messages"`
 }
 
-// TypedNumber A number under the name of its JMS type.
+// TypedNumber A number under the name of its JMS type. The gateway reads any of them with or without quotes.
 type TypedNumber struct {
-	Byte   *int32   `json:"byte,omitempty"`
+	// Byte 8 bits.
+	Byte *int32 `json:"byte,omitempty"`
+
+	// Double Double precision.
 	Double *float64 `json:"double,omitempty"`
-	Float  *float64 `json:"float,omitempty"`
-	Int    *int32   `json:"int,omitempty"`
+
+	// Float Single precision.
+	Float *float64 `json:"float,omitempty"`
+
+	// Int 32 bits.
+	Int *int32 `json:"int,omitempty"`
 
 	// Long Quoted, so that JavaScript does not round it.
 	//
 	// Examples: 9007199254740993
-	Long  *string `json:"long,omitempty"`
-	Short *int32  `json:"short,omitempty"`
+	Long *string `json:"long,omitempty"`
+
+	// Short 16 bits.
+	Short *int32 `json:"short,omitempty"`
 }
 
 // UnfinishedState Where an unfinished message stands.
@@ -1607,7 +1854,7 @@ type SendRawToQueueParams struct {
 	// PosternProperties The message's properties, as a JSON object.
 	PosternProperties *string `json:"Postern-Properties,omitempty"`
 
-	// IdempotencyKey Makes a retry of this very request return the first answer instead of sending again.
+	// IdempotencyKey Makes a retry of this very request return the first response instead of sending again.
 	IdempotencyKey *string `json:"Idempotency-Key,omitempty"`
 
 	// Traceparent A W3C trace context, which the messages carry to their consumers.
@@ -1625,7 +1872,7 @@ type RequestFromQueueParams struct {
 
 // SendToQueueParams defines parameters for SendToQueue.
 type SendToQueueParams struct {
-	// IdempotencyKey Makes a retry of this very request return the first answer instead of sending again.
+	// IdempotencyKey Makes a retry of this very request return the first response instead of sending again.
 	IdempotencyKey *string `json:"Idempotency-Key,omitempty"`
 
 	// Traceparent A W3C trace context, which the messages carry to their consumers.
@@ -1712,7 +1959,7 @@ type SendRawToTopicParams struct {
 	// PosternProperties The message's properties, as a JSON object.
 	PosternProperties *string `json:"Postern-Properties,omitempty"`
 
-	// IdempotencyKey Makes a retry of this very request return the first answer instead of sending again.
+	// IdempotencyKey Makes a retry of this very request return the first response instead of sending again.
 	IdempotencyKey *string `json:"Idempotency-Key,omitempty"`
 
 	// Traceparent A W3C trace context, which the messages carry to their consumers.
@@ -1730,7 +1977,7 @@ type RequestFromTopicParams struct {
 
 // SendToTopicParams defines parameters for SendToTopic.
 type SendToTopicParams struct {
-	// IdempotencyKey Makes a retry of this very request return the first answer instead of sending again.
+	// IdempotencyKey Makes a retry of this very request return the first response instead of sending again.
 	IdempotencyKey *string `json:"Idempotency-Key,omitempty"`
 
 	// Traceparent A W3C trace context, which the messages carry to their consumers.
@@ -1820,7 +2067,7 @@ type StreamSubscriptionParams struct {
 
 // CommitTransactionParams defines parameters for CommitTransaction.
 type CommitTransactionParams struct {
-	// IdempotencyKey Makes a retry of this very request return the first answer instead of sending again.
+	// IdempotencyKey Makes a retry of this very request return the first response instead of sending again.
 	IdempotencyKey *string `json:"Idempotency-Key,omitempty"`
 
 	// Traceparent A W3C trace context, which the messages carry to their consumers.
@@ -1904,6 +2151,94 @@ type ReplaySubscriptionJSONRequestBody = ReplayRequest
 
 // CommitTransactionJSONRequestBody defines body for CommitTransaction for application/json ContentType.
 type CommitTransactionJSONRequestBody = TransactionRequest
+
+// AsMessage returns the union data inside the EventData as a Message
+func (t EventData) AsMessage() (Message, error) {
+	var body Message
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromMessage overwrites any union data inside the EventData as the provided Message
+func (t *EventData) FromMessage(v Message) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeMessage performs a merge with any union data inside the EventData, using the provided Message
+func (t *EventData) MergeMessage(v Message) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsProblem returns the union data inside the EventData as a Problem
+func (t EventData) AsProblem() (Problem, error) {
+	var body Problem
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromProblem overwrites any union data inside the EventData as the provided Problem
+func (t *EventData) FromProblem(v Problem) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeProblem performs a merge with any union data inside the EventData, using the provided Problem
+func (t *EventData) MergeProblem(v Problem) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+// AsNotice returns the union data inside the EventData as a Notice
+func (t EventData) AsNotice() (Notice, error) {
+	var body Notice
+	err := runtime.JSONUnmarshal(t.union, &body)
+	return body, err
+}
+
+// FromNotice overwrites any union data inside the EventData as the provided Notice
+func (t *EventData) FromNotice(v Notice) error {
+	b, err := runtime.JSONMarshal(v)
+	t.union = b
+	return err
+}
+
+// MergeNotice performs a merge with any union data inside the EventData, using the provided Notice
+func (t *EventData) MergeNotice(v Notice) error {
+	b, err := runtime.JSONMarshal(v)
+	if err != nil {
+		return err
+	}
+
+	merged, err := runtime.JSONMerge(t.union, b)
+	t.union = merged
+	return err
+}
+
+func (t EventData) MarshalJSON() ([]byte, error) {
+	b, err := t.union.MarshalJSON()
+	return b, err
+}
+
+func (t *EventData) UnmarshalJSON(b []byte) error {
+	err := t.union.UnmarshalJSON(b)
+	return err
+}
 
 // AsPropertyValue0 returns the union data inside the PropertyValue as a PropertyValue0
 func (t PropertyValue) AsPropertyValue0() (PropertyValue0, error) {
@@ -2264,7 +2599,7 @@ type ClientInterface interface {
 	// Corresponds with GET /healthz (the `CheckHealth` operationId).
 	CheckHealth(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// CheckReadiness Check that the database answers
+	// CheckReadiness Check that the database is up
 	//
 	// Corresponds with GET /readyz (the `CheckReadiness` operationId).
 	CheckReadiness(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
@@ -2423,7 +2758,7 @@ type ClientInterface interface {
 
 	// SendRawToQueueWithBody Send the request's body to a queue as one message
 	//
-	// The Content-Type decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+	// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2462,7 +2797,7 @@ type ClientInterface interface {
 
 	// PutQueuePushWithBody Have a queue's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2471,7 +2806,7 @@ type ClientInterface interface {
 
 	// PutQueuePush Have a queue's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -2480,7 +2815,7 @@ type ClientInterface interface {
 
 	// ReceiveFromQueueWithBody Take messages from a queue
 	//
-	// Answers as soon as there is at least one message, or with none at wait_ms.
+	// Responds as soon as there is at least one message, or with none at wait_ms.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2489,7 +2824,7 @@ type ClientInterface interface {
 
 	// ReceiveFromQueue Take messages from a queue
 	//
-	// Answers as soon as there is at least one message, or with none at wait_ms.
+	// Responds as soon as there is at least one message, or with none at wait_ms.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -2534,7 +2869,7 @@ type ClientInterface interface {
 
 	// RequestFromQueueWithBody Send messages to a queue and wait for replies
 	//
-	// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+	// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2543,7 +2878,7 @@ type ClientInterface interface {
 
 	// RequestFromQueue Send messages to a queue and wait for replies
 	//
-	// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+	// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -2552,7 +2887,7 @@ type ClientInterface interface {
 
 	// SendToQueueWithBody Send messages to a queue
 	//
-	// All are stored or none, and the answer comes after the commit.
+	// All are stored or none, and the response comes after the commit.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2561,7 +2896,7 @@ type ClientInterface interface {
 
 	// SendToQueue Send messages to a queue
 	//
-	// All are stored or none, and the answer comes after the commit.
+	// All are stored or none, and the response comes after the commit.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -2575,7 +2910,7 @@ type ClientInterface interface {
 
 	// StreamQueue Take messages from a queue as Server-Sent Events
 	//
-	// Leases outlive the stream that took them. A passing failure answers 200 with a problem event, since EventSource gives up for good on any other status.
+	// Leases outlive the stream that took them. A transient failure gives 200 with a problem event, since EventSource gives up for good on any other status.
 	//
 	// Corresponds with GET /v1/queues/{queue}/stream (the `StreamQueue` operationId).
 	StreamQueue(ctx context.Context, queue string, params *StreamQueueParams, reqEditors ...RequestEditorFn) (*http.Response, error)
@@ -2665,7 +3000,7 @@ type ClientInterface interface {
 
 	// SendRawToTopicWithBody Send the request's body to a topic as one message
 	//
-	// The Content-Type decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+	// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2674,7 +3009,7 @@ type ClientInterface interface {
 
 	// RequestFromTopicWithBody Send messages to a topic and wait for replies
 	//
-	// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+	// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2683,7 +3018,7 @@ type ClientInterface interface {
 
 	// RequestFromTopic Send messages to a topic and wait for replies
 	//
-	// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+	// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -2692,7 +3027,7 @@ type ClientInterface interface {
 
 	// SendToTopicWithBody Send messages to a topic
 	//
-	// All are stored or none, and the answer comes after the commit.
+	// All are stored or none, and the response comes after the commit.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2701,7 +3036,7 @@ type ClientInterface interface {
 
 	// SendToTopic Send messages to a topic
 	//
-	// All are stored or none, and the answer comes after the commit.
+	// All are stored or none, and the response comes after the commit.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -2787,7 +3122,7 @@ type ClientInterface interface {
 
 	// PutSubscriptionPushWithBody Have a subscription's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2796,7 +3131,7 @@ type ClientInterface interface {
 
 	// PutSubscriptionPush Have a subscription's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -2805,7 +3140,7 @@ type ClientInterface interface {
 
 	// ReceiveFromSubscriptionWithBody Take messages from a subscription
 	//
-	// Answers as soon as there is at least one message, or with none at wait_ms.
+	// Responds as soon as there is at least one message, or with none at wait_ms.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2814,7 +3149,7 @@ type ClientInterface interface {
 
 	// ReceiveFromSubscription Take messages from a subscription
 	//
-	// Answers as soon as there is at least one message, or with none at wait_ms.
+	// Responds as soon as there is at least one message, or with none at wait_ms.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -2864,14 +3199,14 @@ type ClientInterface interface {
 
 	// StreamSubscription Take messages from a subscription as Server-Sent Events
 	//
-	// Leases outlive the stream that took them. A passing failure answers 200 with a problem event, since EventSource gives up for good on any other status.
+	// Leases outlive the stream that took them. A transient failure gives 200 with a problem event, since EventSource gives up for good on any other status.
 	//
 	// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/stream (the `StreamSubscription` operationId).
 	StreamSubscription(ctx context.Context, topic string, subscription string, params *StreamSubscriptionParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// CommitTransactionWithBody Ack and send in one transaction
 	//
-	// If any receipt is not current, the answer is 409 lease_lost and nothing happens.
+	// If any receipt is not current, the response is 409 lease_lost and nothing happens.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2880,7 +3215,7 @@ type ClientInterface interface {
 
 	// CommitTransaction Ack and send in one transaction
 	//
-	// If any receipt is not current, the answer is 409 lease_lost and nothing happens.
+	// If any receipt is not current, the response is 409 lease_lost and nothing happens.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -2903,7 +3238,7 @@ func (c *Client) CheckHealth(ctx context.Context, reqEditors ...RequestEditorFn)
 	return c.Client.Do(req)
 }
 
-// CheckReadiness Check that the database answers
+// CheckReadiness Check that the database is up
 //
 // Corresponds with GET /readyz (the `CheckReadiness` operationId).
 func (c *Client) CheckReadiness(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
@@ -3292,7 +3627,7 @@ func (c *Client) BrowseQueue(ctx context.Context, queue string, params *BrowseQu
 
 // SendRawToQueueWithBody Send the request's body to a queue as one message
 //
-// The Content-Type decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
 //
 // Takes any type of body and a specified content type.
 //
@@ -3381,7 +3716,7 @@ func (c *Client) GetQueuePush(ctx context.Context, queue string, reqEditors ...R
 
 // PutQueuePushWithBody Have a queue's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 //
 // Takes any type of body and a specified content type.
 //
@@ -3400,7 +3735,7 @@ func (c *Client) PutQueuePushWithBody(ctx context.Context, queue string, content
 
 // PutQueuePush Have a queue's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -3419,7 +3754,7 @@ func (c *Client) PutQueuePush(ctx context.Context, queue string, body PutQueuePu
 
 // ReceiveFromQueueWithBody Take messages from a queue
 //
-// Answers as soon as there is at least one message, or with none at wait_ms.
+// Responds as soon as there is at least one message, or with none at wait_ms.
 //
 // Takes any type of body and a specified content type.
 //
@@ -3438,7 +3773,7 @@ func (c *Client) ReceiveFromQueueWithBody(ctx context.Context, queue string, con
 
 // ReceiveFromQueue Take messages from a queue
 //
-// Answers as soon as there is at least one message, or with none at wait_ms.
+// Responds as soon as there is at least one message, or with none at wait_ms.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -3533,7 +3868,7 @@ func (c *Client) ReplayQueue(ctx context.Context, queue string, body ReplayQueue
 
 // RequestFromQueueWithBody Send messages to a queue and wait for replies
 //
-// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 //
 // Takes any type of body and a specified content type.
 //
@@ -3552,7 +3887,7 @@ func (c *Client) RequestFromQueueWithBody(ctx context.Context, queue string, par
 
 // RequestFromQueue Send messages to a queue and wait for replies
 //
-// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -3571,7 +3906,7 @@ func (c *Client) RequestFromQueue(ctx context.Context, queue string, params *Req
 
 // SendToQueueWithBody Send messages to a queue
 //
-// All are stored or none, and the answer comes after the commit.
+// All are stored or none, and the response comes after the commit.
 //
 // Takes any type of body and a specified content type.
 //
@@ -3590,7 +3925,7 @@ func (c *Client) SendToQueueWithBody(ctx context.Context, queue string, params *
 
 // SendToQueue Send messages to a queue
 //
-// All are stored or none, and the answer comes after the commit.
+// All are stored or none, and the response comes after the commit.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -3624,7 +3959,7 @@ func (c *Client) GetQueueStats(ctx context.Context, queue string, reqEditors ...
 
 // StreamQueue Take messages from a queue as Server-Sent Events
 //
-// Leases outlive the stream that took them. A passing failure answers 200 with a problem event, since EventSource gives up for good on any other status.
+// Leases outlive the stream that took them. A transient failure gives 200 with a problem event, since EventSource gives up for good on any other status.
 //
 // Corresponds with GET /v1/queues/{queue}/stream (the `StreamQueue` operationId).
 func (c *Client) StreamQueue(ctx context.Context, queue string, params *StreamQueueParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
@@ -3834,7 +4169,7 @@ func (c *Client) PutTopic(ctx context.Context, topic string, body PutTopicJSONRe
 
 // SendRawToTopicWithBody Send the request's body to a topic as one message
 //
-// The Content-Type decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
 //
 // Takes any type of body and a specified content type.
 //
@@ -3853,7 +4188,7 @@ func (c *Client) SendRawToTopicWithBody(ctx context.Context, topic string, param
 
 // RequestFromTopicWithBody Send messages to a topic and wait for replies
 //
-// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 //
 // Takes any type of body and a specified content type.
 //
@@ -3872,7 +4207,7 @@ func (c *Client) RequestFromTopicWithBody(ctx context.Context, topic string, par
 
 // RequestFromTopic Send messages to a topic and wait for replies
 //
-// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -3891,7 +4226,7 @@ func (c *Client) RequestFromTopic(ctx context.Context, topic string, params *Req
 
 // SendToTopicWithBody Send messages to a topic
 //
-// All are stored or none, and the answer comes after the commit.
+// All are stored or none, and the response comes after the commit.
 //
 // Takes any type of body and a specified content type.
 //
@@ -3910,7 +4245,7 @@ func (c *Client) SendToTopicWithBody(ctx context.Context, topic string, params *
 
 // SendToTopic Send messages to a topic
 //
-// All are stored or none, and the answer comes after the commit.
+// All are stored or none, and the response comes after the commit.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -4116,7 +4451,7 @@ func (c *Client) GetSubscriptionPush(ctx context.Context, topic string, subscrip
 
 // PutSubscriptionPushWithBody Have a subscription's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 //
 // Takes any type of body and a specified content type.
 //
@@ -4135,7 +4470,7 @@ func (c *Client) PutSubscriptionPushWithBody(ctx context.Context, topic string, 
 
 // PutSubscriptionPush Have a subscription's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -4154,7 +4489,7 @@ func (c *Client) PutSubscriptionPush(ctx context.Context, topic string, subscrip
 
 // ReceiveFromSubscriptionWithBody Take messages from a subscription
 //
-// Answers as soon as there is at least one message, or with none at wait_ms.
+// Responds as soon as there is at least one message, or with none at wait_ms.
 //
 // Takes any type of body and a specified content type.
 //
@@ -4173,7 +4508,7 @@ func (c *Client) ReceiveFromSubscriptionWithBody(ctx context.Context, topic stri
 
 // ReceiveFromSubscription Take messages from a subscription
 //
-// Answers as soon as there is at least one message, or with none at wait_ms.
+// Responds as soon as there is at least one message, or with none at wait_ms.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -4283,7 +4618,7 @@ func (c *Client) GetSubscriptionStats(ctx context.Context, topic string, subscri
 
 // StreamSubscription Take messages from a subscription as Server-Sent Events
 //
-// Leases outlive the stream that took them. A passing failure answers 200 with a problem event, since EventSource gives up for good on any other status.
+// Leases outlive the stream that took them. A transient failure gives 200 with a problem event, since EventSource gives up for good on any other status.
 //
 // Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/stream (the `StreamSubscription` operationId).
 func (c *Client) StreamSubscription(ctx context.Context, topic string, subscription string, params *StreamSubscriptionParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
@@ -4300,7 +4635,7 @@ func (c *Client) StreamSubscription(ctx context.Context, topic string, subscript
 
 // CommitTransactionWithBody Ack and send in one transaction
 //
-// If any receipt is not current, the answer is 409 lease_lost and nothing happens.
+// If any receipt is not current, the response is 409 lease_lost and nothing happens.
 //
 // Takes any type of body and a specified content type.
 //
@@ -4319,7 +4654,7 @@ func (c *Client) CommitTransactionWithBody(ctx context.Context, params *CommitTr
 
 // CommitTransaction Ack and send in one transaction
 //
-// If any receipt is not current, the answer is 409 lease_lost and nothing happens.
+// If any receipt is not current, the response is 409 lease_lost and nothing happens.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -7972,7 +8307,7 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /healthz (the `CheckHealth` operationId).
 	CheckHealthWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*CheckHealthResponse, error)
 
-	// CheckReadinessWithResponse Check that the database answers
+	// CheckReadinessWithResponse Check that the database is up
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
@@ -8151,7 +8486,7 @@ type ClientWithResponsesInterface interface {
 
 	// SendRawToQueueWithBodyWithResponse Send the request's body to a queue as one message
 	//
-	// The Content-Type decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+	// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8194,7 +8529,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutQueuePushWithBodyWithResponse Have a queue's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8203,7 +8538,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutQueuePushWithResponse Have a queue's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8212,7 +8547,7 @@ type ClientWithResponsesInterface interface {
 
 	// ReceiveFromQueueWithBodyWithResponse Take messages from a queue
 	//
-	// Answers as soon as there is at least one message, or with none at wait_ms.
+	// Responds as soon as there is at least one message, or with none at wait_ms.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8221,7 +8556,7 @@ type ClientWithResponsesInterface interface {
 
 	// ReceiveFromQueueWithResponse Take messages from a queue
 	//
-	// Answers as soon as there is at least one message, or with none at wait_ms.
+	// Responds as soon as there is at least one message, or with none at wait_ms.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8266,7 +8601,7 @@ type ClientWithResponsesInterface interface {
 
 	// RequestFromQueueWithBodyWithResponse Send messages to a queue and wait for replies
 	//
-	// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+	// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8275,7 +8610,7 @@ type ClientWithResponsesInterface interface {
 
 	// RequestFromQueueWithResponse Send messages to a queue and wait for replies
 	//
-	// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+	// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8284,7 +8619,7 @@ type ClientWithResponsesInterface interface {
 
 	// SendToQueueWithBodyWithResponse Send messages to a queue
 	//
-	// All are stored or none, and the answer comes after the commit.
+	// All are stored or none, and the response comes after the commit.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8293,7 +8628,7 @@ type ClientWithResponsesInterface interface {
 
 	// SendToQueueWithResponse Send messages to a queue
 	//
-	// All are stored or none, and the answer comes after the commit.
+	// All are stored or none, and the response comes after the commit.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8309,7 +8644,7 @@ type ClientWithResponsesInterface interface {
 
 	// StreamQueueWithResponse Take messages from a queue as Server-Sent Events
 	//
-	// Leases outlive the stream that took them. A passing failure answers 200 with a problem event, since EventSource gives up for good on any other status.
+	// Leases outlive the stream that took them. A transient failure gives 200 with a problem event, since EventSource gives up for good on any other status.
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
@@ -8407,7 +8742,7 @@ type ClientWithResponsesInterface interface {
 
 	// SendRawToTopicWithBodyWithResponse Send the request's body to a topic as one message
 	//
-	// The Content-Type decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+	// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8416,7 +8751,7 @@ type ClientWithResponsesInterface interface {
 
 	// RequestFromTopicWithBodyWithResponse Send messages to a topic and wait for replies
 	//
-	// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+	// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8425,7 +8760,7 @@ type ClientWithResponsesInterface interface {
 
 	// RequestFromTopicWithResponse Send messages to a topic and wait for replies
 	//
-	// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+	// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8434,7 +8769,7 @@ type ClientWithResponsesInterface interface {
 
 	// SendToTopicWithBodyWithResponse Send messages to a topic
 	//
-	// All are stored or none, and the answer comes after the commit.
+	// All are stored or none, and the response comes after the commit.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8443,7 +8778,7 @@ type ClientWithResponsesInterface interface {
 
 	// SendToTopicWithResponse Send messages to a topic
 	//
-	// All are stored or none, and the answer comes after the commit.
+	// All are stored or none, and the response comes after the commit.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8543,7 +8878,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutSubscriptionPushWithBodyWithResponse Have a subscription's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8552,7 +8887,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutSubscriptionPushWithResponse Have a subscription's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8561,7 +8896,7 @@ type ClientWithResponsesInterface interface {
 
 	// ReceiveFromSubscriptionWithBodyWithResponse Take messages from a subscription
 	//
-	// Answers as soon as there is at least one message, or with none at wait_ms.
+	// Responds as soon as there is at least one message, or with none at wait_ms.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8570,7 +8905,7 @@ type ClientWithResponsesInterface interface {
 
 	// ReceiveFromSubscriptionWithResponse Take messages from a subscription
 	//
-	// Answers as soon as there is at least one message, or with none at wait_ms.
+	// Responds as soon as there is at least one message, or with none at wait_ms.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8622,7 +8957,7 @@ type ClientWithResponsesInterface interface {
 
 	// StreamSubscriptionWithResponse Take messages from a subscription as Server-Sent Events
 	//
-	// Leases outlive the stream that took them. A passing failure answers 200 with a problem event, since EventSource gives up for good on any other status.
+	// Leases outlive the stream that took them. A transient failure gives 200 with a problem event, since EventSource gives up for good on any other status.
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
@@ -8631,7 +8966,7 @@ type ClientWithResponsesInterface interface {
 
 	// CommitTransactionWithBodyWithResponse Ack and send in one transaction
 	//
-	// If any receipt is not current, the answer is 409 lease_lost and nothing happens.
+	// If any receipt is not current, the response is 409 lease_lost and nothing happens.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8640,7 +8975,7 @@ type ClientWithResponsesInterface interface {
 
 	// CommitTransactionWithResponse Ack and send in one transaction
 	//
-	// If any receipt is not current, the answer is 409 lease_lost and nothing happens.
+	// If any receipt is not current, the response is 409 lease_lost and nothing happens.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -14632,7 +14967,7 @@ func (c *ClientWithResponses) CheckHealthWithResponse(ctx context.Context, reqEd
 	return ParseCheckHealthResponse(rsp)
 }
 
-// CheckReadinessWithResponse Check that the database answers
+// CheckReadinessWithResponse Check that the database is up
 //
 // Returns a wrapper object for the known response body format(s).
 //
@@ -14949,7 +15284,7 @@ func (c *ClientWithResponses) BrowseQueueWithResponse(ctx context.Context, queue
 
 // SendRawToQueueWithBodyWithResponse Send the request's body to a queue as one message
 //
-// The Content-Type decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15022,7 +15357,7 @@ func (c *ClientWithResponses) GetQueuePushWithResponse(ctx context.Context, queu
 
 // PutQueuePushWithBodyWithResponse Have a queue's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15037,7 +15372,7 @@ func (c *ClientWithResponses) PutQueuePushWithBodyWithResponse(ctx context.Conte
 
 // PutQueuePushWithResponse Have a queue's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15052,7 +15387,7 @@ func (c *ClientWithResponses) PutQueuePushWithResponse(ctx context.Context, queu
 
 // ReceiveFromQueueWithBodyWithResponse Take messages from a queue
 //
-// Answers as soon as there is at least one message, or with none at wait_ms.
+// Responds as soon as there is at least one message, or with none at wait_ms.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15067,7 +15402,7 @@ func (c *ClientWithResponses) ReceiveFromQueueWithBodyWithResponse(ctx context.C
 
 // ReceiveFromQueueWithResponse Take messages from a queue
 //
-// Answers as soon as there is at least one message, or with none at wait_ms.
+// Responds as soon as there is at least one message, or with none at wait_ms.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15142,7 +15477,7 @@ func (c *ClientWithResponses) ReplayQueueWithResponse(ctx context.Context, queue
 
 // RequestFromQueueWithBodyWithResponse Send messages to a queue and wait for replies
 //
-// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15157,7 +15492,7 @@ func (c *ClientWithResponses) RequestFromQueueWithBodyWithResponse(ctx context.C
 
 // RequestFromQueueWithResponse Send messages to a queue and wait for replies
 //
-// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15172,7 +15507,7 @@ func (c *ClientWithResponses) RequestFromQueueWithResponse(ctx context.Context, 
 
 // SendToQueueWithBodyWithResponse Send messages to a queue
 //
-// All are stored or none, and the answer comes after the commit.
+// All are stored or none, and the response comes after the commit.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15187,7 +15522,7 @@ func (c *ClientWithResponses) SendToQueueWithBodyWithResponse(ctx context.Contex
 
 // SendToQueueWithResponse Send messages to a queue
 //
-// All are stored or none, and the answer comes after the commit.
+// All are stored or none, and the response comes after the commit.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15215,7 +15550,7 @@ func (c *ClientWithResponses) GetQueueStatsWithResponse(ctx context.Context, que
 
 // StreamQueueWithResponse Take messages from a queue as Server-Sent Events
 //
-// Leases outlive the stream that took them. A passing failure answers 200 with a problem event, since EventSource gives up for good on any other status.
+// Leases outlive the stream that took them. A transient failure gives 200 with a problem event, since EventSource gives up for good on any other status.
 //
 // Returns a wrapper object for the known response body format(s).
 //
@@ -15385,7 +15720,7 @@ func (c *ClientWithResponses) PutTopicWithResponse(ctx context.Context, topic st
 
 // SendRawToTopicWithBodyWithResponse Send the request's body to a topic as one message
 //
-// The Content-Type decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15400,7 +15735,7 @@ func (c *ClientWithResponses) SendRawToTopicWithBodyWithResponse(ctx context.Con
 
 // RequestFromTopicWithBodyWithResponse Send messages to a topic and wait for replies
 //
-// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15415,7 +15750,7 @@ func (c *ClientWithResponses) RequestFromTopicWithBodyWithResponse(ctx context.C
 
 // RequestFromTopicWithResponse Send messages to a topic and wait for replies
 //
-// Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+// Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15430,7 +15765,7 @@ func (c *ClientWithResponses) RequestFromTopicWithResponse(ctx context.Context, 
 
 // SendToTopicWithBodyWithResponse Send messages to a topic
 //
-// All are stored or none, and the answer comes after the commit.
+// All are stored or none, and the response comes after the commit.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15445,7 +15780,7 @@ func (c *ClientWithResponses) SendToTopicWithBodyWithResponse(ctx context.Contex
 
 // SendToTopicWithResponse Send messages to a topic
 //
-// All are stored or none, and the answer comes after the commit.
+// All are stored or none, and the response comes after the commit.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15617,7 +15952,7 @@ func (c *ClientWithResponses) GetSubscriptionPushWithResponse(ctx context.Contex
 
 // PutSubscriptionPushWithBodyWithResponse Have a subscription's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15632,7 +15967,7 @@ func (c *ClientWithResponses) PutSubscriptionPushWithBodyWithResponse(ctx contex
 
 // PutSubscriptionPushWithResponse Have a subscription's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15647,7 +15982,7 @@ func (c *ClientWithResponses) PutSubscriptionPushWithResponse(ctx context.Contex
 
 // ReceiveFromSubscriptionWithBodyWithResponse Take messages from a subscription
 //
-// Answers as soon as there is at least one message, or with none at wait_ms.
+// Responds as soon as there is at least one message, or with none at wait_ms.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15662,7 +15997,7 @@ func (c *ClientWithResponses) ReceiveFromSubscriptionWithBodyWithResponse(ctx co
 
 // ReceiveFromSubscriptionWithResponse Take messages from a subscription
 //
-// Answers as soon as there is at least one message, or with none at wait_ms.
+// Responds as soon as there is at least one message, or with none at wait_ms.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15750,7 +16085,7 @@ func (c *ClientWithResponses) GetSubscriptionStatsWithResponse(ctx context.Conte
 
 // StreamSubscriptionWithResponse Take messages from a subscription as Server-Sent Events
 //
-// Leases outlive the stream that took them. A passing failure answers 200 with a problem event, since EventSource gives up for good on any other status.
+// Leases outlive the stream that took them. A transient failure gives 200 with a problem event, since EventSource gives up for good on any other status.
 //
 // Returns a wrapper object for the known response body format(s).
 //
@@ -15765,7 +16100,7 @@ func (c *ClientWithResponses) StreamSubscriptionWithResponse(ctx context.Context
 
 // CommitTransactionWithBodyWithResponse Ack and send in one transaction
 //
-// If any receipt is not current, the answer is 409 lease_lost and nothing happens.
+// If any receipt is not current, the response is 409 lease_lost and nothing happens.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15780,7 +16115,7 @@ func (c *ClientWithResponses) CommitTransactionWithBodyWithResponse(ctx context.
 
 // CommitTransactionWithResponse Ack and send in one transaction
 //
-// If any receipt is not current, the answer is 409 lease_lost and nothing happens.
+// If any receipt is not current, the response is 409 lease_lost and nothing happens.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //

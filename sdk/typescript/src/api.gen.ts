@@ -28,7 +28,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Check that the database answers */
+        /** Check that the database is up */
         get: operations["checkReadiness"];
         put?: never;
         post?: never;
@@ -224,7 +224,7 @@ export interface paths {
         put?: never;
         /**
          * Send the request's body to a queue as one message
-         * @description The Content-Type decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+         * @description It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
          */
         post: operations["sendRawToQueue"];
         delete?: never;
@@ -264,7 +264,7 @@ export interface paths {
         get: operations["getQueuePush"];
         /**
          * Have a queue's messages pushed to a service
-         * @description Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+         * @description Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
          */
         put: operations["putQueuePush"];
         post?: never;
@@ -289,7 +289,7 @@ export interface paths {
         put?: never;
         /**
          * Take messages from a queue
-         * @description Answers as soon as there is at least one message, or with none at wait_ms.
+         * @description Responds as soon as there is at least one message, or with none at wait_ms.
          */
         post: operations["receiveFromQueue"];
         delete?: never;
@@ -349,7 +349,7 @@ export interface paths {
         put?: never;
         /**
          * Send messages to a queue and wait for replies
-         * @description Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+         * @description Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
          */
         post: operations["requestFromQueue"];
         delete?: never;
@@ -369,7 +369,7 @@ export interface paths {
         put?: never;
         /**
          * Send messages to a queue
-         * @description All are stored or none, and the answer comes after the commit.
+         * @description All are stored or none, and the response comes after the commit.
          */
         post: operations["sendToQueue"];
         delete?: never;
@@ -404,7 +404,7 @@ export interface paths {
         };
         /**
          * Take messages from a queue as Server-Sent Events
-         * @description Leases outlive the stream that took them. A passing failure answers 200 with a problem event, since EventSource gives up for good on any other status.
+         * @description Leases outlive the stream that took them. A transient failure gives 200 with a problem event, since EventSource gives up for good on any other status.
          */
         get: operations["streamQueue"];
         put?: never;
@@ -506,7 +506,7 @@ export interface paths {
         put?: never;
         /**
          * Send the request's body to a topic as one message
-         * @description The Content-Type decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+         * @description It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
          */
         post: operations["sendRawToTopic"];
         delete?: never;
@@ -526,7 +526,7 @@ export interface paths {
         put?: never;
         /**
          * Send messages to a topic and wait for replies
-         * @description Answers as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
+         * @description Responds as soon as all the replies have come, or at wait_ms with those that have. A responder sends to the message's reply_to.
          */
         post: operations["requestFromTopic"];
         delete?: never;
@@ -546,7 +546,7 @@ export interface paths {
         put?: never;
         /**
          * Send messages to a topic
-         * @description All are stored or none, and the answer comes after the commit.
+         * @description All are stored or none, and the response comes after the commit.
          */
         post: operations["sendToTopic"];
         delete?: never;
@@ -665,7 +665,7 @@ export interface paths {
         get: operations["getSubscriptionPush"];
         /**
          * Have a subscription's messages pushed to a service
-         * @description Changes only the settings that the request names, and resumes a push that is paused or backing off. The first answer alone holds the secret.
+         * @description Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
          */
         put: operations["putSubscriptionPush"];
         post?: never;
@@ -690,7 +690,7 @@ export interface paths {
         put?: never;
         /**
          * Take messages from a subscription
-         * @description Answers as soon as there is at least one message, or with none at wait_ms.
+         * @description Responds as soon as there is at least one message, or with none at wait_ms.
          */
         post: operations["receiveFromSubscription"];
         delete?: never;
@@ -765,7 +765,7 @@ export interface paths {
         };
         /**
          * Take messages from a subscription as Server-Sent Events
-         * @description Leases outlive the stream that took them. A passing failure answers 200 with a problem event, since EventSource gives up for good on any other status.
+         * @description Leases outlive the stream that took them. A transient failure gives 200 with a problem event, since EventSource gives up for good on any other status.
          */
         get: operations["streamSubscription"];
         put?: never;
@@ -787,7 +787,7 @@ export interface paths {
         put?: never;
         /**
          * Ack and send in one transaction
-         * @description If any receipt is not current, the answer is 409 lease_lost and nothing happens.
+         * @description If any receipt is not current, the response is 409 lease_lost and nothing happens.
          */
         post: operations["commitTransaction"];
         delete?: never;
@@ -806,6 +806,12 @@ export interface components {
          */
         AckMode: "client" | "at_most_once" | "dups_ok";
         AckRequest: {
+            /**
+             * @description Those that came with the messages.
+             * @example [
+             *       "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri"
+             *     ]
+             */
             receipts: string[];
         };
         Backoff: {
@@ -826,25 +832,42 @@ export interface components {
          */
         BodyType: "none" | "text" | "bytes" | "map" | "stream" | "object";
         ClosingEvent: {
+            /** @description Why the stream ends. */
             data: components["schemas"]["Notice"];
-            /** @enum {string} */
+            /**
+             * @description The event's name.
+             * @enum {string}
+             */
             event: "closing";
         };
         CountResult: {
             /**
              * Format: int64
              * @description How many messages it changed, or would have.
+             * @example 1
              */
             count: number;
         };
         Counts: {
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description Failed for good.
+             */
             dead: number;
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description With a consumer.
+             */
             leased: number;
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description Waiting for a consumer.
+             */
             ready: number;
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description Delayed, or waiting for a retry.
+             */
             scheduled: number;
         };
         DeadLetter: {
@@ -856,14 +879,23 @@ export interface components {
             source: string;
         };
         Delivery: {
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description How often it has been handed out there.
+             */
             delivery_count: number;
+            /** @description Why its last delivery failed. */
             last_error?: string;
+            /**
+             * @description The queue or subscription.
+             * @example queues/orders
+             */
             source: string;
+            /** @description Where it stands there. */
             state: components["schemas"]["DeliveryState"];
         };
         /**
-         * @description A non_persistent send is answered before the disk flush, so a database crash may lose it.
+         * @description A non_persistent send is confirmed before the disk flush, so a database crash may lose it.
          * @enum {string}
          */
         DeliveryMode: "persistent" | "non_persistent";
@@ -872,21 +904,31 @@ export interface components {
          * @enum {string}
          */
         DeliveryState: "ready" | "scheduled" | "leased" | "dead" | "acked" | "expired" | "filtered" | "forwarded" | "purged";
+        /** @description The JSON on an event's data line: a Message if it has no event line, a Problem if that says problem, and a Notice for ready, gap and closing. */
+        EventData: components["schemas"]["Message"] | components["schemas"]["Problem"] | components["schemas"]["Notice"];
         ExtendRequest: {
             /**
              * Format: int64
              * @description The new lease, counted from now. The default is the source's.
              */
             lease_ms?: number;
+            /**
+             * @description Those that came with the messages.
+             * @example [
+             *       "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri"
+             *     ]
+             */
             receipts: string[];
         };
         FlowControl: {
+            /** @description Marks on their bytes. */
             bytes?: components["schemas"]["Marks"];
             /**
              * Format: double
              * @description Messages a second that senders start from.
              */
             max_rate?: number;
+            /** @description Marks on the number of unfinished messages. */
             messages?: components["schemas"]["Marks"];
             /**
              * Format: double
@@ -895,18 +937,32 @@ export interface components {
             min_rate?: number;
         };
         GapEvent: {
+            /** @description What to do about it. */
             data: components["schemas"]["Notice"];
-            /** @enum {string} */
+            /**
+             * @description The event's name.
+             * @enum {string}
+             */
             event: "gap";
         };
         Health: {
-            /** @example ok */
+            /**
+             * @description Always ok.
+             * @example ok
+             */
             status: string;
         };
         Marks: {
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description Senders are slowed from here.
+             */
             high: number;
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description They are free again from here. It is at most high.
+             * @default 0
+             */
             low: number;
         };
         Message: {
@@ -917,11 +973,18 @@ export interface components {
              *     }
              */
             body?: unknown;
+            /**
+             * @description How to read body.
+             * @example object
+             */
             body_type: components["schemas"]["BodyType"];
+            /** @description As it was sent. */
             content_type?: string;
+            /** @description Ties a reply to its request. */
             correlation_id?: string;
             /** @description Set on the forwarded copy of a dead message. */
             dead_letter?: components["schemas"]["DeadLetter"];
+            /** @description As it was sent. */
             dedup_id?: string;
             /**
              * Format: date-time
@@ -931,29 +994,51 @@ export interface components {
             /**
              * Format: int64
              * @description 1 the first time that it is handed out.
+             * @example 1
              */
             delivery_count?: number;
+            /** @description As it was sent. */
             delivery_mode: components["schemas"]["DeliveryMode"];
             /**
              * @description Where it was sent.
              * @example queues/orders
              */
             destination?: string;
-            /** Format: date-time */
+            /**
+             * Format: date-time
+             * @description When its time to live ends.
+             */
             expires_at?: string;
+            /** @description Its message group. */
             group_id?: string;
-            /** @example ID:000000000000002a */
+            /**
+             * @description Within one destination, ids rise in send order.
+             * @example ID:000000000000002a
+             */
             id: string;
             /** @description Why its last delivery failed. */
             last_error?: string;
-            /** Format: date-time */
+            /**
+             * Format: date-time
+             * @description When it may go to another consumer.
+             */
             lease_expires_at?: string;
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description Higher goes first.
+             * @example 4
+             */
             priority: number;
+            /** @description Named values that selectors can test. */
             properties?: components["schemas"]["Properties"];
-            /** @description Settles it. Present while the caller holds its lease. */
+            /**
+             * @description Settles it. Present while the caller holds its lease.
+             * @example AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri
+             */
             receipt?: string;
+            /** @description Whether it has been handed out before. */
             redelivered?: boolean;
+            /** @description The destination for replies. */
             reply_to?: string;
             /** @description The name of the caller that sent it. */
             sender?: string;
@@ -969,16 +1054,22 @@ export interface components {
             timestamp: string;
             /** @description The W3C trace context of its send. */
             traceparent?: string;
+            /** @description The application's name for this kind of message. */
             type?: string;
         };
         MessageEvent: {
+            /** @description The message. */
             data: components["schemas"]["Message"];
-            /** @enum {string} */
+            /**
+             * @description The event's name.
+             * @enum {string}
+             */
             event: "message";
             /** @description Where to resume from, on live and dups_ok streams. */
             id?: string;
         };
         MessagePage: {
+            /** @description Those on this page, in order. */
             items: components["schemas"]["Message"][];
             /** @description Pass it as after to get the next page. The last page has none. */
             next?: string;
@@ -991,44 +1082,74 @@ export interface components {
              *     }
              */
             body?: unknown;
+            /**
+             * @description How to read body.
+             * @example object
+             */
             body_type: components["schemas"]["BodyType"];
+            /** @description As it was sent. */
             content_type?: string;
+            /** @description Ties a reply to its request. */
             correlation_id?: string;
             /** @description Set on the forwarded copy of a dead message. */
             dead_letter?: components["schemas"]["DeadLetter"];
+            /** @description As it was sent. */
             dedup_id?: string;
             /**
              * Format: date-time
              * @description When a delayed message is or was due.
              */
             deliver_at?: string;
+            /** @description What became of it at each source that the caller may browse. */
             deliveries: components["schemas"]["Delivery"][];
             /**
              * Format: int64
              * @description 1 the first time that it is handed out.
+             * @example 1
              */
             delivery_count?: number;
+            /** @description As it was sent. */
             delivery_mode: components["schemas"]["DeliveryMode"];
             /**
              * @description Where it was sent.
              * @example queues/orders
              */
             destination?: string;
-            /** Format: date-time */
+            /**
+             * Format: date-time
+             * @description When its time to live ends.
+             */
             expires_at?: string;
+            /** @description Its message group. */
             group_id?: string;
-            /** @example ID:000000000000002a */
+            /**
+             * @description Within one destination, ids rise in send order.
+             * @example ID:000000000000002a
+             */
             id: string;
             /** @description Why its last delivery failed. */
             last_error?: string;
-            /** Format: date-time */
+            /**
+             * Format: date-time
+             * @description When it may go to another consumer.
+             */
             lease_expires_at?: string;
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description Higher goes first.
+             * @example 4
+             */
             priority: number;
+            /** @description Named values that selectors can test. */
             properties?: components["schemas"]["Properties"];
-            /** @description Settles it. Present while the caller holds its lease. */
+            /**
+             * @description Settles it. Present while the caller holds its lease.
+             * @example AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri
+             */
             receipt?: string;
+            /** @description Whether it has been handed out before. */
             redelivered?: boolean;
+            /** @description The destination for replies. */
             reply_to?: string;
             /** @description The name of the caller that sent it. */
             sender?: string;
@@ -1044,16 +1165,29 @@ export interface components {
             timestamp: string;
             /** @description The W3C trace context of its send. */
             traceparent?: string;
+            /** @description The application's name for this kind of message. */
             type?: string;
         };
         Minute: {
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description Messages that were acked.
+             */
             acked: number;
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description Messages that came.
+             */
             arrived: number;
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description Deliveries that were nacked or whose leases lapsed.
+             */
             failed: number;
-            /** Format: date-time */
+            /**
+             * Format: date-time
+             * @description The minute's beginning.
+             */
             start: string;
         };
         NackRequest: {
@@ -1069,6 +1203,12 @@ export interface components {
              * @example the card was declined
              */
             reason?: string;
+            /**
+             * @description Those that came with the messages.
+             * @example [
+             *       "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri"
+             *     ]
+             */
             receipts: string[];
             /** @description They were not worked on: make them ready now, and count no delivery. */
             release?: boolean;
@@ -1089,10 +1229,7 @@ export interface components {
             body_type?: components["schemas"]["BodyType"];
             /** @description Carried along. */
             content_type?: string;
-            /**
-             * @description Ties a reply to its request.
-             * @example c-17
-             */
+            /** @description Ties a reply to its request. */
             correlation_id?: string;
             /** @description A repeat inside the destination's window stores nothing, and returns the first id. */
             dedup_id?: string;
@@ -1115,11 +1252,15 @@ export interface components {
              * @description Higher goes first. The default is 4.
              */
             priority?: number;
-            properties?: components["schemas"]["Properties"];
             /**
-             * @description The destination for replies.
-             * @example queues/answers
+             * @description Named values that selectors can test.
+             * @example {
+             *       "qty": 2,
+             *       "region": "eu"
+             *     }
              */
+            properties?: components["schemas"]["Properties"];
+            /** @description The destination for replies, such as queues/replies. */
             reply_to?: string;
             /**
              * Format: int64
@@ -1135,25 +1276,47 @@ export interface components {
         Plugin: {
             /** @description Whether it exports postern_filter. */
             filter: boolean;
+            /**
+             * @description What sources and consumers call it.
+             * @example redact
+             */
             name: string;
-            /** @description The module's digest, in hexadecimal. */
+            /**
+             * @description The module's digest, in hexadecimal.
+             * @example 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08
+             */
             sha256: string;
             /**
              * Format: int64
              * @description The module's length in bytes.
+             * @example 18204
              */
             size: number;
-            /** @description Whether it exports postern_transform. */
+            /**
+             * @description Whether it exports postern_transform.
+             * @example true
+             */
             transform: boolean;
-            /** Format: date-time */
+            /**
+             * Format: date-time
+             * @description When it was last uploaded.
+             */
             updated_at: string;
         };
         PluginLog: {
-            /** @enum {string} */
+            /**
+             * @description How serious it is.
+             * @enum {string}
+             */
             level: "debug" | "info" | "warn" | "error";
+            /**
+             * @description The line, without control characters.
+             * @example redacted 2 fields
+             */
             text: string;
         };
         PluginPage: {
+            /** @description Those on this page, in order. */
             items: components["schemas"]["Plugin"][];
             /** @description Pass it as after to get the next page. The last page has none. */
             next?: string;
@@ -1161,24 +1324,38 @@ export interface components {
         PluginRef: {
             /** @description Any JSON, handed to the plugin before its first message. */
             config?: unknown;
-            /** @description The plugin's name. */
+            /**
+             * @description The plugin's name.
+             * @example redact
+             */
             name: string;
         };
         PluginTest: {
             /** @description Any JSON, handed to the plugin first. */
             config?: unknown;
-            /** @description The default is an empty message. */
+            /**
+             * @description The default is an empty message.
+             * @example {
+             *       "body": {
+             *         "item": "pizza"
+             *       }
+             *     }
+             */
             message?: components["schemas"]["OutgoingMessage"];
         };
         PluginTestResult: {
             /** @description The filter's verdict. */
             keep: boolean;
+            /** @description What the plugin logged. */
             logs: components["schemas"]["PluginLog"][];
             /** @description The message as a consumer would get it, if it is kept. */
             message?: components["schemas"]["Message"];
         };
         Problem: {
-            /** @description Stable: the thing for a program to test. */
+            /**
+             * @description Stable: the thing for a program to test.
+             * @example not_found
+             */
             code: components["schemas"]["ProblemCode"];
             /**
              * @description The cause and the way out, for people.
@@ -1192,14 +1369,19 @@ export interface components {
             position?: number;
             /**
              * Format: int64
+             * @description The HTTP status.
              * @example 404
              */
             status: number;
-            /** @example Not found */
+            /**
+             * @description The code, in words.
+             * @example Not found
+             */
             title: string;
             /**
              * Format: uri
              * @description The page that explains the code.
+             * @example https://github.com/postern/postern/blob/main/docs/errors.md#not_found
              */
             type: string;
         };
@@ -1209,8 +1391,12 @@ export interface components {
          */
         ProblemCode: "conflict" | "forbidden" | "internal" | "invalid" | "invalid_plugin" | "invalid_selector" | "lease_lost" | "malformed" | "method_not_allowed" | "not_found" | "outcome_unknown" | "plugin_failed" | "quota_exceeded" | "too_large" | "unauthenticated" | "unavailable" | "unsupported_type";
         ProblemEvent: {
+            /** @description What has failed. */
             data: components["schemas"]["Problem"];
-            /** @enum {string} */
+            /**
+             * @description The event's name.
+             * @enum {string}
+             */
             event: "problem";
         };
         /**
@@ -1233,7 +1419,10 @@ export interface components {
             dry_run?: boolean;
             /** @description These messages. */
             ids?: string[];
-            /** @description The messages that match. */
+            /**
+             * @description The messages that match.
+             * @example region = 'eu'
+             */
             selector?: string;
             /** @description Only the messages in this state. The default is all four. */
             state?: components["schemas"]["UnfinishedState"];
@@ -1241,12 +1430,16 @@ export interface components {
         Push: {
             /**
              * Format: int64
+             * @description The most calls at once.
              * @example 16
              */
             concurrency: number;
             /** @description Why a call last failed, since the last PUT. */
             last_error?: string;
-            /** Format: date-time */
+            /**
+             * Format: date-time
+             * @description When that was.
+             */
             last_error_at?: string;
             /**
              * Format: date-time
@@ -1255,15 +1448,23 @@ export interface components {
             retry_at?: string;
             /** @description The key that calls are signed with, as Standard Webhooks libraries take it. Only the PUT that creates the push returns it. */
             secret?: string;
-            /** @example queues/orders */
+            /**
+             * @description Whose messages are pushed.
+             * @example queues/orders
+             */
             source: string;
+            /** @description Whether the service is being called. */
             state: components["schemas"]["PushState"];
             /**
              * Format: int64
+             * @description How long one call may take.
              * @example 30000
              */
             timeout_ms: number;
-            /** @example https://shop.example.com/hooks/orders */
+            /**
+             * @description The service that is called.
+             * @example https://shop.example.com/hooks/orders
+             */
             url: string;
         };
         PushSettings: {
@@ -1288,7 +1489,7 @@ export interface components {
             url?: string;
         };
         /**
-         * @description unreachable: backing off, since no connection could be made. paused: the service answered 410.
+         * @description unreachable: backing off, since no connection could be made. paused: the service responded with 410.
          * @enum {string}
          */
         PushState: "active" | "unreachable" | "paused";
@@ -1321,6 +1522,7 @@ export interface components {
             /**
              * Format: int64
              * @description How long finished messages stay for reports, replay and stream resume. The default is a day.
+             * @example 86400000
              */
             history_ms: number;
             /**
@@ -1331,6 +1533,7 @@ export interface components {
             /**
              * Format: int64
              * @description The time a consumer has to settle: 100 ms to 12 h. The default is 30 s.
+             * @example 30000
              */
             lease_ms: number;
             /**
@@ -1341,6 +1544,7 @@ export interface components {
             /**
              * Format: int64
              * @description After this many failed deliveries a message is dead. The default is 10; 0 is never.
+             * @example 10
              */
             max_deliveries: number;
             /**
@@ -1353,7 +1557,10 @@ export interface components {
              * @description A quota on unfinished messages, dead ones aside. 0 is off.
              */
             max_messages: number;
-            /** @example queues/orders */
+            /**
+             * @description Its name, after queues/.
+             * @example queues/orders
+             */
             path: string;
             /** @description Keep accepting messages and hand out none. */
             paused: boolean;
@@ -1361,6 +1568,7 @@ export interface components {
             plugins: components["schemas"]["PluginRef"][];
         };
         QueuePage: {
+            /** @description Those on this page, in order. */
             items: components["schemas"]["Queue"][];
             /** @description Pass it as after to get the next page. The last page has none. */
             next?: string;
@@ -1392,6 +1600,7 @@ export interface components {
             /**
              * Format: int64
              * @description How long finished messages stay for reports, replay and stream resume. The default is a day.
+             * @example 86400000
              */
             history_ms?: number;
             /**
@@ -1402,6 +1611,7 @@ export interface components {
             /**
              * Format: int64
              * @description The time a consumer has to settle: 100 ms to 12 h. The default is 30 s.
+             * @example 30000
              */
             lease_ms?: number;
             /**
@@ -1412,6 +1622,7 @@ export interface components {
             /**
              * Format: int64
              * @description After this many failed deliveries a message is dead. The default is 10; 0 is never.
+             * @example 10
              */
             max_deliveries?: number;
             /**
@@ -1430,8 +1641,12 @@ export interface components {
             plugins?: components["schemas"]["PluginRef"][];
         };
         ReadyEvent: {
+            /** @description Empty. */
             data: components["schemas"]["Notice"];
-            /** @enum {string} */
+            /**
+             * @description The event's name.
+             * @enum {string}
+             */
             event: "ready";
             /** @description Where to resume from, on live and dups_ok streams. */
             id?: string;
@@ -1439,7 +1654,10 @@ export interface components {
         ReceiveRequest: {
             /** @description Receipts to ack first, in the same round trip. */
             ack?: string[];
-            /** @description client, the default, or at_most_once. */
+            /**
+             * @description The default is client.
+             * @enum {unknown}
+             */
             ack_mode?: components["schemas"]["AckMode"];
             /** @description A label for reports. */
             consumer?: string;
@@ -1456,10 +1674,7 @@ export interface components {
             max?: number;
             /** @description Run after the selector and the source's own plugins. */
             plugins?: components["schemas"]["PluginRef"][];
-            /**
-             * @description Takes only the messages that match, and leaves the rest for others.
-             * @example region = 'eu'
-             */
+            /** @description Takes only the messages that match, and leaves the rest for others. */
             selector?: string;
             /** @description Give every number among the properties with its JMS type. */
             typed?: boolean;
@@ -1473,6 +1688,7 @@ export interface components {
         ReceiveResult: {
             /** @description The receipts in ack that settled nothing. */
             ack_failed?: components["schemas"]["SettleFailure"][];
+            /** @description In delivery order. Empty if none came in time. */
             messages: components["schemas"]["Message"][];
             /** @description Failures of the plugins that the request named. */
             problems?: components["schemas"]["Problem"][];
@@ -1480,14 +1696,16 @@ export interface components {
         RedriveRequest: {
             /** @description Count, and change nothing. */
             dry_run?: boolean;
-            /** @description Only these messages. */
+            /**
+             * @description Only these messages.
+             * @example [
+             *       "ID:000000000000002a"
+             *     ]
+             */
             ids?: string[];
             /** @description Only the messages that match. */
             selector?: string;
-            /**
-             * @description A destination to move them to. The default is to leave them here.
-             * @example queues/retries
-             */
+            /** @description A destination to move them to, such as queues/retries. The default is to leave them here. */
             to?: string;
         };
         ReplayRequest: {
@@ -1498,6 +1716,7 @@ export interface components {
             /**
              * Format: date-time
              * @description The earliest send. The default is the start of the history.
+             * @example 2025-01-31T09:00:00Z
              */
             since?: string;
             /**
@@ -1512,11 +1731,13 @@ export interface components {
             /**
              * Format: int64
              * @description How many replies to wait for. On a queue the default is the number of messages; a topic needs it.
+             * @example 1
              */
             replies?: number;
             /**
              * Format: int64
              * @description How long to wait for them. The default is 30 s.
+             * @example 500
              */
             wait_ms?: number;
         };
@@ -1525,15 +1746,31 @@ export interface components {
             complete: boolean;
             /** @description The replies. */
             messages: components["schemas"]["Message"][];
+            /** @description One for each message of the request, in order. */
             sent: components["schemas"]["Sent"][];
         };
         SelectorCheck: {
-            /** @description The default is an empty message. */
+            /**
+             * @description The default is an empty message.
+             * @example {
+             *       "properties": {
+             *         "qty": 2,
+             *         "region": "eu"
+             *       }
+             *     }
+             */
             message?: components["schemas"]["OutgoingMessage"];
-            /** @example region = 'eu' AND qty > 1 */
-            selector: string;
+            /**
+             * @description A blank one matches every message.
+             * @example region = 'eu' AND qty > 1
+             */
+            selector?: string;
         };
         SelectorCheckResult: {
+            /**
+             * @description Whether a consumer with this selector would get the message.
+             * @example true
+             */
             matches: boolean;
         };
         SendRequest: {
@@ -1549,9 +1786,15 @@ export interface components {
             dropped?: boolean;
             /** @description Its dedup_id was seen before; id and timestamp are the first message's. */
             duplicate: boolean;
-            /** @example ID:000000000000002a */
+            /**
+             * @description The message's id.
+             * @example ID:000000000000002a
+             */
             id: string;
-            /** Format: date-time */
+            /**
+             * Format: date-time
+             * @description When it was sent, by the database's clock.
+             */
             timestamp: string;
         };
         /**
@@ -1560,19 +1803,29 @@ export interface components {
          */
         SettleCode: "gone" | "lease_lost";
         SettleFailure: {
+            /** @description Why it settled nothing. */
             code: components["schemas"]["SettleCode"];
+            /** @description As the request gave it. */
             receipt: string;
         };
         SettleResult: {
+            /**
+             * @description The others.
+             * @example []
+             */
             failed: components["schemas"]["SettleFailure"][];
-            /** Format: int64 */
+            /**
+             * Format: int64
+             * @description How many of the receipts took effect.
+             * @example 1
+             */
             settled: number;
         };
         Stats: {
             /** @description The last hour, oldest first. */
             minutes: components["schemas"]["Minute"][];
         };
-        /** @description One event, whose data line is JSON. A message has no event line, so EventSource.onmessage gets it. ready comes first; gap says that a resumed stream may have missed messages; closing asks for a reconnect. */
+        /** @description One whole event, for clients that parse the stream themselves. A message has no event line, so EventSource.onmessage gets it. ready comes first; gap says that a resumed stream may have missed messages; closing asks for a reconnect. */
         StreamEvent: components["schemas"]["MessageEvent"] | components["schemas"]["ReadyEvent"] | components["schemas"]["ProblemEvent"] | components["schemas"]["GapEvent"] | components["schemas"]["ClosingEvent"];
         Subscription: {
             /** @description The doubling, jittered wait after a nack that names no delay. */
@@ -1596,11 +1849,13 @@ export interface components {
             /**
              * Format: int64
              * @description The time a consumer has to settle: 100 ms to 12 h. The default is 30 s.
+             * @example 30000
              */
             lease_ms: number;
             /**
              * Format: int64
              * @description After this many failed deliveries a message is dead. The default is 10; 0 is never.
+             * @example 10
              */
             max_deliveries: number;
             /**
@@ -1608,16 +1863,23 @@ export interface components {
              * @description Leases at once, over all consumers. 1 gives strict order; 0 is off.
              */
             max_in_flight: number;
-            /** @example topics/prices/subscriptions/audit */
+            /**
+             * @description Its name, after its topic's path and /subscriptions/.
+             * @example topics/prices/subscriptions/audit
+             */
             path: string;
             /** @description Keep accepting messages and hand out none. */
             paused: boolean;
             /** @description Plugins applied for every consumer, in order. */
             plugins: components["schemas"]["PluginRef"][];
-            /** @description Filters at send time. Changing it keeps the backlog. */
+            /**
+             * @description Filters at send time. Changing it keeps the backlog.
+             * @example region = 'eu'
+             */
             selector: string;
         };
         SubscriptionPage: {
+            /** @description Those on this page, in order. */
             items: components["schemas"]["Subscription"][];
             /** @description Pass it as after to get the next page. The last page has none. */
             next?: string;
@@ -1642,11 +1904,13 @@ export interface components {
             /**
              * Format: int64
              * @description The time a consumer has to settle: 100 ms to 12 h. The default is 30 s.
+             * @example 30000
              */
             lease_ms?: number;
             /**
              * Format: int64
              * @description After this many failed deliveries a message is dead. The default is 10; 0 is never.
+             * @example 10
              */
             max_deliveries?: number;
             /**
@@ -1658,7 +1922,10 @@ export interface components {
             paused?: boolean;
             /** @description Plugins applied for every consumer, in order. */
             plugins?: components["schemas"]["PluginRef"][];
-            /** @description Filters at send time. Changing it keeps the backlog. */
+            /**
+             * @description Filters at send time. Changing it keeps the backlog.
+             * @example region = 'eu'
+             */
             selector?: string;
         };
         Ticket: {
@@ -1667,7 +1934,10 @@ export interface components {
              * @description No later than the key or token that made it expires.
              */
             expires_at: string;
-            /** @description The stream's URL, relative to any gateway. */
+            /**
+             * @description The stream's URL, relative to any gateway.
+             * @example /v1/topics/prices/stream?ticket=…
+             */
             url: string;
         };
         TicketRequest: {
@@ -1704,6 +1974,7 @@ export interface components {
             /**
              * Format: int64
              * @description How long finished messages stay for reports, replay and stream resume. The default is a day.
+             * @example 86400000
              */
             history_ms: number;
             /**
@@ -1721,10 +1992,14 @@ export interface components {
              * @description A quota on unfinished messages, dead ones aside. 0 is off.
              */
             max_messages: number;
-            /** @example topics/prices */
+            /**
+             * @description Its name, after topics/.
+             * @example topics/prices
+             */
             path: string;
         };
         TopicPage: {
+            /** @description Those on this page, in order. */
             items: components["schemas"]["Topic"][];
             /** @description Pass it as after to get the next page. The last page has none. */
             next?: string;
@@ -1745,6 +2020,7 @@ export interface components {
             /**
              * Format: int64
              * @description How long finished messages stay for reports, replay and stream resume. The default is a day.
+             * @example 86400000
              */
             history_ms?: number;
             /**
@@ -1766,30 +2042,61 @@ export interface components {
         TransactionRequest: {
             /** @description Receipts, all of which must be current. */
             ack?: string[];
-            /** @description At most 1,000 messages in all. */
+            /**
+             * @description At most 1,000 messages in all.
+             * @example [
+             *       {
+             *         "destination": "queues/invoices",
+             *         "messages": [
+             *           {
+             *             "body": "due"
+             *           }
+             *         ]
+             *       }
+             *     ]
+             */
             send?: components["schemas"]["TransactionSend"][];
         };
         TransactionSend: {
-            /** @example queues/invoices */
+            /**
+             * @description A queue or a topic.
+             * @example queues/invoices
+             */
             destination: string;
+            /** @description In send order. */
             messages: components["schemas"]["OutgoingMessage"][];
         };
-        /** @description A number under the name of its JMS type. */
+        /** @description A number under the name of its JMS type. The gateway reads any of them with or without quotes. */
         TypedNumber: {
-            /** Format: int32 */
+            /**
+             * Format: int32
+             * @description 8 bits.
+             */
             byte?: number;
-            /** Format: double */
+            /**
+             * Format: double
+             * @description Double precision.
+             */
             double?: number;
-            /** Format: double */
+            /**
+             * Format: double
+             * @description Single precision.
+             */
             float?: number;
-            /** Format: int32 */
+            /**
+             * Format: int32
+             * @description 32 bits.
+             */
             int?: number;
             /**
              * @description Quoted, so that JavaScript does not round it.
              * @example 9007199254740993
              */
             long?: string;
-            /** Format: int32 */
+            /**
+             * Format: int32
+             * @description 16 bits.
+             */
             short?: number;
         };
         /**
@@ -1925,6 +2232,11 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "status": "ok"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Health"];
                 };
             };
@@ -1945,6 +2257,11 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "status": "ok"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Health"];
                 };
             };
@@ -1963,6 +2280,13 @@ export interface operations {
         };
         requestBody: {
             content: {
+                /**
+                 * @example {
+                 *       "receipts": [
+                 *         "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri"
+                 *       ]
+                 *     }
+                 */
                 "application/json": components["schemas"]["AckRequest"];
             };
         };
@@ -1973,6 +2297,12 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "failed": [],
+                     *       "settled": 1
+                     *     }
+                     */
                     "application/json": components["schemas"]["SettleResult"];
                 };
             };
@@ -1999,6 +2329,13 @@ export interface operations {
         };
         requestBody: {
             content: {
+                /**
+                 * @example {
+                 *       "receipts": [
+                 *         "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri"
+                 *       ]
+                 *     }
+                 */
                 "application/json": components["schemas"]["ExtendRequest"];
             };
         };
@@ -2009,6 +2346,12 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "failed": [],
+                     *       "settled": 1
+                     *     }
+                     */
                     "application/json": components["schemas"]["SettleResult"];
                 };
             };
@@ -2047,6 +2390,29 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "body": {
+                     *         "item": "pizza"
+                     *       },
+                     *       "body_type": "object",
+                     *       "deliveries": [
+                     *         {
+                     *           "delivery_count": 0,
+                     *           "source": "queues/orders",
+                     *           "state": "ready"
+                     *         }
+                     *       ],
+                     *       "delivery_count": 1,
+                     *       "delivery_mode": "persistent",
+                     *       "destination": "queues/orders",
+                     *       "id": "ID:000000000000002a",
+                     *       "priority": 4,
+                     *       "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
+                     *       "source": "queues/orders",
+                     *       "timestamp": "2030-01-31T09:00:00Z"
+                     *     }
+                     */
                     "application/json": components["schemas"]["MessageTrail"];
                 };
             };
@@ -2102,6 +2468,14 @@ export interface operations {
         };
         requestBody: {
             content: {
+                /**
+                 * @example {
+                 *       "reason": "the card was declined",
+                 *       "receipts": [
+                 *         "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri"
+                 *       ]
+                 *     }
+                 */
                 "application/json": components["schemas"]["NackRequest"];
             };
         };
@@ -2112,6 +2486,12 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "failed": [],
+                     *       "settled": 1
+                     *     }
+                     */
                     "application/json": components["schemas"]["SettleResult"];
                 };
             };
@@ -2146,6 +2526,20 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "filter": false,
+                     *           "name": "redact",
+                     *           "sha256": "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+                     *           "size": 18204,
+                     *           "transform": true,
+                     *           "updated_at": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["PluginPage"];
                 };
             };
@@ -2179,6 +2573,16 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "filter": false,
+                     *       "name": "redact",
+                     *       "sha256": "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+                     *       "size": 18204,
+                     *       "transform": true,
+                     *       "updated_at": "2030-01-31T09:00:00Z"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Plugin"];
                 };
             };
@@ -2216,6 +2620,16 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "filter": false,
+                     *       "name": "redact",
+                     *       "sha256": "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+                     *       "size": 18204,
+                     *       "transform": true,
+                     *       "updated_at": "2030-01-31T09:00:00Z"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Plugin"];
                 };
             };
@@ -2225,6 +2639,16 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "filter": false,
+                     *       "name": "redact",
+                     *       "sha256": "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+                     *       "size": 18204,
+                     *       "transform": true,
+                     *       "updated_at": "2030-01-31T09:00:00Z"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Plugin"];
                 };
             };
@@ -2289,6 +2713,15 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "message": {
+                 *         "body": {
+                 *           "item": "pizza"
+                 *         }
+                 *       }
+                 *     }
+                 */
                 "application/json": components["schemas"]["PluginTest"];
             };
         };
@@ -2299,6 +2732,17 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "keep": false,
+                     *       "logs": [
+                     *         {
+                     *           "level": "debug",
+                     *           "text": "redacted 2 fields"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["PluginTestResult"];
                 };
             };
@@ -2333,6 +2777,41 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "backoff": {},
+                     *           "counts": {
+                     *             "dead": 0,
+                     *             "leased": 0,
+                     *             "ready": 0,
+                     *             "scheduled": 0
+                     *           },
+                     *           "dead_letter_expired": false,
+                     *           "dead_letter_to": "",
+                     *           "dedup_window_ms": 0,
+                     *           "default_ttl_ms": 0,
+                     *           "flow_control": {},
+                     *           "group_on_dead": "continue",
+                     *           "history_ms": 86400000,
+                     *           "idle_timeout_ms": 0,
+                     *           "lease_ms": 30000,
+                     *           "max_bytes": 0,
+                     *           "max_deliveries": 10,
+                     *           "max_in_flight": 0,
+                     *           "max_messages": 0,
+                     *           "path": "queues/orders",
+                     *           "paused": false,
+                     *           "plugins": [
+                     *             {
+                     *               "name": "redact"
+                     *             }
+                     *           ]
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["QueuePage"];
                 };
             };
@@ -2354,6 +2833,13 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "history_ms": 86400000,
+                 *       "lease_ms": 30000,
+                 *       "max_deliveries": 10
+                 *     }
+                 */
                 "application/json": components["schemas"]["QueueSettings"];
             };
         };
@@ -2364,6 +2850,37 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "backoff": {},
+                     *       "counts": {
+                     *         "dead": 0,
+                     *         "leased": 0,
+                     *         "ready": 0,
+                     *         "scheduled": 0
+                     *       },
+                     *       "dead_letter_expired": false,
+                     *       "dead_letter_to": "",
+                     *       "dedup_window_ms": 0,
+                     *       "default_ttl_ms": 0,
+                     *       "flow_control": {},
+                     *       "group_on_dead": "continue",
+                     *       "history_ms": 86400000,
+                     *       "idle_timeout_ms": 0,
+                     *       "lease_ms": 30000,
+                     *       "max_bytes": 0,
+                     *       "max_deliveries": 10,
+                     *       "max_in_flight": 0,
+                     *       "max_messages": 0,
+                     *       "path": "queues/orders",
+                     *       "paused": false,
+                     *       "plugins": [
+                     *         {
+                     *           "name": "redact"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["Queue"];
                 };
             };
@@ -2399,6 +2916,37 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "backoff": {},
+                     *       "counts": {
+                     *         "dead": 0,
+                     *         "leased": 0,
+                     *         "ready": 0,
+                     *         "scheduled": 0
+                     *       },
+                     *       "dead_letter_expired": false,
+                     *       "dead_letter_to": "",
+                     *       "dedup_window_ms": 0,
+                     *       "default_ttl_ms": 0,
+                     *       "flow_control": {},
+                     *       "group_on_dead": "continue",
+                     *       "history_ms": 86400000,
+                     *       "idle_timeout_ms": 0,
+                     *       "lease_ms": 30000,
+                     *       "max_bytes": 0,
+                     *       "max_deliveries": 10,
+                     *       "max_in_flight": 0,
+                     *       "max_messages": 0,
+                     *       "path": "queues/orders",
+                     *       "paused": false,
+                     *       "plugins": [
+                     *         {
+                     *           "name": "redact"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["Queue"];
                 };
             };
@@ -2426,6 +2974,13 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "history_ms": 86400000,
+                 *       "lease_ms": 30000,
+                 *       "max_deliveries": 10
+                 *     }
+                 */
                 "application/json": components["schemas"]["QueueSettings"];
             };
         };
@@ -2436,6 +2991,37 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "backoff": {},
+                     *       "counts": {
+                     *         "dead": 0,
+                     *         "leased": 0,
+                     *         "ready": 0,
+                     *         "scheduled": 0
+                     *       },
+                     *       "dead_letter_expired": false,
+                     *       "dead_letter_to": "",
+                     *       "dedup_window_ms": 0,
+                     *       "default_ttl_ms": 0,
+                     *       "flow_control": {},
+                     *       "group_on_dead": "continue",
+                     *       "history_ms": 86400000,
+                     *       "idle_timeout_ms": 0,
+                     *       "lease_ms": 30000,
+                     *       "max_bytes": 0,
+                     *       "max_deliveries": 10,
+                     *       "max_in_flight": 0,
+                     *       "max_messages": 0,
+                     *       "path": "queues/orders",
+                     *       "paused": false,
+                     *       "plugins": [
+                     *         {
+                     *           "name": "redact"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["Queue"];
                 };
             };
@@ -2445,6 +3031,37 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "backoff": {},
+                     *       "counts": {
+                     *         "dead": 0,
+                     *         "leased": 0,
+                     *         "ready": 0,
+                     *         "scheduled": 0
+                     *       },
+                     *       "dead_letter_expired": false,
+                     *       "dead_letter_to": "",
+                     *       "dedup_window_ms": 0,
+                     *       "default_ttl_ms": 0,
+                     *       "flow_control": {},
+                     *       "group_on_dead": "continue",
+                     *       "history_ms": 86400000,
+                     *       "idle_timeout_ms": 0,
+                     *       "lease_ms": 30000,
+                     *       "max_bytes": 0,
+                     *       "max_deliveries": 10,
+                     *       "max_in_flight": 0,
+                     *       "max_messages": 0,
+                     *       "path": "queues/orders",
+                     *       "paused": false,
+                     *       "plugins": [
+                     *         {
+                     *           "name": "redact"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["Queue"];
                 };
             };
@@ -2496,7 +3113,10 @@ export interface operations {
             query?: {
                 /** @description The default is ready. */
                 state?: components["schemas"]["UnfinishedState"];
-                /** @description Only the messages that match this selector. */
+                /**
+                 * @description Only the messages that match this selector.
+                 * @example region = 'eu'
+                 */
                 selector?: string;
                 /** @description Give every number among the properties with its JMS type. */
                 typed?: boolean;
@@ -2523,6 +3143,26 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "body": {
+                     *             "item": "pizza"
+                     *           },
+                     *           "body_type": "object",
+                     *           "delivery_count": 1,
+                     *           "delivery_mode": "persistent",
+                     *           "destination": "queues/orders",
+                     *           "id": "ID:000000000000002a",
+                     *           "priority": 4,
+                     *           "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
+                     *           "source": "queues/orders",
+                     *           "timestamp": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["MessagePage"];
                 };
             };
@@ -2562,9 +3202,12 @@ export interface operations {
                 content_type?: string;
             };
             header?: {
-                /** @description The message's properties, as a JSON object. */
+                /**
+                 * @description The message's properties, as a JSON object.
+                 * @example {"region":"eu"}
+                 */
                 "Postern-Properties"?: string;
-                /** @description Makes a retry of this very request return the first answer instead of sending again. */
+                /** @description Makes a retry of this very request return the first response instead of sending again. */
                 "Idempotency-Key"?: string;
                 /** @description A W3C trace context, which the messages carry to their consumers. */
                 traceparent?: string;
@@ -2580,7 +3223,7 @@ export interface operations {
         };
         requestBody?: {
             content: {
-                "*/*": string;
+                "application/octet-stream": string;
             };
         };
         responses: {
@@ -2590,6 +3233,13 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "duplicate": false,
+                     *       "id": "ID:000000000000002a",
+                     *       "timestamp": "2030-01-31T09:00:00Z"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Sent"];
                 };
             };
@@ -2621,6 +3271,11 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "selector": "region = 'eu'"
+                 *     }
+                 */
                 "application/json": components["schemas"]["PurgeRequest"];
             };
         };
@@ -2631,6 +3286,11 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "count": 1
+                     *     }
+                     */
                     "application/json": components["schemas"]["CountResult"];
                 };
             };
@@ -2666,6 +3326,15 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "concurrency": 16,
+                     *       "source": "queues/orders",
+                     *       "state": "active",
+                     *       "timeout_ms": 30000,
+                     *       "url": "https://shop.example.com/hooks/orders"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Push"];
                 };
             };
@@ -2693,6 +3362,11 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "url": "https://shop.example.com/hooks/orders"
+                 *     }
+                 */
                 "application/json": components["schemas"]["PushSettings"];
             };
         };
@@ -2703,6 +3377,15 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "concurrency": 16,
+                     *       "source": "queues/orders",
+                     *       "state": "active",
+                     *       "timeout_ms": 30000,
+                     *       "url": "https://shop.example.com/hooks/orders"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Push"];
                 };
             };
@@ -2712,6 +3395,15 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "concurrency": 16,
+                     *       "source": "queues/orders",
+                     *       "state": "active",
+                     *       "timeout_ms": 30000,
+                     *       "url": "https://shop.example.com/hooks/orders"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Push"];
                 };
             };
@@ -2772,6 +3464,12 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "max": 10,
+                 *       "wait_ms": 20000
+                 *     }
+                 */
                 "application/json": components["schemas"]["ReceiveRequest"];
             };
         };
@@ -2782,6 +3480,26 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "messages": [
+                     *         {
+                     *           "body": {
+                     *             "item": "pizza"
+                     *           },
+                     *           "body_type": "object",
+                     *           "delivery_count": 1,
+                     *           "delivery_mode": "persistent",
+                     *           "destination": "queues/orders",
+                     *           "id": "ID:000000000000002a",
+                     *           "priority": 4,
+                     *           "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
+                     *           "source": "queues/orders",
+                     *           "timestamp": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["ReceiveResult"];
                 };
             };
@@ -2811,6 +3529,13 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "ids": [
+                 *         "ID:000000000000002a"
+                 *       ]
+                 *     }
+                 */
                 "application/json": components["schemas"]["RedriveRequest"];
             };
         };
@@ -2821,6 +3546,11 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "count": 1
+                     *     }
+                     */
                     "application/json": components["schemas"]["CountResult"];
                 };
             };
@@ -2852,6 +3582,11 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "since": "2025-01-31T09:00:00Z"
+                 *     }
+                 */
                 "application/json": components["schemas"]["ReplayRequest"];
             };
         };
@@ -2862,6 +3597,11 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "count": 1
+                     *     }
+                     */
                     "application/json": components["schemas"]["CountResult"];
                 };
             };
@@ -2897,6 +3637,24 @@ export interface operations {
         };
         requestBody: {
             content: {
+                /**
+                 * @example {
+                 *       "messages": [
+                 *         {
+                 *           "body": {
+                 *             "item": "pizza"
+                 *           },
+                 *           "properties": {
+                 *             "qty": 2,
+                 *             "region": "eu"
+                 *           },
+                 *           "type": "order"
+                 *         }
+                 *       ],
+                 *       "replies": 1,
+                 *       "wait_ms": 500
+                 *     }
+                 */
                 "application/json": components["schemas"]["RepliesRequest"];
             };
         };
@@ -2907,6 +3665,34 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "complete": false,
+                     *       "messages": [
+                     *         {
+                     *           "body": {
+                     *             "item": "pizza"
+                     *           },
+                     *           "body_type": "object",
+                     *           "delivery_count": 1,
+                     *           "delivery_mode": "persistent",
+                     *           "destination": "queues/orders",
+                     *           "id": "ID:000000000000002a",
+                     *           "priority": 4,
+                     *           "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
+                     *           "source": "queues/orders",
+                     *           "timestamp": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ],
+                     *       "sent": [
+                     *         {
+                     *           "duplicate": false,
+                     *           "id": "ID:000000000000002a",
+                     *           "timestamp": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["RepliesResult"];
                 };
             };
@@ -2927,7 +3713,7 @@ export interface operations {
         parameters: {
             query?: never;
             header?: {
-                /** @description Makes a retry of this very request return the first answer instead of sending again. */
+                /** @description Makes a retry of this very request return the first response instead of sending again. */
                 "Idempotency-Key"?: string;
                 /** @description A W3C trace context, which the messages carry to their consumers. */
                 traceparent?: string;
@@ -2943,6 +3729,22 @@ export interface operations {
         };
         requestBody: {
             content: {
+                /**
+                 * @example {
+                 *       "messages": [
+                 *         {
+                 *           "body": {
+                 *             "item": "pizza"
+                 *           },
+                 *           "properties": {
+                 *             "qty": 2,
+                 *             "region": "eu"
+                 *           },
+                 *           "type": "order"
+                 *         }
+                 *       ]
+                 *     }
+                 */
                 "application/json": components["schemas"]["SendRequest"];
             };
         };
@@ -2953,6 +3755,17 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "messages": [
+                     *         {
+                     *           "duplicate": false,
+                     *           "id": "ID:000000000000002a",
+                     *           "timestamp": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["SendResult"];
                 };
             };
@@ -2990,6 +3803,18 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "minutes": [
+                     *         {
+                     *           "acked": 0,
+                     *           "arrived": 0,
+                     *           "failed": 0,
+                     *           "start": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["Stats"];
                 };
             };
@@ -3005,7 +3830,10 @@ export interface operations {
     streamQueue: {
         parameters: {
             query?: {
-                /** @description Only the messages that match this selector. */
+                /**
+                 * @description Only the messages that match this selector.
+                 * @example region = 'eu'
+                 */
                 selector?: string;
                 /** @description The default is client. */
                 ack_mode?: components["schemas"]["AckMode"];
@@ -3045,7 +3873,23 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "text/event-stream": components["schemas"]["StreamEvent"];
+                    /**
+                     * @example {
+                     *       "body": {
+                     *         "item": "pizza"
+                     *       },
+                     *       "body_type": "object",
+                     *       "delivery_count": 1,
+                     *       "delivery_mode": "persistent",
+                     *       "destination": "queues/orders",
+                     *       "id": "ID:000000000000002a",
+                     *       "priority": 4,
+                     *       "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
+                     *       "source": "queues/orders",
+                     *       "timestamp": "2030-01-31T09:00:00Z"
+                     *     }
+                     */
+                    "text/event-stream": components["schemas"]["EventData"];
                 };
             };
             400: components["responses"]["Problem400"];
@@ -3066,8 +3910,19 @@ export interface operations {
             path?: never;
             cookie?: never;
         };
-        requestBody: {
+        requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "message": {
+                 *         "properties": {
+                 *           "qty": 2,
+                 *           "region": "eu"
+                 *         }
+                 *       },
+                 *       "selector": "region = 'eu' AND qty > 1"
+                 *     }
+                 */
                 "application/json": components["schemas"]["SelectorCheck"];
             };
         };
@@ -3078,6 +3933,11 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "matches": true
+                     *     }
+                     */
                     "application/json": components["schemas"]["SelectorCheckResult"];
                 };
             };
@@ -3101,6 +3961,11 @@ export interface operations {
         };
         requestBody: {
             content: {
+                /**
+                 * @example {
+                 *       "path": "topics/prices"
+                 *     }
+                 */
                 "application/json": components["schemas"]["TicketRequest"];
             };
         };
@@ -3111,6 +3976,12 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "expires_at": "2030-01-31T09:00:00Z",
+                     *       "url": "/v1/topics/prices/stream?ticket=…"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Ticket"];
                 };
             };
@@ -3145,6 +4016,21 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "dedup_window_ms": 0,
+                     *           "default_ttl_ms": 0,
+                     *           "flow_control": {},
+                     *           "history_ms": 86400000,
+                     *           "max_bytes": 0,
+                     *           "max_messages": 0,
+                     *           "path": "topics/prices"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["TopicPage"];
                 };
             };
@@ -3166,6 +4052,11 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "history_ms": 86400000
+                 *     }
+                 */
                 "application/json": components["schemas"]["TopicSettings"];
             };
         };
@@ -3176,6 +4067,17 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "dedup_window_ms": 0,
+                     *       "default_ttl_ms": 0,
+                     *       "flow_control": {},
+                     *       "history_ms": 86400000,
+                     *       "max_bytes": 0,
+                     *       "max_messages": 0,
+                     *       "path": "topics/prices"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Topic"];
                 };
             };
@@ -3211,6 +4113,17 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "dedup_window_ms": 0,
+                     *       "default_ttl_ms": 0,
+                     *       "flow_control": {},
+                     *       "history_ms": 86400000,
+                     *       "max_bytes": 0,
+                     *       "max_messages": 0,
+                     *       "path": "topics/prices"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Topic"];
                 };
             };
@@ -3238,6 +4151,11 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "history_ms": 86400000
+                 *     }
+                 */
                 "application/json": components["schemas"]["TopicSettings"];
             };
         };
@@ -3248,6 +4166,17 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "dedup_window_ms": 0,
+                     *       "default_ttl_ms": 0,
+                     *       "flow_control": {},
+                     *       "history_ms": 86400000,
+                     *       "max_bytes": 0,
+                     *       "max_messages": 0,
+                     *       "path": "topics/prices"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Topic"];
                 };
             };
@@ -3257,6 +4186,17 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "dedup_window_ms": 0,
+                     *       "default_ttl_ms": 0,
+                     *       "flow_control": {},
+                     *       "history_ms": 86400000,
+                     *       "max_bytes": 0,
+                     *       "max_messages": 0,
+                     *       "path": "topics/prices"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Topic"];
                 };
             };
@@ -3330,9 +4270,12 @@ export interface operations {
                 content_type?: string;
             };
             header?: {
-                /** @description The message's properties, as a JSON object. */
+                /**
+                 * @description The message's properties, as a JSON object.
+                 * @example {"region":"eu"}
+                 */
                 "Postern-Properties"?: string;
-                /** @description Makes a retry of this very request return the first answer instead of sending again. */
+                /** @description Makes a retry of this very request return the first response instead of sending again. */
                 "Idempotency-Key"?: string;
                 /** @description A W3C trace context, which the messages carry to their consumers. */
                 traceparent?: string;
@@ -3348,7 +4291,7 @@ export interface operations {
         };
         requestBody?: {
             content: {
-                "*/*": string;
+                "application/octet-stream": string;
             };
         };
         responses: {
@@ -3358,6 +4301,13 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "duplicate": false,
+                     *       "id": "ID:000000000000002a",
+                     *       "timestamp": "2030-01-31T09:00:00Z"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Sent"];
                 };
             };
@@ -3395,6 +4345,24 @@ export interface operations {
         };
         requestBody: {
             content: {
+                /**
+                 * @example {
+                 *       "messages": [
+                 *         {
+                 *           "body": {
+                 *             "item": "pizza"
+                 *           },
+                 *           "properties": {
+                 *             "qty": 2,
+                 *             "region": "eu"
+                 *           },
+                 *           "type": "order"
+                 *         }
+                 *       ],
+                 *       "replies": 1,
+                 *       "wait_ms": 500
+                 *     }
+                 */
                 "application/json": components["schemas"]["RepliesRequest"];
             };
         };
@@ -3405,6 +4373,34 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "complete": false,
+                     *       "messages": [
+                     *         {
+                     *           "body": {
+                     *             "item": "pizza"
+                     *           },
+                     *           "body_type": "object",
+                     *           "delivery_count": 1,
+                     *           "delivery_mode": "persistent",
+                     *           "destination": "queues/orders",
+                     *           "id": "ID:000000000000002a",
+                     *           "priority": 4,
+                     *           "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
+                     *           "source": "queues/orders",
+                     *           "timestamp": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ],
+                     *       "sent": [
+                     *         {
+                     *           "duplicate": false,
+                     *           "id": "ID:000000000000002a",
+                     *           "timestamp": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["RepliesResult"];
                 };
             };
@@ -3425,7 +4421,7 @@ export interface operations {
         parameters: {
             query?: never;
             header?: {
-                /** @description Makes a retry of this very request return the first answer instead of sending again. */
+                /** @description Makes a retry of this very request return the first response instead of sending again. */
                 "Idempotency-Key"?: string;
                 /** @description A W3C trace context, which the messages carry to their consumers. */
                 traceparent?: string;
@@ -3441,6 +4437,22 @@ export interface operations {
         };
         requestBody: {
             content: {
+                /**
+                 * @example {
+                 *       "messages": [
+                 *         {
+                 *           "body": {
+                 *             "item": "pizza"
+                 *           },
+                 *           "properties": {
+                 *             "qty": 2,
+                 *             "region": "eu"
+                 *           },
+                 *           "type": "order"
+                 *         }
+                 *       ]
+                 *     }
+                 */
                 "application/json": components["schemas"]["SendRequest"];
             };
         };
@@ -3451,6 +4463,17 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "messages": [
+                     *         {
+                     *           "duplicate": false,
+                     *           "id": "ID:000000000000002a",
+                     *           "timestamp": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["SendResult"];
                 };
             };
@@ -3470,7 +4493,10 @@ export interface operations {
     streamTopic: {
         parameters: {
             query?: {
-                /** @description Only the messages that match this selector. */
+                /**
+                 * @description Only the messages that match this selector.
+                 * @example region = 'eu'
+                 */
                 selector?: string;
                 /** @description NAME or NAME:JSON, a plugin and its config. Repeat it for more. */
                 plugin?: string[];
@@ -3502,7 +4528,23 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "text/event-stream": components["schemas"]["StreamEvent"];
+                    /**
+                     * @example {
+                     *       "body": {
+                     *         "item": "pizza"
+                     *       },
+                     *       "body_type": "object",
+                     *       "delivery_count": 1,
+                     *       "delivery_mode": "persistent",
+                     *       "destination": "queues/orders",
+                     *       "id": "ID:000000000000002a",
+                     *       "priority": 4,
+                     *       "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
+                     *       "source": "queues/orders",
+                     *       "timestamp": "2030-01-31T09:00:00Z"
+                     *     }
+                     */
+                    "text/event-stream": components["schemas"]["EventData"];
                 };
             };
             400: components["responses"]["Problem400"];
@@ -3542,6 +4584,36 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "backoff": {},
+                     *           "counts": {
+                     *             "dead": 0,
+                     *             "leased": 0,
+                     *             "ready": 0,
+                     *             "scheduled": 0
+                     *           },
+                     *           "dead_letter_expired": false,
+                     *           "dead_letter_to": "",
+                     *           "group_on_dead": "continue",
+                     *           "idle_timeout_ms": 0,
+                     *           "lease_ms": 30000,
+                     *           "max_deliveries": 10,
+                     *           "max_in_flight": 0,
+                     *           "path": "topics/prices/subscriptions/audit",
+                     *           "paused": false,
+                     *           "plugins": [
+                     *             {
+                     *               "name": "redact"
+                     *             }
+                     *           ],
+                     *           "selector": "region = 'eu'"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["SubscriptionPage"];
                 };
             };
@@ -3580,6 +4652,32 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "backoff": {},
+                     *       "counts": {
+                     *         "dead": 0,
+                     *         "leased": 0,
+                     *         "ready": 0,
+                     *         "scheduled": 0
+                     *       },
+                     *       "dead_letter_expired": false,
+                     *       "dead_letter_to": "",
+                     *       "group_on_dead": "continue",
+                     *       "idle_timeout_ms": 0,
+                     *       "lease_ms": 30000,
+                     *       "max_deliveries": 10,
+                     *       "max_in_flight": 0,
+                     *       "path": "topics/prices/subscriptions/audit",
+                     *       "paused": false,
+                     *       "plugins": [
+                     *         {
+                     *           "name": "redact"
+                     *         }
+                     *       ],
+                     *       "selector": "region = 'eu'"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Subscription"];
                 };
             };
@@ -3612,6 +4710,13 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "lease_ms": 30000,
+                 *       "max_deliveries": 10,
+                 *       "selector": "region = 'eu'"
+                 *     }
+                 */
                 "application/json": components["schemas"]["SubscriptionSettings"];
             };
         };
@@ -3622,6 +4727,32 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "backoff": {},
+                     *       "counts": {
+                     *         "dead": 0,
+                     *         "leased": 0,
+                     *         "ready": 0,
+                     *         "scheduled": 0
+                     *       },
+                     *       "dead_letter_expired": false,
+                     *       "dead_letter_to": "",
+                     *       "group_on_dead": "continue",
+                     *       "idle_timeout_ms": 0,
+                     *       "lease_ms": 30000,
+                     *       "max_deliveries": 10,
+                     *       "max_in_flight": 0,
+                     *       "path": "topics/prices/subscriptions/audit",
+                     *       "paused": false,
+                     *       "plugins": [
+                     *         {
+                     *           "name": "redact"
+                     *         }
+                     *       ],
+                     *       "selector": "region = 'eu'"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Subscription"];
                 };
             };
@@ -3631,6 +4762,32 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "backoff": {},
+                     *       "counts": {
+                     *         "dead": 0,
+                     *         "leased": 0,
+                     *         "ready": 0,
+                     *         "scheduled": 0
+                     *       },
+                     *       "dead_letter_expired": false,
+                     *       "dead_letter_to": "",
+                     *       "group_on_dead": "continue",
+                     *       "idle_timeout_ms": 0,
+                     *       "lease_ms": 30000,
+                     *       "max_deliveries": 10,
+                     *       "max_in_flight": 0,
+                     *       "path": "topics/prices/subscriptions/audit",
+                     *       "paused": false,
+                     *       "plugins": [
+                     *         {
+                     *           "name": "redact"
+                     *         }
+                     *       ],
+                     *       "selector": "region = 'eu'"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Subscription"];
                 };
             };
@@ -3687,7 +4844,10 @@ export interface operations {
             query?: {
                 /** @description The default is ready. */
                 state?: components["schemas"]["UnfinishedState"];
-                /** @description Only the messages that match this selector. */
+                /**
+                 * @description Only the messages that match this selector.
+                 * @example region = 'eu'
+                 */
                 selector?: string;
                 /** @description Give every number among the properties with its JMS type. */
                 typed?: boolean;
@@ -3719,6 +4879,26 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "body": {
+                     *             "item": "pizza"
+                     *           },
+                     *           "body_type": "object",
+                     *           "delivery_count": 1,
+                     *           "delivery_mode": "persistent",
+                     *           "destination": "queues/orders",
+                     *           "id": "ID:000000000000002a",
+                     *           "priority": 4,
+                     *           "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
+                     *           "source": "queues/orders",
+                     *           "timestamp": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["MessagePage"];
                 };
             };
@@ -3751,6 +4931,11 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "selector": "region = 'eu'"
+                 *     }
+                 */
                 "application/json": components["schemas"]["PurgeRequest"];
             };
         };
@@ -3761,6 +4946,11 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "count": 1
+                     *     }
+                     */
                     "application/json": components["schemas"]["CountResult"];
                 };
             };
@@ -3801,6 +4991,15 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "concurrency": 16,
+                     *       "source": "queues/orders",
+                     *       "state": "active",
+                     *       "timeout_ms": 30000,
+                     *       "url": "https://shop.example.com/hooks/orders"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Push"];
                 };
             };
@@ -3833,6 +5032,11 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "url": "https://shop.example.com/hooks/orders"
+                 *     }
+                 */
                 "application/json": components["schemas"]["PushSettings"];
             };
         };
@@ -3843,6 +5047,15 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "concurrency": 16,
+                     *       "source": "queues/orders",
+                     *       "state": "active",
+                     *       "timeout_ms": 30000,
+                     *       "url": "https://shop.example.com/hooks/orders"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Push"];
                 };
             };
@@ -3852,6 +5065,15 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "concurrency": 16,
+                     *       "source": "queues/orders",
+                     *       "state": "active",
+                     *       "timeout_ms": 30000,
+                     *       "url": "https://shop.example.com/hooks/orders"
+                     *     }
+                     */
                     "application/json": components["schemas"]["Push"];
                 };
             };
@@ -3922,6 +5144,12 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "max": 10,
+                 *       "wait_ms": 20000
+                 *     }
+                 */
                 "application/json": components["schemas"]["ReceiveRequest"];
             };
         };
@@ -3932,6 +5160,26 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "messages": [
+                     *         {
+                     *           "body": {
+                     *             "item": "pizza"
+                     *           },
+                     *           "body_type": "object",
+                     *           "delivery_count": 1,
+                     *           "delivery_mode": "persistent",
+                     *           "destination": "queues/orders",
+                     *           "id": "ID:000000000000002a",
+                     *           "priority": 4,
+                     *           "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
+                     *           "source": "queues/orders",
+                     *           "timestamp": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["ReceiveResult"];
                 };
             };
@@ -3966,6 +5214,13 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "ids": [
+                 *         "ID:000000000000002a"
+                 *       ]
+                 *     }
+                 */
                 "application/json": components["schemas"]["RedriveRequest"];
             };
         };
@@ -3976,6 +5231,11 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "count": 1
+                     *     }
+                     */
                     "application/json": components["schemas"]["CountResult"];
                 };
             };
@@ -4012,6 +5272,11 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "since": "2025-01-31T09:00:00Z"
+                 *     }
+                 */
                 "application/json": components["schemas"]["ReplayRequest"];
             };
         };
@@ -4022,6 +5287,11 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "count": 1
+                     *     }
+                     */
                     "application/json": components["schemas"]["CountResult"];
                 };
             };
@@ -4062,6 +5332,18 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "minutes": [
+                     *         {
+                     *           "acked": 0,
+                     *           "arrived": 0,
+                     *           "failed": 0,
+                     *           "start": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["Stats"];
                 };
             };
@@ -4077,7 +5359,10 @@ export interface operations {
     streamSubscription: {
         parameters: {
             query?: {
-                /** @description Only the messages that match this selector. */
+                /**
+                 * @description Only the messages that match this selector.
+                 * @example region = 'eu'
+                 */
                 selector?: string;
                 /** @description The default is client. */
                 ack_mode?: components["schemas"]["AckMode"];
@@ -4122,7 +5407,23 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "text/event-stream": components["schemas"]["StreamEvent"];
+                    /**
+                     * @example {
+                     *       "body": {
+                     *         "item": "pizza"
+                     *       },
+                     *       "body_type": "object",
+                     *       "delivery_count": 1,
+                     *       "delivery_mode": "persistent",
+                     *       "destination": "queues/orders",
+                     *       "id": "ID:000000000000002a",
+                     *       "priority": 4,
+                     *       "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
+                     *       "source": "queues/orders",
+                     *       "timestamp": "2030-01-31T09:00:00Z"
+                     *     }
+                     */
+                    "text/event-stream": components["schemas"]["EventData"];
                 };
             };
             400: components["responses"]["Problem400"];
@@ -4140,7 +5441,7 @@ export interface operations {
         parameters: {
             query?: never;
             header?: {
-                /** @description Makes a retry of this very request return the first answer instead of sending again. */
+                /** @description Makes a retry of this very request return the first response instead of sending again. */
                 "Idempotency-Key"?: string;
                 /** @description A W3C trace context, which the messages carry to their consumers. */
                 traceparent?: string;
@@ -4150,6 +5451,20 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {
+                 *       "send": [
+                 *         {
+                 *           "destination": "queues/invoices",
+                 *           "messages": [
+                 *             {
+                 *               "body": "due"
+                 *             }
+                 *           ]
+                 *         }
+                 *       ]
+                 *     }
+                 */
                 "application/json": components["schemas"]["TransactionRequest"];
             };
         };
@@ -4160,6 +5475,17 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    /**
+                     * @example {
+                     *       "messages": [
+                     *         {
+                     *           "duplicate": false,
+                     *           "id": "ID:000000000000002a",
+                     *           "timestamp": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
                     "application/json": components["schemas"]["SendResult"];
                 };
             };
