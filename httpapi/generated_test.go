@@ -107,12 +107,16 @@ func (tr *trial) run() {
 	// Unless sound requests succeed, the spoilt ones show nothing.
 	const sound = 20
 	accepted := 0
-	for range sound {
-		if tr.try(tr.sound()) {
+	for allowed := 0; allowed < sound; {
+		r := tr.sound()
+		if tr.forbids(r) == nil { // fields that are sound alone may not go together
+			allowed++
+		}
+		if tr.try(r) {
 			accepted++
 		}
 	}
-	if tr.method != http.MethodDelete && accepted < sound/4 || accepted == 0 {
+	if tr.method != http.MethodDelete && accepted < sound/2 || accepted == 0 {
 		tr.t.Errorf("%d of %d sound requests succeeded; give the generator a known value for the field that is refused", accepted, sound)
 	}
 	for range *inputRounds * len(tr.op.Parameters) {
@@ -194,7 +198,7 @@ func (tr *trial) sound() generatedRequest {
 		r.body = tr.value("", schema).String()
 	case tr.op.RequestBody != nil:
 		r.body = string(tr.module)
-		if tr.IntN(3) == 0 {
+		if tr.IntN(5) == 0 {
 			r.body = pick(&tr.generator, []string{r.body[:tr.IntN(len(r.body))], tr.oddValue(&specSchema{})})
 		}
 		r.parameters["header"].Set("Content-Type", pick(&tr.generator, []string{"application/wasm", "application/wasm", "text/plain", "application/json", "é;;="}))

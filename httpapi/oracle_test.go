@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"math/big"
 	"net/url"
 	"regexp"
@@ -23,19 +24,26 @@ import (
 var published = sync.OnceValue(func() *jsonschema.Compiler {
 	compiler := jsonschema.NewCompiler()
 	compiler.AssertFormat()
-	compiler.RegisterFormat(&jsonschema.Format{Name: "int64", Validate: func(value any) error {
-		if number, ok := value.(json.Number); ok {
-			if exact, ok := new(big.Rat).SetString(string(number)); !ok || !exact.Num().IsInt64() {
-				return errors.New("it is beyond 64 bits")
-			}
-		}
-		return nil
-	}})
+	compiler.RegisterFormat(numberFormat("int64", func(exact *big.Rat) bool { return exact.Num().IsInt64() }))
+	compiler.RegisterFormat(numberFormat("double", func(exact *big.Rat) bool {
+		nearest, _ := exact.Float64()
+		return !math.IsInf(nearest, 0)
+	}))
 	if err := compiler.AddResource("urn:published", must(jsonschema.UnmarshalJSON(bytes.NewReader(must(httpapi.Spec()))))); err != nil {
 		panic(err)
 	}
 	return compiler
 })
+
+// numberFormat is one of OpenAPI's formats, which JSON Schema does not know.
+func numberFormat(name string, fits func(*big.Rat) bool) *jsonschema.Format {
+	return &jsonschema.Format{Name: name, Validate: func(value any) error {
+		if exact, ok := new(big.Rat).SetString(fmt.Sprint(value)); ok && !fits(exact) {
+			return errors.New("it is out of range")
+		}
+		return nil
+	}}
+}
 
 var compiling sync.Mutex
 
@@ -59,7 +67,8 @@ func (tr *trial) forbids(r generatedRequest) error {
 			texts = r.headers().Values(p.Name)
 		}
 		value, err := parameterValue(p.Schema.resolved(), texts)
-		if err == nil && (value != "" || p.In == "path") {
+		mustHaveText := p.In == "path" || p.In == "query" && texts != nil && (p.Schema.Type == "boolean" || p.Schema.Format != "")
+		if err == nil && (value != "" || mustHaveText) {
 			err = schemaAt("paths", tr.pattern, method, "parameters", i, "schema").Validate(value)
 		}
 		if err != nil {
@@ -127,13 +136,15 @@ func usualForm(value any, s *specSchema) any {
 			if field == nil && string(s.AdditionalProperties) != "false" {
 				field = others
 			}
-			if value[name] = usualForm(value[name], field); field != nil && (value[name] == nil || value[name] == "" && field.resolved().Enum != nil) {
+			if value[name] = usualForm(value[name], field); field != nil && (value[name] == nil || value[name] == "" && emptyIsDefault[name]) {
 				delete(value, name)
 			}
 		}
 	}
 	return value
 }
+
+var emptyIsDefault = map[string]bool{"ack_mode": true, "body_type": true, "state": true}
 
 // usualNumber quotes a long, and no other type of number.
 func usualNumber(typed map[string]any) any {
@@ -151,13 +162,15 @@ func usualNumber(typed map[string]any) any {
 
 // beyondSchemas are the refusals that no JSON Schema can foresee, by what their problem documents say.
 var beyondSchemas = map[string]*regexp.Regexp{
-	"what is stored":          regexp.MustCompile(`"code":"(not_found|conflict|lease_lost)"|was first used with another request|there is no plugin`),
+	"what is stored":          regexp.MustCompile(`"code":"(not_found|conflict|lease_lost)"|was first used with another request|there is no plugin|which does not exist|has no push yet`),
 	"an opaque token":         regexp.MustCompile(`is not a cursor of|the ticket was not made|last event id is not one`),
-	"a language of its own":   regexp.MustCompile(`"code":"(invalid_selector|invalid_plugin)"|Postern-Properties: |config of plugin .* is not JSON`),
-	"how text is spelled":     regexp.MustCompile(`has .* twice|invalid UTF-8|not valid UTF-8|invalid surrogate pair|looks like UTF-16|whole number.*, not .{0,2}-?\d[e.]`),
-	"bytes, not characters":   regexp.MustCompile(`is \d+ bytes long`),
+	"a language of its own":   regexp.MustCompile(`"code":"(invalid_selector|invalid_plugin)"|Postern-Properties: |config of plugin .* is not JSON|to carry it unread`),
+	"how text is spelled":     regexp.MustCompile(`has .* twice|invalid UTF-8|not valid UTF-8|invalid surrogate pair|looks like UTF-16`),
+	"how a number is spelled": regexp.MustCompile(`whole number.*, not .{0,2}-?\d[e.]|\de\d+ does not fit the type (byte|short|int|long)|\d{19} does not fit the type long`),
+	"bytes, not characters":   regexp.MustCompile(`is \d+ bytes long|(take more than|is over) \d+ bytes`),
+	"the depth of any JSON":   regexp.MustCompile(`is nested more than \d+ deep`),
 	"what is a letter":        regexp.MustCompile(`cannot have '(\\\\u[0-9a-f]{4}|[^ -~])' there`), // \p{L} is not in every generator's regular expressions
-	"two values, compared":    regexp.MustCompile(`since is after until|low must not be above high|a max_rate at or above it|must lie in the years`),
+	"two values, compared":    regexp.MustCompile(`since is after until|is above backoff.max_ms|low must not be above high|a max_rate at or above it|must lie in the years`),
 	"two parameters, or more": regexp.MustCompile(`"detail":"delay_ms and deliver_at are both set|idle_timeout_ms is for queues, subscriptions and temporary topics`),
 }
 

@@ -22,7 +22,7 @@ type typedNumber struct {
 	Byte   int32   `json:"byte,omitempty" minimum:"-128" maximum:"127" doc:"8 bits."`
 	Short  int32   `json:"short,omitempty" minimum:"-32768" maximum:"32767" doc:"16 bits."`
 	Int    int32   `json:"int,omitempty" minimum:"-2147483648" maximum:"2147483647" doc:"32 bits."`
-	Long   string  `json:"long,omitempty" pattern:"^-?[0-9]+$" example:"9007199254740993" doc:"Quoted, so that JavaScript does not round it."`
+	Long   string  `json:"long,omitempty" format:"int64" pattern:"^-?[0-9]+$" example:"9007199254740993" doc:"Quoted, so that JavaScript does not round it."`
 	Float  float64 `json:"float,omitempty" minimum:"-3.4028235e38" maximum:"3.4028235e38" doc:"Single precision."`
 	Double float64 `json:"double,omitempty" doc:"Double precision."`
 }

@@ -2089,6 +2089,7 @@ export interface components {
              */
             int?: number;
             /**
+             * Format: int64
              * @description Quoted, so that JavaScript does not round it.
              * @example 9007199254740993
              */
