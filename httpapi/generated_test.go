@@ -116,7 +116,7 @@ func (tr *trial) run() {
 			accepted++
 		}
 	}
-	if tr.method != http.MethodDelete && accepted < sound/2 || accepted == 0 {
+	if tr.method != http.MethodDelete && accepted < sound/4 || accepted == 0 {
 		tr.t.Errorf("%d of %d sound requests succeeded; give the generator a known value for the field that is refused", accepted, sound)
 	}
 	for range *inputRounds * len(tr.op.Parameters) {

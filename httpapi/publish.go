@@ -122,12 +122,18 @@ func (p publisher) constrain(name string, s *huma.Schema) {
 	extend(s, p.Fields[name])
 }
 
-// refuse uses if and then, which validators obey and generators pass over. From not or oneOf
-// they would make types.
+// refuse uses if and else, which validators obey and generators pass over. From not or oneOf
+// they would make types, and openapi-generator drops the type of a schema that has a then.
 func (p publisher) refuse(name string, s *huma.Schema) {
-	if cases := p.Refused[name]; cases != nil {
-		extend(s, map[string]any{"if": map[string]any{"anyOf": cases}, "then": map[string]any{"not": map[string]any{}}})
+	cases := p.Refused[name]
+	if cases == nil {
+		return
 	}
+	refused := cases[0]
+	if len(cases) > 1 {
+		refused = map[string]any{"anyOf": cases}
+	}
+	extend(s, map[string]any{"if": map[string]any{"not": refused}, "else": map[string]any{"not": map[string]any{}}})
 }
 
 func extend(s *huma.Schema, keywords map[string]any) {

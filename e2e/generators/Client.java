@@ -34,7 +34,7 @@ public class Client {
     expect(List.of(second.getBodyType(), second.getBody()), List.of(BodyType.BodyTypeBytes, "AP8="));
 
     AckRequest ack = new AckRequest().receipts(List.of(first.getReceipt(), second.getReceipt()));
-    expect(new SettlingApi(client).ack(ack).getSettled(), 2L);
+    expect(new SettlingApi(client).ack(ack, null).getSettled(), 2L);
     expect(queues.getQueue(QUEUE).getCounts().getLeased(), 0L);
     client.getHttpClient().connectionPool().evictAll();
   }
