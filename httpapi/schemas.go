@@ -137,7 +137,7 @@ func (r registry) special(name string, value any) *huma.Schema {
 		return s
 	case selectorCheck:
 		s := r.reflected(t)
-		s.Properties["selector"].Extensions = map[string]any{skipGoPointer: true}
+		s.Properties["selector"].Default, s.Properties["selector"].Extensions = "", map[string]any{skipGoPointer: true}
 		return s
 	case message:
 		s := r.reflected(t)

@@ -1762,9 +1762,10 @@ export interface components {
             message?: components["schemas"]["OutgoingMessage"];
             /**
              * @description A blank one matches every message.
+             * @default
              * @example region = 'eu' AND qty > 1
              */
-            selector?: string;
+            selector: string;
         };
         SelectorCheckResult: {
             /**
@@ -3225,6 +3226,7 @@ export interface operations {
         requestBody?: {
             content: {
                 "application/octet-stream": string;
+                "*/*": string;
             };
         };
         responses: {
@@ -3874,23 +3876,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    /**
-                     * @example {
-                     *       "body": {
-                     *         "item": "pizza"
-                     *       },
-                     *       "body_type": "object",
-                     *       "delivery_count": 1,
-                     *       "delivery_mode": "persistent",
-                     *       "destination": "queues/orders",
-                     *       "id": "ID:000000000000002a",
-                     *       "priority": 4,
-                     *       "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
-                     *       "source": "queues/orders",
-                     *       "timestamp": "2030-01-31T09:00:00Z"
-                     *     }
-                     */
-                    "text/event-stream": components["schemas"]["EventData"];
+                    "text/event-stream": components["schemas"]["StreamEvent"];
                 };
             };
             400: components["responses"]["Problem400"];
@@ -3911,7 +3897,7 @@ export interface operations {
             path?: never;
             cookie?: never;
         };
-        requestBody?: {
+        requestBody: {
             content: {
                 /**
                  * @example {
@@ -4293,6 +4279,7 @@ export interface operations {
         requestBody?: {
             content: {
                 "application/octet-stream": string;
+                "*/*": string;
             };
         };
         responses: {
@@ -4529,23 +4516,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    /**
-                     * @example {
-                     *       "body": {
-                     *         "item": "pizza"
-                     *       },
-                     *       "body_type": "object",
-                     *       "delivery_count": 1,
-                     *       "delivery_mode": "persistent",
-                     *       "destination": "queues/orders",
-                     *       "id": "ID:000000000000002a",
-                     *       "priority": 4,
-                     *       "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
-                     *       "source": "queues/orders",
-                     *       "timestamp": "2030-01-31T09:00:00Z"
-                     *     }
-                     */
-                    "text/event-stream": components["schemas"]["EventData"];
+                    "text/event-stream": components["schemas"]["StreamEvent"];
                 };
             };
             400: components["responses"]["Problem400"];
@@ -5408,23 +5379,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    /**
-                     * @example {
-                     *       "body": {
-                     *         "item": "pizza"
-                     *       },
-                     *       "body_type": "object",
-                     *       "delivery_count": 1,
-                     *       "delivery_mode": "persistent",
-                     *       "destination": "queues/orders",
-                     *       "id": "ID:000000000000002a",
-                     *       "priority": 4,
-                     *       "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
-                     *       "source": "queues/orders",
-                     *       "timestamp": "2030-01-31T09:00:00Z"
-                     *     }
-                     */
-                    "text/event-stream": components["schemas"]["EventData"];
+                    "text/event-stream": components["schemas"]["StreamEvent"];
                 };
             };
             400: components["responses"]["Problem400"];
