@@ -34,7 +34,7 @@ func (c *call) screen(data []byte) ([]byte, error) {
 	if jsontext.Value(data).Kind() != '{' {
 		return nil, core.Errorf(core.Invalid, "the request must be an object")
 	}
-	if _, err := outline(data); err != nil {
+	if _, err := outline(data, false); err != nil {
 		return nil, err
 	}
 	return bytes.Clone(data), nil
@@ -43,7 +43,7 @@ func (c *call) screen(data []byte) ([]byte, error) {
 // unmarshal is called twice for each request: for a tree to validate, and for the handler's input.
 func unmarshal(data []byte, into any) (err error) {
 	if tree, ok := into.(*any); ok {
-		*tree, err = outline(data)
+		*tree, err = outline(data, true)
 		return err
 	}
 	err = json.Unmarshal(data, into, json.RejectUnknownMembers(true), jsontext.AllowDuplicateNames(true))
@@ -65,22 +65,27 @@ func unmarshal(data []byte, into any) (err error) {
 
 // outline decodes as much of sound JSON as a schema has to judge. It leaves out the fields that
 // are null or "", which stand for none, and the insides of a plugin's config and of a message,
-// which others read.
-func outline(data []byte) (any, error) {
-	o := outliner{decoder: jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true))}
+// which others read. Without withText it leaves out all strings too, and so only checks the shape.
+func outline(data []byte, withText bool) (any, error) {
+	o := outliner{withText: withText, decoder: jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true))}
 	return o.value("")
 }
 
 type outliner struct {
-	decoder *jsontext.Decoder
-	values  int
+	decoder  *jsontext.Decoder
+	values   int
+	withText bool
 }
 
 func (o *outliner) value(name string) (any, error) {
 	if o.values++; o.values > maxDecodedValues {
 		return nil, core.Errorf(core.Invalid, "the request has more than %d values; give fewer", maxDecodedValues)
 	}
-	if kind := o.decoder.PeekKind(); (name == "config" && kind == '[') || (name == "config" || name == "message") && kind == '{' {
+	kind := o.decoder.PeekKind()
+	if kind == '"' && !o.withText {
+		return nil, o.decoder.SkipValue()
+	}
+	if (name == "config" && kind == '[') || (name == "config" || name == "message") && kind == '{' {
 		return map[string]any{}, o.decoder.SkipValue()
 	}
 	token, err := o.decoder.ReadToken()

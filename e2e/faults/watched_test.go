@@ -92,19 +92,18 @@ func (w *workload) awaitUnbrokenWork() {
 	apitest.Eventually(w.t, func() bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		from, until := time.Time{}, time.Now().Add(-breakMargin)
-		for _, b := range w.breaks.all() {
-			from = b.ended.Add(breakMargin)
-		}
-		return !slices.ContainsFunc(sources, func(s *source) bool { return s.watched() && w.history.bursts(s, span{from, until}) < 4 })
+		breaks := w.breaks.all()
+		return !slices.ContainsFunc(sources, func(s *source) bool { return s.watched() && w.history.bursts(s, breaks) < 4 })
 	}, "the watched sources to be used with no connection breaking")
 }
 
-// bursts counts how often, within a span, a source gave messages and then nothing.
-func (h *history) bursts(s *source, within span) (n int) {
-	gave := false
+// bursts counts how often a source gave messages and then nothing, with no break nearby. A pool
+// closes its spare connections now and then, so there may be no long stretch without one.
+func (h *history) bursts(s *source, breaks []span) (n int) {
+	gave, now := false, time.Now()
 	for _, r := range h.receives {
-		if r.source == s && r.outcome == confirmed && r.began.After(within.began) && r.ended.Before(within.ended) {
+		near := span{r.began.Add(-breakMargin), r.ended.Add(breakMargin)}
+		if r.source == s && r.outcome == confirmed && near.ended.Before(now) && !slices.ContainsFunc(breaks, near.overlaps) {
 			if gave && len(r.leases) == 0 {
 				n++
 			}
