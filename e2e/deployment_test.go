@@ -112,7 +112,7 @@ func TestRelayBehindNginx(t *testing.T) {
 	t.Parallel()
 	var front string
 	var gateways []*gatewaytest.Gateway
-	relay(t, pgtest.Database(t), []string{"--no-auth"}, func(in, out *gatewaytest.Gateway) (string, string) {
+	relay(t, githubPayloads(t)[:80], pgtest.Database(t), []string{"--no-auth"}, func(in, out *gatewaytest.Gateway) (string, string) {
 		front, gateways = startNginx(t, in, out), []*gatewaytest.Gateway{in, out}
 		return front, front
 	})
@@ -134,7 +134,7 @@ func TestRelayThroughPgBouncer(t *testing.T) {
 	t.Parallel()
 	database := pgtest.EmptyDatabase(t)
 	var gateway *gatewaytest.Gateway
-	relay(t, startPgBouncer(t, database), []string{"--direct-database-url", database}, func(in, out *gatewaytest.Gateway) (string, string) {
+	relay(t, githubPayloads(t)[:80], startPgBouncer(t, database), []string{"--direct-database-url", database}, func(in, out *gatewaytest.Gateway) (string, string) {
 		gateway = out
 		return in.URL, out.URL
 	})

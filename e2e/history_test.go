@@ -228,10 +228,15 @@ func TestUpkeepDoesNotReadABacklogThatStandsStill(t *testing.T) {
 	g.Put(t, "queues/q", `{"max_messages": 20000}`)
 	m := g.Take(t, "queues/q")
 	g.Stop()
+	const upkeep = `SELECT fn.configure(true), fn.mark_backlogs(600000), fn.count_backlog(id), fn.gather_lots(), fn.trim_history(0, 0) FROM destinations`
+	for range 7 { // the gateway may not have got round to the sends, and a step counts 4,000 of them
+		if err := beginWith(t, database, upkeep).Commit(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+	}
 	sqlExec(t, conn, `SELECT postern.ack($1)`, m.Receipt)
 
-	tx := beginWith(t, database, `SELECT fn.configure(true), fn.mark_backlogs(600000), fn.count_backlog(id), fn.gather_lots(), fn.trim_history(0, 0)
-		FROM destinations`)
+	tx := beginWith(t, database, upkeep)
 	wantSQLRows(t, tx.Conn(), `SELECT messages, (SELECT count(*) FROM over_quota) FROM backlogs`, "(19999,0)")
 	wantSQLRows(t, tx.Conn(), `
 		SELECT sum(seq_tup_read + idx_tup_fetch) < 3000, sum(n_tup_del) FROM pg_stat_xact_user_tables

@@ -106,7 +106,7 @@ func TestSendsToACostlyTopicDoNotHoldUpOtherQueues(t *testing.T) {
 	}
 }
 
-func TestASendOfOverAMillionDeliveriesIsRefused(t *testing.T) {
+func TestBulkASendOfOverAMillionDeliveriesIsRefused(t *testing.T) {
 	t.Parallel()
 	g, conn, database := startWithSQL(t)
 	createWideTopic(t, g, "topics/t", 1002, nil)

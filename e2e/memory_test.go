@@ -29,7 +29,7 @@ func wantLarge(t *testing.T, m apitest.Message, label, bytes int) {
 	}
 }
 
-func TestStalledReadersOfLargeBodiesStayWithinTheBudget(t *testing.T) {
+func TestBulkStalledReadersOfLargeBodiesStayWithinTheBudget(t *testing.T) {
 	t.Parallel()
 	const readers = 67
 	for name, request := range map[string]string{
@@ -75,7 +75,7 @@ func TestStalledReadersOfLargeBodiesStayWithinTheBudget(t *testing.T) {
 	}
 }
 
-func TestLiveTopicsShareOneTotal(t *testing.T) {
+func TestBulkLiveTopicsShareOneTotal(t *testing.T) {
 	t.Parallel()
 	const topics, messages, size = 8, 24, 1 << 20
 	g := startWatched(t, "--request-memory", "64MiB")
@@ -113,7 +113,7 @@ func TestLiveTopicsShareOneTotal(t *testing.T) {
 	}
 }
 
-func TestALiveTopicKeepsNothingThatEveryListenerHasRead(t *testing.T) {
+func TestBulkALiveTopicKeepsNothingThatEveryListenerHasRead(t *testing.T) {
 	t.Parallel()
 	g := startWatched(t)
 	sender := apitest.Start(t, g.database)

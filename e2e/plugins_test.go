@@ -19,7 +19,7 @@ func uploadPlugin(t *testing.T, g *apitest.Gateway, name string, module []byte) 
 	g.Put(t, "plugins/"+name, module, "Content-Type", "application/wasm")
 }
 
-func TestGitHubPayloadsThroughAFilterAndARedaction(t *testing.T) {
+func TestBulkGitHubPayloadsThroughAFilterAndARedaction(t *testing.T) {
 	t.Parallel()
 	a, b, _ := startTwins(t)
 	const subscription = "topics/github/subscriptions/created"
@@ -122,7 +122,7 @@ func TestPluginOutcomes(t *testing.T) {
 	a.Do(t, http.MethodPut, "queues/q0", `{"plugins":[{"name":"typo"}]}`).Problem(t, http.StatusUnprocessableEntity, core.Invalid, "typo")
 }
 
-func TestAConsumersFilterSkipsManyAndOnlyOnce(t *testing.T) {
+func TestBulkAConsumersFilterSkipsManyAndOnlyOnce(t *testing.T) {
 	t.Parallel()
 	const skipped = 100_000
 	g := apitest.Start(t, pgtest.Database(t))

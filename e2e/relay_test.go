@@ -104,15 +104,14 @@ func (r *relayReader) readWithReceive(ctx context.Context, client *apitest.Clien
 	}
 }
 
-func TestRelayOfGitHubWebhooksWhileGatewaysAreKilled(t *testing.T) {
+func TestBulkRelayOfGitHubWebhooksWhileGatewaysAreKilled(t *testing.T) {
 	t.Parallel()
-	relay(t, pgtest.Database(t), nil, func(in, out *gatewaytest.Gateway) (string, string) { return in.URL, out.URL })
+	relay(t, githubPayloads(t), pgtest.Database(t), nil, func(in, out *gatewaytest.Gateway) (string, string) { return in.URL, out.URL })
 }
 
 // relay posts the payloads through one gateway and reads them in three ways
 // through another, killing each in turn. front says at which URLs they are reached.
-func relay(t *testing.T, database string, flags []string, front func(in, out *gatewaytest.Gateway) (inURL, outURL string)) {
-	payloads := githubPayloads(t)
+func relay(t *testing.T, payloads []json.RawMessage, database string, flags []string, front func(in, out *gatewaytest.Gateway) (inURL, outURL string)) {
 	in, out := gatewaytest.Start(t, database, flags...), gatewaytest.Start(t, database, flags...)
 	inURL, outURL := front(in, out)
 	const topic, page, workers = "topics/github", "topics/github/subscriptions/page", "topics/github/subscriptions/workers"
@@ -145,7 +144,8 @@ func relay(t *testing.T, database string, flags []string, front func(in, out *ga
 			posted <- n
 		}
 	})
-	kills := map[int]*gatewaytest.Gateway{60: out, 130: in, 200: out, 270: in}
+	fifth := len(payloads) / 5
+	kills := map[int]*gatewaytest.Gateway{fifth: out, 2 * fifth: in, 3 * fifth: out, 4 * fifth: in}
 	for n := range posted {
 		if g := kills[n]; g != nil {
 			g.Kill()

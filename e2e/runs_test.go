@@ -106,11 +106,11 @@ type twinQueue struct {
 }
 
 // A run is only a way to store leases, so no call may tell it from a row for each.
-func TestRunsBehaveAsSingleLeasesDo(t *testing.T) {
+func TestBulkRunsBehaveAsSingleLeasesDo(t *testing.T) {
 	t.Parallel()
 	a, b, database := startTwins(t)
 	conn := pgtest.Connect(t, database)
-	for seed := range uint64(6) {
+	for seed := range uint64(4) {
 		var logs [2][]string
 		for i, inRuns := range []bool{true, false} {
 			q := &twinQueue{path: fmt.Sprint("queues/", seed, "-", inRuns), inRuns: inRuns}

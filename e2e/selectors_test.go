@@ -21,7 +21,7 @@ type selectorCase struct {
 	Message          json.RawMessage
 }
 
-func TestEverySelectorCaseFourWays(t *testing.T) {
+func TestBulkEverySelectorCaseFourWays(t *testing.T) {
 	t.Parallel()
 	text, err := os.ReadFile("../selectors/testdata/cases.jsonl")
 	if err != nil {

@@ -128,7 +128,7 @@ func (w *watchedGateway) stall(count int, request, body, upTo string) (hangUp fu
 	return hangUp
 }
 
-func TestAThousandListenersThatNeverRead(t *testing.T) {
+func TestBulkAThousandListenersThatNeverRead(t *testing.T) {
 	t.Parallel()
 	g := startWatched(t)
 	reader := g.Stream(t, "topics/t/stream")
@@ -152,7 +152,7 @@ func TestAThousandListenersThatNeverRead(t *testing.T) {
 	awaitAsBefore()
 }
 
-func TestAThousandConsumersThatNeverRead(t *testing.T) {
+func TestBulkAThousandConsumersThatNeverRead(t *testing.T) {
 	t.Parallel()
 	g := startWatched(t)
 	awaitAsBefore := g.remember()
@@ -174,7 +174,7 @@ func TestAThousandConsumersThatNeverRead(t *testing.T) {
 	awaitAsBefore()
 }
 
-func TestTenThousandClientsThatConnectAndDrop(t *testing.T) {
+func TestBulkTenThousandClientsThatConnectAndDrop(t *testing.T) {
 	t.Parallel()
 	g := startWatched(t)
 	g.Put(t, "queues/busy", `{"max_deliveries": 0, "lease_ms": 100}`)

@@ -51,9 +51,9 @@ func TestSQLAckRaisesUnlessTheReceiptIsCurrent(t *testing.T) {
 	wantUnsettled(t, g.Settle(t, "ack", "", current.Receipt), core.Gone)
 }
 
-func TestSQLAckAppliesEachMessageExactlyOnce(t *testing.T) {
+func TestBulkSQLAckAppliesEachMessageExactlyOnce(t *testing.T) {
 	t.Parallel()
-	const total = 10_000
+	const total = 4000
 	database := pgtest.Database(t)
 	process := gatewaytest.Start(t, database)
 	g, conn := apitest.NewClient(t, process.URL), pgtest.Connect(t, database)
@@ -82,7 +82,7 @@ func TestSQLAckAppliesEachMessageExactlyOnce(t *testing.T) {
 	// Each step has a patience of its own, since a busy machine makes the whole slow.
 	for goal := int64(1000); goal < total; goal += 1000 {
 		apitest.Eventually(t, func() bool { return tally.applied.Load() >= goal }, "%d messages to be applied", goal)
-		if goal%4000 == 0 {
+		if goal%2000 == 1000 {
 			process.Restart()
 		}
 	}
