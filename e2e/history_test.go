@@ -238,7 +238,8 @@ func TestUpkeepDoesNotReadABacklogThatStandsStill(t *testing.T) {
 
 	tx := beginWith(t, database, upkeep)
 	wantSQLRows(t, tx.Conn(), `SELECT messages, (SELECT count(*) FROM over_quota) FROM backlogs`, "(19999,0)")
+	// The acked message's block of 1,024 is counted again, with up to three reads for each.
 	wantSQLRows(t, tx.Conn(), `
-		SELECT sum(seq_tup_read + idx_tup_fetch) < 3000, sum(n_tup_del) FROM pg_stat_xact_user_tables
+		SELECT sum(seq_tup_read + idx_tup_fetch) < 3200, sum(n_tup_del) FROM pg_stat_xact_user_tables
 		WHERE relname IN ('messages', 'deliveries', 'history')`, "(t,2)")
 }

@@ -30,17 +30,24 @@ func (a adapter) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.mux.Serve
 func (a adapter) Handle(op *huma.Operation, serve func(huma.Context)) {
 	r, hasBody := op.Metadata[routeKey].(*route), op.RequestBody != nil
 	r.complete(op, a.schemas())
-	a.mux.Handle(op.Method+" "+op.Path, a.handler(r, func(c *call) (err error) {
-		x := &exchange{humaContext: humago.NewContext(op, c.r, c.w), call: c}
-		if hasBody {
-			if x.body, err = readJSON(c, c.screen); err != nil {
-				return err
+	a.mux.Handle(op.Method+" "+op.Path, a.handler(r, func(c *call) error {
+		exchangeWith := func(body []byte) error {
+			x := &exchange{humaContext: humago.NewContext(op, c.r, c.w), call: c, body: body}
+			if serve(x); c.err == nil && c.status == 0 {
+				c.begin(x.status)
 			}
+			return c.err
 		}
-		if serve(x); c.err == nil && c.status == 0 {
-			c.begin(x.status)
+		if !hasBody {
+			return exchangeWith(nil)
 		}
-		return c.err
+		_, err := readJSON(c, func(body []byte) (any, error) {
+			if err := c.screen(body); err != nil {
+				return nil, err
+			}
+			return nil, exchangeWith(body)
+		})
+		return err
 	}))
 }
 

@@ -22,22 +22,20 @@ const (
 	maxDecodedValues = 10 * core.MaxBatch
 )
 
-// screen returns a copy of a request's JSON if it is fit for huma, which would decode any
-// amount of it, and has one status for all faults. Pass it to readJSON.
-func (c *call) screen(data []byte) ([]byte, error) {
+// screen checks that a request's JSON is fit for huma, which would decode any amount of it,
+// and has one status for all faults.
+func (c *call) screen(data []byte) error {
 	if len(data) > maxDecodedBytes && !c.route.largeBody {
-		return nil, errTooLarge(maxDecodedBytes)
+		return errTooLarge(maxDecodedBytes)
 	}
 	if err := wire.CheckSyntax(data); err != nil {
-		return nil, err
+		return err
 	}
 	if jsontext.Value(data).Kind() != '{' {
-		return nil, core.Errorf(core.Invalid, "the request must be an object")
+		return core.Errorf(core.Invalid, "the request must be an object")
 	}
-	if _, err := outline(data, false); err != nil {
-		return nil, err
-	}
-	return bytes.Clone(data), nil
+	_, err := outline(data, false)
+	return err
 }
 
 // unmarshal is called twice for each request: for a tree to validate, and for the handler's input.

@@ -30,7 +30,7 @@ var (
 
 // Each operation gets requests that are sound, and others that are sound but for one thing. What the
 // document forbids must be refused, and what it allows accepted, unless no schema could say why not.
-func TestTheGatewayAndItsDocumentAgreeOnGeneratedRequests(t *testing.T) {
+func TestBulkTheGatewayAndItsDocumentAgreeOnGeneratedRequests(t *testing.T) {
 	t.Parallel()
 	service := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer service.Close()

@@ -80,7 +80,7 @@ func TestEachLimitIsExactAndNamed(t *testing.T) {
 }
 
 // It is not parallel, so that what the process allocates is the request's.
-func TestFarPastALimitCostsLittleMoreThanReadingTheRequest(t *testing.T) {
+func TestBulkFarPastALimitCostsLittleMoreThanReadingTheRequest(t *testing.T) {
 	g := start(t)
 	g.Inspect = nil
 	const size = 1 << 20
