@@ -33,6 +33,7 @@ type link struct {
 	gateway, database net.Conn
 	muted             atomic.Bool // the database's responses are dropped
 	silent            atomic.Bool // everything is dropped, a hang-up included
+	done              atomic.Bool // the gateway is ending it by choice, as when a client has hung up, so that is no break
 
 	answered  chan struct{} // closed once a whole response has been dropped, or none can come
 	abandoned chan struct{} // closed once the gateway's end is
@@ -158,7 +159,9 @@ func (l *link) cut() {
 }
 
 func (l *link) hangUp() {
-	l.proxy.breaks.add(time.Now())
+	if !l.done.Load() {
+		l.proxy.breaks.add(time.Now())
+	}
 	if !l.silent.Load() {
 		l.cut()
 	}
@@ -196,6 +199,9 @@ func (l *link) passRequests() {
 		if _, err := io.CopyN(&request, in, int64(typeBytes)+int64(binary.BigEndian.Uint32(head[typeBytes:]))); err != nil {
 			return
 		}
+		const terminate, cancelRequest = "X", "\x04\xd2\x16\x2e"
+		healthy := !l.muted.Load() && !l.silent.Load()
+		l.done.Store(healthy && bytes.HasPrefix(request.Bytes(), []byte(terminate)) || typeBytes == 0 && bytes.HasPrefix(request.Bytes()[4:], []byte(cancelRequest)))
 		sql := statementOf(request.Bytes(), prepared)
 		trap := l.proxy.trap.Load()
 		if trap != nil && !l.silent.Load() && strings.Contains(sql, trap.statement) {

@@ -97,8 +97,7 @@ func (w *workload) awaitUnbrokenWork() {
 	}, "the watched sources to be used with no connection breaking")
 }
 
-// bursts counts how often a source gave messages and then nothing, with no break nearby. A pool
-// closes its spare connections now and then, so there may be no long stretch without one.
+// bursts counts how often a source gave messages and then nothing, with no break nearby.
 func (h *history) bursts(s *source, breaks []span) (n int) {
 	gave, now := false, time.Now()
 	for _, r := range h.receives {
