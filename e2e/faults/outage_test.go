@@ -4,6 +4,8 @@ import (
 	"flag"
 	"net/http"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -44,6 +46,24 @@ func TestWhileTheDatabaseIsAway(t *testing.T) {
 			sitOut(t, begin)
 		})
 	}
+}
+
+// A firewall forgets the connections that there are. New ones work, which says nothing about those.
+func TestSilentConnectionsAreReplacedWhileNewOnesWork(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1)
+	g := r.gateways[0]
+	g.Restart()
+	g.client.Put(t, plain, nil)
+	g.hosts[r.host].each((*link).silence)
+
+	var readers sync.WaitGroup
+	t.Cleanup(readers.Wait)
+	apitest.Eventually(t, func() bool {
+		readers.Go(func() { _, _ = g.client.Try(t.Context(), "GET", plain, nil) }) // those on old connections hang
+		return strings.Contains(g.Logs(), "all are replaced")
+	}, "the gateway to replace its connections")
+	g.client.SendText(t, plain, "served")
 }
 
 func sitOut(t *testing.T, begin func(*rig) (end func())) {

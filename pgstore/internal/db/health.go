@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // health is whether the database is up, as the poller has decided. While it is down,
@@ -12,6 +14,21 @@ import (
 type health struct {
 	period      atomic.Pointer[healthyPeriod]
 	respondedAt atomic.Int64 // when a pooled transaction last succeeded, in Unix nanoseconds
+
+	polls          atomic.Int64 // that have succeeded
+	oldRespondedAt atomic.Int64 // like respondedAt, for connections that were in use before the latest of those polls
+}
+
+// noteResponse records that a transaction on a pooled connection has succeeded.
+func (h *health) noteResponse(conn *pgconn.PgConn) {
+	const firstUsed = "polls at first use"
+	now, polls := time.Now().UnixNano(), h.polls.Load()
+	h.respondedAt.Store(now)
+	if then, used := conn.CustomData()[firstUsed].(int64); !used {
+		conn.CustomData()[firstUsed] = polls
+	} else if then < polls {
+		h.oldRespondedAt.Store(now)
+	}
 }
 
 type healthyPeriod struct {
@@ -28,8 +45,9 @@ func (h *health) begin(parent context.Context) *healthyPeriod {
 // Up returns a context that ends, or has ended, when the database goes down.
 func (d *DB) Up() context.Context { return d.health.period.Load().Context }
 
-// MarkUp lets work start again.
+// MarkUp records a successful poll, and lets work start again.
 func (d *DB) MarkUp() {
+	d.health.polls.Add(1)
 	if d.Up().Err() != nil {
 		d.health.begin(d.Closing)
 		d.Log.Info("the database is back")
@@ -62,9 +80,15 @@ func (d *DB) dropConnections() {
 
 // RespondedSince reports whether the pool has completed a transaction well after a time.
 // If so, a statement that began then and has timed out was slow, and not lost.
-func (d *DB) RespondedSince(t time.Time) bool {
+func (d *DB) RespondedSince(t time.Time) bool { return wellAfter(&d.health.respondedAt, t) }
+
+// OldRespondedSince is RespondedSince for the connections that are older than the latest
+// successful poll. A firewall that has forgotten those still lets new ones through.
+func (d *DB) OldRespondedSince(t time.Time) bool { return wellAfter(&d.health.oldRespondedAt, t) }
+
+func wellAfter(respondedAt *atomic.Int64, t time.Time) bool {
 	const inFlight = 500 * time.Millisecond // responses that were already on their way
-	return d.health.respondedAt.Load() > t.Add(inFlight).UnixNano()
+	return respondedAt.Load() > t.Add(inFlight).UnixNano()
 }
 
 // ErrSlow is the cause with which a context from WithPatience ends.

@@ -93,7 +93,6 @@ func (d *DB) Transact(caller context.Context, m Mode, body func(*Tx) error) (Cha
 		began := time.Now()
 		c, uncertain, err := d.attempt(ctx, m, body)
 		if err == nil {
-			d.health.respondedAt.Store(time.Now().UnixNano())
 			if len(c.Readied)+len(c.Settled)+len(c.Due) > 0 || c.Grouped != nil {
 				d.Publish(c)
 			}
@@ -135,6 +134,9 @@ func (d *DB) attempt(ctx context.Context, m Mode, body func(*Tx) error) (c Chang
 			err = lostConnection{err}
 		} else if conn.Conn().PgConn().TxStatus() != 'I' {
 			_, _ = conn.Exec(ctx, `ROLLBACK`) // if this fails, the pool drops the connection
+		}
+		if err == nil {
+			d.health.noteResponse(conn.Conn().PgConn())
 		}
 		d.release(conn)
 	}()

@@ -63,8 +63,8 @@ func (p *poller) check() error {
 	if err == nil {
 		return nil
 	}
-	// If this connection fell silent and no other has responded, they may all have.
-	silent := timedOut(err) && !p.db.RespondedSince(began)
+	// If this connection fell silent and no other of its time has responded, they may all have.
+	silent := timedOut(err) && !p.db.OldRespondedSince(began)
 	began = time.Now()
 	switch err = p.poll(p.db.Closing); {
 	case err == nil && silent:
