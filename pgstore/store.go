@@ -7,6 +7,7 @@ package pgstore
 
 import (
 	"context"
+	"errors"
 
 	"github.com/jackc/pgx/v5"
 
@@ -50,8 +51,13 @@ func Open(ctx context.Context, config core.StoreConfig) (*Store, error) {
 		return nil, err
 	}
 	var wakeups *wake.Wakeups
-	if err = s.Access.readKeyring(); err == nil {
-		wakeups, err = wake.Start(ctx, s.db, config.URL, config.DirectURL)
+	for range startAttempts {
+		if err = s.Access.readKeyring(); err == nil {
+			wakeups, err = wake.Start(ctx, s.db, config.URL, config.DirectURL)
+		}
+		if !errors.Is(err, db.ErrSlow) || ctx.Err() != nil {
+			break
+		}
 	}
 	if err != nil {
 		s.Close()
@@ -61,6 +67,9 @@ func Open(ctx context.Context, config core.StoreConfig) (*Store, error) {
 	s.upkeep.Start()
 	return s, nil
 }
+
+// startAttempts lets a gateway start on a database that is too busy to respond to the first.
+const startAttempts = 10
 
 // newStore starts no background work.
 func newStore(ctx context.Context, config core.StoreConfig) (*Store, error) {

@@ -27,6 +27,7 @@ func startWithRoomForOne(t *testing.T) *apitest.Gateway {
 func TestAServiceThatIsSlowToRespondHoldsNoMemory(t *testing.T) {
 	t.Parallel()
 	g, s := startWithRoomForOne(t), startService(t)
+	g.Put(t, queue, `{"max_deliveries": 0}`) // on a busy machine, the service may be rightly cut off for reading slowly
 	s.subscribe(g.Client, queue, `, "concurrency": 2, "timeout_ms": 60000`)
 	var calls []*call
 	for range 2 {
