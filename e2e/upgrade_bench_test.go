@@ -16,7 +16,7 @@ var upgradeMessages = flag.Int("upgrade-messages", 1_000_000, "how many unfinish
 
 // BenchmarkUpgrade reports the seconds that `postern migrate` takes on a database that the release filled:
 //
-//	go test ./e2e -run '^$' -bench Upgrade -benchtime 1x -timeout 1h
+//	go test -C e2e -run '^$' -bench Upgrade -benchtime 1x -timeout 1h
 func BenchmarkUpgrade(b *testing.B) {
 	binary := gatewaytest.Binary(b)
 	var upgrading time.Duration
