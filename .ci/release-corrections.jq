@@ -5,6 +5,3 @@
 
 # A quoted long has 64 bits.
 | .components.schemas.TypedNumber.properties.long.format = "int64"
-
-# Generators send the media type as it is written, and */* is none.
-| (.paths[][].requestBody.content | select(.["*/*"]?)) |= {"application/octet-stream": .["*/*"]}
