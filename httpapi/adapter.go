@@ -31,6 +31,9 @@ func (a adapter) Handle(op *huma.Operation, serve func(huma.Context)) {
 	r, hasBody := op.Metadata[routeKey].(*route), op.RequestBody != nil
 	r.complete(op, a.schemas())
 	a.mux.Handle(op.Method+" "+op.Path, a.handler(r, func(c *call) error {
+		if r.withoutQuery != nil && c.query == nil {
+			return r.withoutQuery(c)
+		}
 		exchangeWith := func(body []byte) error {
 			x := &exchange{humaContext: humago.NewContext(op, c.r, c.w), call: c, body: body}
 			if serve(x); c.err == nil && c.status == 0 {

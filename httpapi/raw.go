@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"net/http"
 	"time"
 
 	"github.com/postern/postern/internal/core"
@@ -25,6 +26,11 @@ type rawInput struct {
 	Properties     string `header:"Postern-Properties" example:"{\"region\":\"eu\"}" doc:"The message's properties, as a JSON object."`
 	IdempotencyKey string `header:"Idempotency-Key" doc:"Makes a retry of this very request return the first response instead of sending again."`
 	Traceparent    string `header:"traceparent" doc:"A W3C trace context, which the messages carry to their consumers."`
+}
+
+// rawHeaders is the input of a request that has no query.
+func rawHeaders(h http.Header) *rawInput {
+	return &rawInput{Properties: h.Get(wire.PropertiesHeader), IdempotencyKey: h.Get(idempotencyHeader), Traceparent: h.Get("Traceparent")}
 }
 
 // readRaw makes a send of one message from the request's body, query and headers.

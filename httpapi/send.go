@@ -44,6 +44,10 @@ func (a *api) sendRoutes() {
 		reads:    rawBody(bytesType),
 		status:   http.StatusCreated,
 		problems: sendProblems,
+		withoutQuery: func(c *call) error {
+			_, err := a.sendRaw(c, rawHeaders(c.r.Header))
+			return err
+		},
 	}, a.sendRaw)
 	register(a, route{
 		id: "requestFrom{Kind}", method: http.MethodPost, under: destinations, path: "/request", tag: tagSending, access: toSend,
