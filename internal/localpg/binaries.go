@@ -3,7 +3,10 @@
 package localpg
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
@@ -38,20 +41,22 @@ var downloads = map[int]embedded.PostgresVersion{15: embedded.V15, 16: embedded.
 
 // finder locates PostgreSQL's programs.
 type finder struct {
-	owner      owner
-	candidates []string
-	downloader *embedded.DownloadProvider // nil when only the candidates will do
+	owner       owner
+	candidates  []string
+	downloader  embedded.BinaryProvider // nil when only the candidates will do
+	sharedCache string                  // set if the download must be opened to another user
 }
 
 func newFinder(binDir string, o owner) finder {
 	if binDir != "" {
 		return finder{owner: o, candidates: []string{binDir}}
 	}
-	f := finder{owner: o, downloader: &embedded.DownloadProvider{}}
+	f := finder{owner: o}
 	if !o.isCaller() {
 		// Root's own cache is out of the owner's reach.
-		f.downloader.CacheDir = "/var/cache/postern"
+		f.sharedCache = "/var/cache/postern"
 	}
+	f.downloader = embedded.DownloadProvider{CacheDir: f.sharedCache}
 	if path, err := exec.LookPath("postgres"); err == nil {
 		if path, err := filepath.EvalSymlinks(path); err == nil {
 			f.candidates = append(f.candidates, filepath.Dir(path))
@@ -64,17 +69,28 @@ func newFinder(binDir string, o owner) finder {
 	return f
 }
 
-// find returns the directory of the given major version's programs or, given 0,
-// of the newest version installed.
-func (f finder) find(ctx context.Context, major int) (string, error) {
+// programs is a directory of PostgreSQL's programs. Until release is called, a downloaded
+// one is not pruned from its cache.
+type programs struct {
+	dir     string
+	release func() error
+}
+
+// find returns the given major version's programs or, given 0, the newest version installed.
+func (f finder) find(ctx context.Context, major int) (programs, error) {
 	best, bestMajor := "", oldestMajor-1
+	var broken error
 	for _, dir := range f.candidates {
-		if found := f.majorIn(dir); found > bestMajor && (major == 0 || found == major) {
+		found, err := f.majorIn(dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			broken = errors.Join(broken, err)
+		}
+		if found > bestMajor && (major == 0 || found == major) {
 			best, bestMajor = dir, found
 		}
 	}
 	if best != "" {
-		return best, nil
+		return programs{best, func() error { return nil }}, nil
 	}
 
 	missing := fmt.Sprintf("found no PostgreSQL %d or later", oldestMajor)
@@ -84,50 +100,51 @@ func (f finder) find(ctx context.Context, major int) (string, error) {
 		apt, wanted = fmt.Sprintf("postgresql-%d", major), major
 	}
 	if f.downloader == nil {
-		return "", fmt.Errorf("%s in %s (user %d must be able to run it)", missing, f.candidates[0], f.owner.uid)
+		return programs{}, errors.Join(fmt.Errorf("%s in %s (user %d must be able to run it)", missing, f.candidates[0], f.owner.uid), broken)
 	}
-	dir, err := f.download(ctx, wanted)
+	downloaded, err := f.download(ctx, wanted)
 	if err != nil {
-		return "", fmt.Errorf("%s: install it with `sudo apt install %s` or `brew install postgresql@%d`, or pass --database-url (could not download it: %w)",
-			missing, apt, wanted, err)
+		err = errors.Join(fmt.Errorf("%s: install it with `sudo apt install %s` or `brew install postgresql@%d`, or pass --database-url (could not download it: %w)",
+			missing, apt, wanted, err), broken)
 	}
-	return dir, nil
+	return downloaded, err
 }
 
 var versionOutput = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
 
-// majorIn returns the version of the server in dir, or 0 if the owner cannot run one there.
-func (f finder) majorIn(dir string) int {
-	output, _ := f.owner.command(filepath.Join(dir, "postgres"), "--version").Output()
+// majorIn returns the version of the server in dir. If the owner cannot run it, the error
+// quotes what it printed, which is where the loader names a missing library.
+func (f finder) majorIn(dir string) (int, error) {
+	program := filepath.Join(dir, "postgres")
+	output, err := f.owner.command(program, "--version").CombinedOutput()
 	match := versionOutput.FindSubmatch(output)
 	if match == nil {
-		return 0
+		return 0, fmt.Errorf("%s does not run on this machine: %w: %.500s", program, cmp.Or(err, errors.New("it gave no version")), bytes.TrimSpace(output))
 	}
-	major, _ := strconv.Atoi(string(match[1]))
-	return major
+	return strconv.Atoi(string(match[1]))
 }
 
-func (f finder) download(ctx context.Context, major int) (string, error) {
+func (f finder) download(ctx context.Context, major int) (_ programs, err error) {
 	version, ok := downloads[major]
 	if !ok {
-		return "", fmt.Errorf("no build of version %d is known", major)
+		return programs{}, fmt.Errorf("no build of version %d is known", major)
 	}
 	slog.Info("PostgreSQL is not installed; using a cached build or downloading one", "version", version)
 	installation, err := f.downloader.Acquire(ctx, embedded.BinaryRequest{Version: version, GOOS: runtime.GOOS, GOARCH: runtime.GOARCH})
 	if err != nil {
-		return "", err
-	}
-	defer func() { _ = installation.Release() }()
-	if !f.owner.isCaller() {
-		if err := shareTree(f.downloader.CacheDir); err != nil {
-			return "", err
-		}
+		return programs{}, err
 	}
 	dir := filepath.Join(installation.Dir, "bin")
-	if f.majorIn(dir) != major {
-		return "", fmt.Errorf("the build in %s does not run on this machine", dir)
+	if f.sharedCache != "" {
+		err = shareTree(f.sharedCache)
 	}
-	return dir, nil
+	if err == nil {
+		_, err = f.majorIn(dir)
+	}
+	if err != nil {
+		return programs{}, errors.Join(err, installation.Release())
+	}
+	return programs{dir, installation.Release}, nil
 }
 
 // shareTree lets everyone read and run what is under root.

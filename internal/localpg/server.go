@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -39,39 +40,59 @@ type Config struct {
 
 // Server is a running PostgreSQL.
 type Server struct {
-	dir     *dataDir
-	binDir  string
-	address address
-	process *child.Process
-	release sync.Once
+	dir      *dataDir
+	programs programs
+	address  address
+	process  *child.Process
+	release  sync.Once
 }
 
 // Start runs the server in config.DataDir, creating the cluster on first use,
 // and returns once it accepts connections. ctx bounds only the start. The
 // server is outside the caller's process group, so Ctrl-C does not reach it.
 func Start(ctx context.Context, config Config) (*Server, error) {
+	return startWith(ctx, config, newFinder)
+}
+
+func startWith(ctx context.Context, config Config, newFinder func(binDir string, o owner) finder) (*Server, error) {
 	dir, err := lockDataDir(ctx, config.DataDir)
 	if err != nil {
 		return nil, err
 	}
 	s := &Server{dir: dir}
-	if err := s.start(ctx, config); err != nil {
-		dir.unlock()
+	if err := s.start(ctx, config, newFinder(config.BinDir, dir.owner)); err != nil {
+		s.release.Do(s.unlock)
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *Server) start(ctx context.Context, config Config) error {
+// unlock frees the data directory and the programs.
+func (s *Server) unlock() {
+	s.dir.unlock()
+	if s.programs.release != nil {
+		_ = s.programs.release() // the lease ends with the process anyway
+	}
+}
+
+// platformSettings go on the command line, so that a cluster which was made earlier has them too.
+func platformSettings(goos string) []string {
+	if goos == "darwin" { // where fsync leaves the data in the drive's own cache
+		return []string{"-c", "wal_sync_method=fsync_writethrough"}
+	}
+	return nil
+}
+
+func (s *Server) start(ctx context.Context, config Config, f finder) error {
 	major, err := s.dir.major()
 	if err != nil {
 		return err
 	}
-	if s.binDir, err = newFinder(config.BinDir, s.dir.owner).find(ctx, major); err != nil {
+	if s.programs, err = f.find(ctx, major); err != nil {
 		return err
 	}
 	if major == 0 {
-		if err := s.dir.create(ctx, s.binDir, config.Settings["fsync"] != "off"); err != nil {
+		if err := s.dir.create(ctx, s.programs.dir, config.Settings["fsync"] != "off"); err != nil {
 			return err
 		}
 	}
@@ -90,10 +111,11 @@ func (s *Server) start(ctx context.Context, config Config) error {
 		s.address.port, listen = config.Port, "127.0.0.1"
 	}
 	args := []string{"-k", s.address.socketDir, "-p", strconv.Itoa(s.address.port), "-c", "listen_addresses=" + listen}
+	args = append(args, platformSettings(runtime.GOOS)...)
 	for name, value := range config.Settings {
 		args = append(args, "-c", name+"="+value)
 	}
-	cmd, err := s.dir.owner.clusterCommand(filepath.Join(s.binDir, "postgres"), cluster, args...)
+	cmd, err := s.dir.owner.clusterCommand(filepath.Join(s.programs.dir, "postgres"), cluster, args...)
 	if err != nil {
 		return err
 	}
@@ -129,13 +151,13 @@ func (s *Server) awaitReady(ctx context.Context) error {
 func (s *Server) URL() string { return s.address.url() }
 
 // BinDir returns the directory of the programs that the server came with.
-func (s *Server) BinDir() string { return s.binDir }
+func (s *Server) BinDir() string { return s.programs.dir }
 
 // PsqlCommand returns a shell command that opens psql on the server.
 func (s *Server) PsqlCommand() string {
 	psql := "psql"
 	if _, err := exec.LookPath(psql); err != nil {
-		psql = shellQuote(filepath.Join(s.binDir, psql))
+		psql = shellQuote(filepath.Join(s.programs.dir, psql))
 	}
 	return psql + " " + shellQuote(s.URL())
 }
@@ -159,7 +181,7 @@ func (s *Server) stop(signal syscall.Signal) (err error) {
 		if s.address.socketDir != s.dir.cluster() {
 			_ = os.Remove(s.address.socketDir)
 		}
-		s.dir.unlock()
+		s.unlock()
 	})
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -290,5 +291,11 @@ func TestNoPostgreSQLAnywhere(t *testing.T) {
 		if strings.Contains(err.Error(), "\n") {
 			t.Errorf("more than one line: %v", err)
 		}
+	}
+}
+
+func TestOnMacOSCommitsFlushTheDrivesCache(t *testing.T) {
+	if !slices.Contains(platformSettings("darwin"), "wal_sync_method=fsync_writethrough") || platformSettings("linux") != nil {
+		t.Errorf("macOS gets %q, and Linux %q", platformSettings("darwin"), platformSettings("linux"))
 	}
 }
