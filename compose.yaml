@@ -34,8 +34,16 @@ services:
     restart: unless-stopped
     ports:
       - 127.0.0.1:7470:7470
+    # A gateway's container can come back at another address, so nginx must keep resolving the names.
+    command:
+      - sh
+      - -c
+      - sed 's/max_fails=0;/max_fails=0 resolve;/' /postern.conf >/etc/nginx/conf.d/default.conf && exec nginx -g 'daemon off;'
+    ulimits:
+      nofile: 65536
     volumes:
-      - ./deploy/nginx.conf:/etc/nginx/conf.d/default.conf:ro
+      - ./deploy/nginx-main.conf:/etc/nginx/nginx.conf:ro
+      - ./deploy/nginx.conf:/postern.conf:ro
     depends_on: [gateway-1, gateway-2]
 
 volumes:

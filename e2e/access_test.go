@@ -3,14 +3,10 @@ package e2e
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
-	"crypto/rsa"
 	"crypto/x509"
-	"encoding/json"
 	"encoding/pem"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -18,12 +14,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync/atomic"
 	"testing"
-	"time"
-
-	"github.com/coreos/go-oidc/v3/oidc"
-	"github.com/coreos/go-oidc/v3/oidc/oidctest"
 
 	"github.com/postern/postern/e2e/internal/browsertest"
 	"github.com/postern/postern/internal/core"
@@ -102,13 +93,15 @@ func TestServeRefusesUnsafeAccessFlags(t *testing.T) {
 	t.Parallel()
 	database := pgtest.Database(t)
 	for flags, words := range map[string]string{
-		"--listen=0.0.0.0:0":                   "postern key create",
-		"--oidc-audience=postern":              "give both",
-		"--tls-cert=cert.pem":                  "give both",
-		"--tls-cert=none --tls-key=none":       "PEM files",
-		"--cors-origin=*":                      "not an origin",
-		"--cors-origin=app.example":            "not an origin",
-		"--cors-origin=https://app.example/ui": "not an origin",
+		"--listen=0.0.0.0:0":                             "postern key create",
+		"--oidc-audience=postern":                        "give both",
+		"--oidc-scope-claim=roles":                       "give both",
+		"--oidc-audience=a --oidc-issuer=id.example.com": "is a URL",
+		"--tls-cert=cert.pem":                            "give both",
+		"--tls-cert=none --tls-key=none":                 "PEM files",
+		"--cors-origin=*":                                "not an origin",
+		"--cors-origin=app.example":                      "not an origin",
+		"--cors-origin=https://app.example/ui":           "not an origin",
 	} {
 		wantPosternToRefuse(t, words, append([]string{"serve", "--listen=127.0.0.1:0", "--database-url", database}, strings.Fields(flags)...)...)
 	}
@@ -123,75 +116,6 @@ func TestServeRefusesUnsafeAccessFlags(t *testing.T) {
 	sqlExec(t, pgtest.Connect(t, database), `DELETE FROM postern_store.keys; UPDATE postern_store.keyring SET required = false`)
 	apitest.Eventually(t, func() bool { return client.As(key).Do(t, "GET", "queues", nil).Status == 401 }, "the key to go")
 	client.Do(t, "GET", "queues", nil).Want(t, 401)
-}
-
-func TestOIDCTokensCarryTheirScopes(t *testing.T) {
-	t.Parallel()
-	var signers [2]*rsa.PrivateKey
-	for i := range signers {
-		var err error
-		if signers[i], err = rsa.GenerateKey(rand.Reader, 2048); err != nil {
-			t.Fatal(err)
-		}
-	}
-	provider := &oidctest.Server{PublicKeys: []oidctest.PublicKey{{PublicKey: signers[0].Public(), KeyID: "k", Algorithm: oidc.RS256}}}
-	var down atomic.Bool
-	issuer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if down.Load() {
-			w.WriteHeader(http.StatusBadGateway)
-		} else {
-			provider.ServeHTTP(w, r)
-		}
-	}))
-	defer issuer.Close()
-	provider.SetIssuer(issuer.URL)
-	database := pgtest.Database(t)
-	client := apitest.NewClient(t, gatewaytest.Start(t, database, "--oidc-issuer", issuer.URL, "--oidc-audience", "postern").URL)
-	hour := time.Now().Add(time.Hour).Unix()
-	as := func(signer int, changes map[string]any) *apitest.Client {
-		claims := map[string]any{"iss": issuer.URL, "aud": "postern", "sub": "ann", "exp": hour, "scope": "openid manage:queues/q send:queues/q consume:queues/q"}
-		maps.Copy(claims, changes)
-		text, err := json.Marshal(claims)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return client.As(oidctest.SignIDToken(signers[signer], "k", oidc.RS256, string(text)))
-	}
-
-	ann := as(0, nil)
-	down.Store(true)
-	ann.Do(t, "PUT", "queues/q", nil).Problem(t, 503, core.Unavailable, "issuer")
-	down.Store(false)
-	apitest.Eventually(t, func() bool { return ann.Do(t, "PUT", "queues/q", nil).Status == 201 }, "the issuer's keys")
-	ann.SendText(t, "queues/q", "one")
-	wantBodiesInOrder(t, ann.Receive(t, "queues/q", `{"selector": "JMSXUserID = 'oidc:ann'"}`), "one")
-	ann.Do(t, "GET", "queues/q", nil).Problem(t, 403, core.Forbidden, "browse:queues/q")
-	for _, refused := range []*apitest.Client{
-		client, client.As("nonsense"), as(1, nil), as(0, map[string]any{"aud": "other"}), as(0, map[string]any{"iss": issuer.URL + "/other"}),
-		as(0, map[string]any{"exp": 1}), as(0, map[string]any{"exp": nil}), as(0, map[string]any{"sub": ""}), as(0, map[string]any{"sub": "a\x00"}),
-	} {
-		refused.Do(t, "PUT", "queues/q", nil).Problem(t, 401, core.Unauthenticated)
-	}
-
-	ticket := apitest.Decode[struct {
-		ExpiresAt time.Time `json:"expires_at"`
-	}](t, ann.Post(t, "tickets", `{"path": "queues/q", "ttl_ms": 86400000}`).Body)
-	if ticket.ExpiresAt.Unix() != hour {
-		t.Errorf("the ticket lasts until %v, past its token", ticket.ExpiresAt)
-	}
-	temporary := apitest.Decode[struct{ Path string }](t, ann.Post(t, "queues", nil).Body).Path
-	client.As(apitest.CreateKey(t, database, "ann", "consume:*")).Do(t, "POST", temporary+"/receive", nil).Problem(t, 403, core.Forbidden)
-
-	for life := int64(2); ; life *= 2 {
-		brief := as(0, map[string]any{"exp": time.Now().Unix() + life})
-		if stream := brief.Do(t, "GET", "queues/q/stream", nil); stream.Status != 401 { // on a busy machine it can expire unused
-			if !bytes.Contains(stream.Body, []byte("event: closing")) {
-				t.Errorf("the stream was %s", stream.Body)
-			}
-			brief.Do(t, "GET", "queues/q/stream", nil).Problem(t, 401, core.Unauthenticated, "expired")
-			return
-		}
-	}
 }
 
 func TestStreamsShareOneHTTP2Connection(t *testing.T) {

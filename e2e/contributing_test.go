@@ -51,7 +51,16 @@ func TestTheContributorsRouteWorks(t *testing.T) {
 		t.Errorf("the greeting is %s", got)
 	}
 	c.Do(t, "POST", "topics/t/subscriptions/s/greet", `{}`).Problem(t, 422, core.Invalid, "name is missing", "at most 20 characters")
-	if !strings.Contains(string(c.Get(t, "/openapi.json").Body), `"greetFromSubscription"`) {
-		t.Error("the OpenAPI document lacks the route")
+	c.Do(t, "POST", "queues/orders/greet", `{"nome": "Ada"}`).Problem(t, 422, core.Invalid, `unknown field "nome"`)
+	spec := c.Get(t, "/openapi.json").Body
+	published := apitest.Decode[struct {
+		Components struct {
+			Schemas struct {
+				GreetRequest struct{ Properties struct{ Name map[string]any } }
+			}
+		}
+	}](t, spec).Components.Schemas.GreetRequest.Properties.Name
+	if !strings.Contains(string(spec), `"greetFromSubscription"`) || published["maxLength"] != json.Number("20") || published["pattern"] != nil {
+		t.Errorf("the OpenAPI document lacks the route, or misdescribes its name as %v", published)
 	}
 }

@@ -64,6 +64,8 @@ func startDaemon(t *testing.T, addr, config, program string, args ...string) {
 	}, "%s to listen", program)
 }
 
+const nginxTemporaryPaths = "client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;\n"
+
 // startNginx runs deploy/nginx.conf in front of two gateways, and returns its URL.
 func startNginx(t *testing.T, a, b *gatewaytest.Gateway) string {
 	t.Helper()
@@ -76,15 +78,16 @@ func startNginx(t *testing.T, a, b *gatewaytest.Gateway) string {
 	startDaemon(t, addr, `daemon off; master_process off; pid pid; events {}
 		http {
 			access_log off;
-			client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
-			`+local.Replace(string(site))+`
+			`+nginxTemporaryPaths+local.Replace(string(site))+`
 		}`, "nginx", "-p", ".", "-c", "config", "-e", "stderr")
 	return "http://" + addr
 }
 
-// startPgBouncer returns the URL of a database through PgBouncer in transaction
-// mode, with far fewer server connections than its clients hold.
-func startPgBouncer(t *testing.T, database string) string {
+// transactionMode has far fewer server connections than its clients hold.
+const transactionMode = "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1"
+
+// startPgBouncer returns the URL of a database through PgBouncer.
+func startPgBouncer(t *testing.T, database, settings string) string {
 	t.Helper()
 	u, err := url.Parse(database)
 	if err != nil {
@@ -99,12 +102,10 @@ listen_addr = 127.0.0.1
 listen_port = %d
 unix_socket_dir =
 auth_type = any
-pool_mode = transaction
-default_pool_size = 4
-server_round_robin = 1
+%s
 log_connections = 0
 log_disconnections = 0
-`, u.Path[1:], server, port), "pgbouncer", "config")
+`, u.Path[1:], server, port, settings), "pgbouncer", "config")
 	return u.String()
 }
 
@@ -134,7 +135,7 @@ func TestRelayThroughPgBouncer(t *testing.T) {
 	t.Parallel()
 	database := pgtest.EmptyDatabase(t)
 	var gateway *gatewaytest.Gateway
-	relay(t, githubPayloads(t)[:80], startPgBouncer(t, database), []string{"--direct-database-url", database}, func(in, out *gatewaytest.Gateway) (string, string) {
+	relay(t, githubPayloads(t)[:80], startPgBouncer(t, database, transactionMode), []string{"--direct-database-url", database}, func(in, out *gatewaytest.Gateway) (string, string) {
 		gateway = out
 		return in.URL, out.URL
 	})
@@ -146,8 +147,9 @@ func TestRelayThroughPgBouncer(t *testing.T) {
 func TestPgBouncerAloneMeansPollingAndNoMigrations(t *testing.T) {
 	t.Parallel()
 	database := pgtest.EmptyDatabase(t)
-	pooled := startPgBouncer(t, database)
+	pooled := startPgBouncer(t, database, transactionMode)
 	wantPosternToRefuse(t, "--direct-database-url", "serve", "--listen", "127.0.0.1:0", "--database-url", pooled)
+	wantPosternToRefuse(t, "transaction mode", "migrate", "--direct-database-url", startPgBouncer(t, database, "pool_mode = transaction"))
 	runPosternProgram(t, "migrate", "--database-url", database)
 
 	key := runPosternProgram(t, "key", "create", "all", "--scope", "manage:*,send:*,consume:*,browse:*", "--database-url", pooled)
@@ -158,6 +160,16 @@ func TestPgBouncerAloneMeansPollingAndNoMigrations(t *testing.T) {
 	stream.Expect(t, "closing")
 	if !strings.Contains(b.Logs(), "falls back to polling") {
 		t.Errorf("the gateway does not say that it polls:\n%s", b.Logs())
+	}
+}
+
+func TestPgBouncerInSessionModeMigratesAndListens(t *testing.T) {
+	t.Parallel()
+	pooled := startPgBouncer(t, pgtest.EmptyDatabase(t), "pool_mode = session\ndefault_pool_size = 40")
+	a, b := serve(t, pooled, "--direct-database-url", pooled), serve(t, pooled)
+	passMessagesBetween(t, a, b)
+	for _, g := range []*apitest.Client{a, b} {
+		apitest.Eventually(t, func() bool { return strings.Contains(string(g.Get(t, "/metrics").Body), "postern_listener_up 1") }, "the gateway to listen")
 	}
 }
 

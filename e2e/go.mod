@@ -46,7 +46,6 @@ require (
 	go.opentelemetry.io/otel/exporters/otlp/otlptrace v1.48.0 // indirect
 	go.opentelemetry.io/otel/log v1.48.0 // indirect
 	go.opentelemetry.io/otel/metric v1.48.0 // indirect
-	golang.org/x/net v0.63.0 // indirect
 	golang.org/x/oauth2 v0.37.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 	google.golang.org/genproto/googleapis/api v0.0.0-20261202194610-22e8acf14972 // indirect
@@ -54,6 +53,9 @@ require (
 	google.golang.org/grpc v1.85.0 // indirect
 )
 
-require github.com/postern/postern v0.0.0
+require (
+	github.com/postern/postern v0.0.0
+	golang.org/x/net v0.63.0
+)
 
 replace github.com/postern/postern => ..

@@ -104,7 +104,7 @@ func messagesByStatus() map[int][]string {
 			`{"body": "A", "body_type": "bytes"}`, `{"body": "A A=", "body_type": "bytes"}`, `{"body": "AA==AA==", "body_type": "bytes"}`,
 			`{"body": {"a": []}, "body_type": "map"}`, `{"body": [], "body_type": "map"}`, `{"body_type": "map"}`,
 			`{"body": "[]", "body_type": "stream"}`, `{"body": [[]], "body_type": "stream"}`,
-			`{"priority": 10}`, `{"priority": -1}`, `{"priority": "1"}`, `{"priority": 1.0}`, `{"ttl_ms": 3153600000001}`,
+			`{"priority": 10}`, `{"priority": -1}`, `{"priority": "1"}`, `{"priority": 1.5}`, `{"ttl_ms": 3153600000001}`,
 			`{"ttl_ms": 99999999999999999999}`, `{"delay_ms": -1}`, `{"delay_ms": 1, "deliver_at": "2999-01-01T00:00:00Z"}`,
 			`{"deliver_at": "tomorrow"}`, `{"deliver_at": "2999-01-01T00:00:00"}`, `{"deliver_at": "2999-02-30T00:00:00Z"}`,
 			`{"deliver_at": "2999-01-01T24:00:00Z"}`, `{"deliver_at": "9999-12-31T23:59:59-01:00"}`, `{"deliver_at": ""}`,

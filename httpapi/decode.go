@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -44,7 +45,7 @@ func unmarshal(data []byte, into any) (err error) {
 		*tree, err = outline(data, true)
 		return err
 	}
-	err = json.Unmarshal(data, into, json.RejectUnknownMembers(true), jsontext.AllowDuplicateNames(true))
+	err = json.Unmarshal(data, into, json.RejectUnknownMembers(true), jsontext.AllowDuplicateNames(true), otherSpellings)
 	e, ok := errors.AsType[*json.SemanticError](err)
 	switch {
 	case !ok:
@@ -54,20 +55,35 @@ func unmarshal(data []byte, into any) (err error) {
 			e.JSONPointer.LastToken(), place(e.JSONPointer.Parent()), strings.Join(fieldNames(e.GoType), ", "))
 	}
 	schemas := newRegistry()
-	err = fmt.Errorf("%.200s must be %s", place(e.JSONPointer), schemas.expectation(schemas.Schema(e.GoType, true, "")))
-	if e.JSONKind == '0' && e.JSONValue != nil { // such as 1e2, which to a schema is a whole number
-		return fmt.Errorf("%w, not %.40s", err, e.JSONValue)
-	}
-	return err
+	return fmt.Errorf("%.200s must be %s", place(e.JSONPointer), schemas.expectation(schemas.Schema(e.GoType, true, "")))
 }
 
+// otherSpellings reads times and whole numbers as a send does.
+var otherSpellings = json.WithUnmarshalers(json.JoinUnmarshalers(
+	json.UnmarshalFunc(func(data []byte, t *time.Time) (err error) {
+		var text *string
+		if err = json.Unmarshal(data, &text); text != nil {
+			*t, err = core.ParseTime(*text)
+		}
+		return err
+	}),
+	json.UnmarshalFunc(func(data []byte, n *int64) (err error) {
+		if !bytes.Equal(data, null) {
+			*n, err = core.ParseInteger(string(data), 64)
+		}
+		return err
+	}),
+))
+
 // outline decodes as much of sound JSON as a schema has to judge. It leaves out the fields that
-// are null or "", which stand for none, and the insides of a plugin's config and of a message,
+// stand for none, and the insides of a plugin's config and of a message,
 // which others read. Without withText it leaves out all strings too, and so only checks the shape.
 func outline(data []byte, withText bool) (any, error) {
 	o := outliner{withText: withText, decoder: jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true))}
 	return o.value("")
 }
+
+var emptyIsDefault = map[string]bool{"ack_mode": true, "state": true}
 
 type outliner struct {
 	decoder  *jsontext.Decoder
@@ -93,7 +109,7 @@ func (o *outliner) value(name string) (any, error) {
 	case '[':
 		return o.array()
 	case '"':
-		return token.String(), nil
+		return core.RespellTime(token.String()), nil
 	case 't', 'f':
 		return token.Bool(), nil
 	case '0':
@@ -134,7 +150,7 @@ func (o *outliner) object() (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		if value != nil && value != "" {
+		if value != nil && (value != "" || !emptyIsDefault[name]) {
 			fields[name] = value
 		}
 	}

@@ -24,6 +24,16 @@ func BenchmarkDecode(b *testing.B) {
 		} `json:"messages"`
 	}
 	compareDecoders[humaSend](b, "send", `{"messages": `+list(message)+`}`, wire.SendRequest{}, wire.ParseSend)
+	compareDecoders[humaSend](b, "request", `{"messages": [`+message+`]}`, wire.RepliesRequest{}, wire.ParseRequest)
+	type humaTransaction struct {
+		Ack  []string `json:"ack"`
+		Send []struct {
+			Destination string `json:"destination"`
+			humaSend
+		} `json:"send"`
+	}
+	compareDecoders[humaTransaction](b, "transaction", `{"ack": `+list(receipt)+`, "send": [{"destination": "queues/q", "messages": `+list(message)+`}]}`,
+		wire.TransactionRequest{}, wire.ParseTransaction)
 	compareDecoders[wire.ReceiveRequest](b, "receive", `{"max": 100, "ack": `+list(receipt)+`}`, wire.ReceiveRequest{}, wire.ParseReceive)
 	compareDecoders[wire.AckRequest](b, "ack", `{"receipts": [`+receipt+`]}`, wire.AckRequest{}, wire.ParseAck)
 }

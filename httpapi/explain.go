@@ -1,7 +1,9 @@
 package httpapi
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -61,6 +63,12 @@ func (r registry) explainValue(name string, s *huma.Schema, value any) error {
 	switch value := value.(type) {
 	case map[string]any:
 		if i := slices.IndexFunc(s.Required, func(field string) bool { return value[field] == nil }); i >= 0 {
+			for _, given := range slices.Sorted(maps.Keys(value)) {
+				if s.Properties[given] == nil { // most likely the missing one, misspelt
+					return core.Errorf(core.Invalid, "unknown field %.100q; the fields of %s are %s",
+						given, cmp.Or(name, "the request"), strings.Join(slices.Sorted(maps.Keys(s.Properties)), ", "))
+				}
+			}
 			field := s.Required[i]
 			return core.Errorf(core.Invalid, "%s is missing; it must be %s", strings.TrimPrefix(name+"."+field, "."), r.expectation(s.Properties[field]))
 		}
@@ -87,7 +95,7 @@ func (r registry) expectation(s *huma.Schema) string {
 	case s.Enum != nil:
 		return fmt.Sprintf("one of %q", s.Enum)
 	case s.Format == "date-time":
-		return "an RFC 3339 time with its zone, such as 2030-01-31T09:00:00Z"
+		return core.TimeForm
 	case s.Type == huma.TypeBoolean:
 		return "true or false"
 	case s.Type == huma.TypeInteger && s.Maximum == nil:
@@ -97,11 +105,15 @@ func (r registry) expectation(s *huma.Schema) string {
 	case s.Type == huma.TypeNumber:
 		return "a number" + bounds(s)
 	case s.Type == huma.TypeString:
-		return "a string" + atMost(s.MaxLength, "characters")
+		text := "a string" + size(s.MinLength, s.MaxLength, "characters")
+		if s.Pattern != "" {
+			text += " that matches " + s.Pattern
+		}
+		return text
 	case s.Type == huma.TypeArray:
-		return "an array" + atMost(s.MaxItems, "entries")
+		return "an array" + size(s.MinItems, s.MaxItems, "entries")
 	}
-	return "an object" + atMost(s.MaxProperties, "entries")
+	return "an object" + size(s.MinProperties, s.MaxProperties, "entries")
 }
 
 func bounds(s *huma.Schema) string {
@@ -114,9 +126,14 @@ func bounds(s *huma.Schema) string {
 	return ""
 }
 
-func atMost(limit *int, unit string) string {
-	if limit == nil {
-		return ""
+func size(least, most *int, unit string) string {
+	switch {
+	case least != nil && most != nil:
+		return fmt.Sprintf(" of %d to %d %s", *least, *most, unit)
+	case least != nil:
+		return fmt.Sprintf(" of at least %d %s", *least, unit)
+	case most != nil:
+		return fmt.Sprintf(" of at most %d %s", *most, unit)
 	}
-	return fmt.Sprintf(" of at most %d %s", *limit, unit)
+	return ""
 }

@@ -119,6 +119,7 @@ func (tr *trial) run() {
 	if tr.method != http.MethodDelete && accepted < sound/4 || accepted == 0 {
 		tr.t.Errorf("%d of %d sound requests succeeded; give the generator a known value for the field that is refused", accepted, sound)
 	}
+	tr.tryEdges()
 	for range *inputRounds * len(tr.op.Parameters) {
 		tr.try(tr.withOddParameter(tr.sound()))
 	}
@@ -132,6 +133,37 @@ func (tr *trial) run() {
 	}
 }
 
+// tryEdges takes each parameter and field to its limits, and one step beyond.
+func (tr *trial) tryEdges() {
+	for _, p := range tr.op.Parameters {
+		for _, text := range tr.edges(p.Name, p.Schema.resolved()) {
+			if r := tr.sound(); p.In != "path" && p.Schema.Type != "array" {
+				r.parameters[p.In].Set(p.Name, strings.Trim(text, `"`))
+				tr.try(r)
+			}
+		}
+	}
+	tried := map[*specSchema]bool{}
+	for i := 0; tr.bodySchema() != nil && i < 200; i++ {
+		body := tr.value("", tr.bodySchema())
+		nodes := body.all()
+		n := slices.IndexFunc(nodes, func(n *node) bool { return !tried[n.schema] && n.schema.hasLimits() })
+		if n < 0 {
+			continue
+		}
+		r := tr.sound()
+		if r.body = body.String(); tr.forbids(r) != nil {
+			continue
+		}
+		tried[nodes[n].schema] = true
+		for _, text := range tr.edges(nodes[n].name, nodes[n].schema) {
+			nodes[n].text, nodes[n].children = text, nil
+			r.body = body.String()
+			tr.try(r)
+		}
+	}
+}
+
 // try holds the gateway's verdict on a request to the document's, and reports whether it was accepted.
 func (tr *trial) try(r generatedRequest) bool {
 	response, reason := tr.send(r), tr.forbids(r)
@@ -139,7 +171,7 @@ func (tr *trial) try(r generatedRequest) bool {
 	switch {
 	case accepted && reason != nil:
 		tr.t.Errorf("the gateway accepts what the document forbids: %.500v\n%.500q\n%.500q", reason, r.parameters, r.body)
-	case !accepted && reason == nil && !beyondAnySchema(response.Body):
+	case !accepted && reason == nil && !beyondAnySchema(r, response.Body):
 		tr.t.Errorf("the gateway refuses what the document allows: %.500s\n%.500q\n%.500q", response.Body, r.parameters, r.body)
 	}
 	return accepted

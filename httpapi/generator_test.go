@@ -2,6 +2,7 @@ package httpapi_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -11,17 +12,17 @@ import (
 
 // specSchema is what the generator reads of a JSON Schema.
 type specSchema struct {
-	Ref                       string `json:"$ref"`
-	Type, Format, Description string
-	Properties                map[string]*specSchema
-	AdditionalProperties      json.RawMessage
-	Required                  []string
-	Items                     *specSchema
-	AnyOf                     []*specSchema
-	Enum                      []string
-	Examples                  []json.RawMessage
-	Minimum, Maximum          json.Number
-	MaxProperties             int
+	Ref                                string `json:"$ref"`
+	Type, Format, Description          string
+	Properties                         map[string]*specSchema
+	AdditionalProperties               json.RawMessage
+	Required                           []string
+	Items                              *specSchema
+	AnyOf                              []*specSchema
+	Enum                               []string
+	Examples                           []json.RawMessage
+	Minimum, Maximum                   json.Number
+	MaxProperties, MaxItems, MaxLength int
 }
 
 func (s *specSchema) resolved() *specSchema {
@@ -168,6 +169,36 @@ func (g *generator) oddValue(s *specSchema) string {
 		return pick(g, oddShapes)
 	}
 	return pick(g, oddNumbers)
+}
+
+func (s *specSchema) hasLimits() bool {
+	return s.Minimum+s.Maximum != "" || s.MaxLength+s.MaxItems+s.MaxProperties > 0
+}
+
+// edges returns values at the limits that a schema states, and just beyond them.
+func (g *generator) edges(name string, s *specSchema) (texts []string) {
+	for beyond := range 2 {
+		if n, err := s.Minimum.Int64(); err == nil {
+			texts = append(texts, fmt.Sprint(n-int64(beyond)))
+		}
+		if n, err := s.Maximum.Int64(); err == nil && (name != waitField || beyond == 1) {
+			texts = append(texts, fmt.Sprint(n+int64(beyond)))
+		}
+		if s.MaxLength > 0 && name != "url" { // a push must not be pointed elsewhere
+			texts = append(texts, quote(strings.Repeat("x", s.MaxLength+beyond)))
+		}
+		if s.MaxItems > 0 && (s.MaxItems < 100 || beyond == 1) { // the gateway would act on a thousand
+			texts = append(texts, list(s.MaxItems+beyond, g.value(name, s.Items).String()))
+		}
+		if s.MaxProperties > 1 {
+			members := make([]string, s.MaxProperties+beyond)
+			for i := range members {
+				members[i] = fmt.Sprintf(`"k%d":""`, i)
+			}
+			texts = append(texts, "{"+strings.Join(members, ",")+"}")
+		}
+	}
+	return texts
 }
 
 // spoil returns a body with one thing wrong or odd, and whether it is sure to be refused.

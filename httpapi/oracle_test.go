@@ -67,7 +67,7 @@ func (tr *trial) forbids(r generatedRequest) error {
 			texts = r.headers().Values(p.Name)
 		}
 		value, err := parameterValue(p.Schema.resolved(), texts)
-		mustHaveText := p.In == "path" || p.In == "query" && texts != nil && (p.Schema.Type == "boolean" || p.Schema.Format != "")
+		mustHaveText := p.In == "path" || p.In == "query" && texts != nil && (p.Schema.Type == "boolean" || p.Schema.Format != "" || p.Schema.resolved().Enum != nil && !emptyIsDefault[p.Name])
 		if err == nil && (value != "" || mustHaveText) {
 			err = schemaAt("paths", tr.pattern, method, "parameters", i, "schema").Validate(value)
 		}
@@ -162,18 +162,24 @@ func usualNumber(typed map[string]any) any {
 
 // beyondSchemas are the refusals that no JSON Schema can foresee, by what their problem documents say.
 var beyondSchemas = map[string]*regexp.Regexp{
-	"what is stored":          regexp.MustCompile(`"code":"(not_found|conflict|lease_lost)"|was first used with another request|there is no plugin|which does not exist|has no push yet`),
-	"an opaque token":         regexp.MustCompile(`is not a cursor of|the ticket was not made|last event id is not one`),
-	"a language of its own":   regexp.MustCompile(`"code":"(invalid_selector|invalid_plugin)"|Postern-Properties: |config of plugin .* is not JSON|to carry it unread`),
-	"how text is spelled":     regexp.MustCompile(`has .* twice|invalid UTF-8|not valid UTF-8|invalid surrogate pair|looks like UTF-16`),
-	"how a number is spelled": regexp.MustCompile(`whole number.*, not .{0,2}-?\d[e.]|\de\d+ does not fit the type (byte|short|int|long)|\d{19} does not fit the type long`),
-	"bytes, not characters":   regexp.MustCompile(`is \d+ bytes long|(take more than|is over) \d+ bytes`),
-	"the depth of any JSON":   regexp.MustCompile(`is nested more than \d+ deep`),
-	"what is a letter":        regexp.MustCompile(`cannot have '(\\\\u[0-9a-f]{4}|[^ -~])' there`), // \p{L} is not in every generator's regular expressions
-	"two values, compared":    regexp.MustCompile(`since is after until|is above backoff.max_ms|low must not be above high|a max_rate at or above it|must lie in the years`),
-	"two parameters, or more": regexp.MustCompile(`"detail":"delay_ms and deliver_at are both set|idle_timeout_ms is for queues, subscriptions and temporary topics`),
+	"what is stored":           regexp.MustCompile(`"code":"(not_found|conflict|lease_lost)"|was first used with another request|there is no plugin|which does not exist|has no push yet`),
+	"an opaque token":          regexp.MustCompile(`is not a cursor of|the ticket was not made|last event id is not one`),
+	"a language of its own":    regexp.MustCompile(`"code":"(invalid_selector|invalid_plugin)"|Postern-Properties: |config of plugin .* is not JSON|to carry it unread`),
+	"how text is spelled":      regexp.MustCompile(`has .* twice|invalid UTF-8|not valid UTF-8|invalid surrogate pair|looks like UTF-16`),
+	"a number inside a string": regexp.MustCompile(`\d{19} does not fit the type long`),
+	"a sum of bytes":           regexp.MustCompile(`(take more than|is over) \d+ bytes`),
+	"the depth of any JSON":    regexp.MustCompile(`is nested more than \d+ deep`),
+	"what is a letter":         regexp.MustCompile(`cannot have '(\\\\u[0-9a-f]{4}|[^ -~])' there`), // \p{L} is not in every generator's regular expressions
+	"two values, compared":     regexp.MustCompile(`since is after until|is above backoff.max_ms|low must not be above high|a max_rate at or above it|must lie in the years`),
+	"two parameters, or more":  regexp.MustCompile(`"detail":"delay_ms and deliver_at are both set|idle_timeout_ms is for queues, subscriptions and temporary topics`),
 }
 
-func beyondAnySchema(problem []byte) bool {
+var tooManyBytes = regexp.MustCompile(`is \d+ bytes long`)
+
+func beyondAnySchema(r generatedRequest, problem []byte) bool {
+	// A schema counts characters.
+	if tooManyBytes.Match(problem) && strings.ContainsFunc(fmt.Sprint(r), func(r rune) bool { return r > '~' }) {
+		return true
+	}
 	return slices.ContainsFunc(slices.Collect(maps.Values(beyondSchemas)), func(reason *regexp.Regexp) bool { return reason.Match(problem) })
 }

@@ -29,7 +29,7 @@ func (a *api) shareWithOrigin(c *call) bool {
 		return false
 	}
 	header.Set("Access-Control-Allow-Origin", origin)
-	header.Set("Access-Control-Expose-Headers", "Location, Retry-After, WWW-Authenticate")
+	header.Set("Access-Control-Expose-Headers", "Location, Retry-After, WWW-Authenticate, "+core.WarningHeader)
 	return true
 }
 

@@ -13,6 +13,9 @@ import (
 	"github.com/postern/postern/selectors"
 )
 
+// polyfillEventID is how event-source-polyfill passes Last-Event-ID.
+const polyfillEventID = "lastEventId"
+
 // parseURL reads what admission needs before huma sees the request: the path that the URL
 // names, and a query that has only the route's parameters, each as often as it may.
 func (c *call) parseURL() (err error) {
@@ -32,6 +35,12 @@ func (c *call) parseURL() (err error) {
 	if c.query, err = url.ParseQuery(c.r.URL.RawQuery); err != nil {
 		return core.Errorf(core.Malformed, "the query does not parse (%v); percent-encode each value, as curl --url-query does", err)
 	}
+	// A polyfill adds this to the URL that it was first given, so it is the newer.
+	if id := c.query.Get(polyfillEventID); c.route.streams {
+		if c.query.Del(polyfillEventID); id != "" {
+			c.query.Set("last_event_id", id)
+		}
+	}
 	known := c.route.parameters
 	for _, name := range slices.Sorted(maps.Keys(c.query)) {
 		i, values := slices.IndexFunc(known, func(p *huma.Param) bool { return p.Name == name }), c.query[name]
@@ -43,6 +52,10 @@ func (c *call) parseURL() (err error) {
 			return core.Errorf(core.Invalid, "the query has %s %d times; give it once", name, len(values))
 		case values[0] == "" && (known[i].Schema.Type == huma.TypeBoolean || known[i].Schema.Format != ""): // huma would take it for absent
 			return c.api.schemas().explainParameter(known[i], "")
+		case known[i].Schema.Type == huma.TypeInteger:
+			values[0] = core.RespellInteger(values[0])
+		case known[i].Schema.Format == "date-time":
+			values[0] = core.RespellTime(values[0])
 		}
 	}
 	return nil

@@ -15,22 +15,28 @@ type queueSettings struct {
 	core.DestinationSettings
 	core.SourceSettings
 	core.IdleSettings
+	core.ShownOnly
 }
 
 type topicSettings struct {
 	core.DestinationSettings
 	core.IdleSettings
+	core.ShownOnly
 }
 
 type subscriptionSettings struct {
 	core.SubscriptionSettings
 	core.SourceSettings
 	core.IdleSettings
+	core.ShownOnly
 }
 
 // anySettings has the schema of one kind's settings. It takes any kind's, so that the
 // store can say where a misplaced one belongs.
-type anySettings[OneKind any] struct{ core.Settings }
+type anySettings[OneKind any] struct {
+	core.Settings
+	core.ShownOnly
+}
 
 func (anySettings[OneKind]) Schema(r huma.Registry) *huma.Schema {
 	return r.Schema(reflect.TypeFor[OneKind](), true, "")
@@ -42,12 +48,14 @@ type queue struct {
 	core.SourceSettings
 	core.IdleSettings
 	Counts *core.Counts `json:"counts" doc:"Exact up to 10,000, and at most 10 s old above that."`
+	core.Warned
 }
 
 type topic struct {
 	Path core.Path `json:"path" example:"topics/prices" doc:"Its name, after topics/."`
 	core.DestinationSettings
 	core.IdleSettings
+	core.Warned
 }
 
 type subscription struct {
@@ -56,6 +64,7 @@ type subscription struct {
 	core.SourceSettings
 	core.IdleSettings
 	Counts *core.Counts `json:"counts" doc:"Exact up to 10,000, and at most 10 s old above that."`
+	core.Warned
 }
 
 // pathKind is the routes of queues, of topics or of subscriptions.
@@ -68,13 +77,13 @@ type pathKind[Settings, Shown any] struct {
 
 func (a *api) pathRoutes() {
 	pathKind[queueSettings, queue]{a, core.Queue, tagQueues, func(d core.Description) queue {
-		return queue{d.Path, d.DestinationSettings, d.SourceSettings, d.IdleSettings, d.Counts}
+		return queue{d.Path, d.DestinationSettings, d.SourceSettings, d.IdleSettings, d.Counts, d.Warned}
 	}}.routes()
 	pathKind[topicSettings, topic]{a, core.Topic, tagTopics, func(d core.Description) topic {
-		return topic{d.Path, d.DestinationSettings, d.IdleSettings}
+		return topic{d.Path, d.DestinationSettings, d.IdleSettings, d.Warned}
 	}}.routes()
 	pathKind[subscriptionSettings, subscription]{a, core.Subscription, tagSubscriptions, func(d core.Description) subscription {
-		return subscription{d.Path, d.SubscriptionSettings, d.SourceSettings, d.IdleSettings, d.Counts}
+		return subscription{d.Path, d.SubscriptionSettings, d.SourceSettings, d.IdleSettings, d.Counts, d.Warned}
 	}}.routes()
 }
 
@@ -112,30 +121,41 @@ func (k pathKind[_, _]) routes() {
 	register(k.api, list, k.list)
 }
 
-func (a *api) allowSettings(c *call, settings core.Settings) error {
-	if settings.DeadLetterTo == nil {
+// checkSettings does the checks that the store cannot.
+func (a *api) checkSettings(c *call, settings core.Settings) error {
+	if settings.DeadLetterTo != nil {
+		to, _ := core.ParseDestination(*settings.DeadLetterTo) // what is no destination is the store's to refuse
+		if err := a.allowTarget(c, "dead_letter_to", to); err != nil {
+			return err
+		}
+	}
+	if settings.Plugins == nil {
 		return nil
 	}
-	to, _ := core.ParseDestination(*settings.DeadLetterTo) // what is no destination is the store's to refuse
-	return a.allowTarget(c, "dead_letter_to", to)
+	return a.Plugins.CheckConfigs(c.ctx(), *settings.Plugins, c.caller.Name)
 }
 
 func (k pathKind[Settings, Shown]) put(c *call, in *body[anySettings[Settings]]) (*upserted[Shown], error) {
-	if err := k.allowSettings(c, in.Body.Settings); err != nil {
+	if err := k.checkSettings(c, in.Body.Settings); err != nil {
 		return nil, err
 	}
 	d, created, err := k.Store.Catalog.Put(c.ctx(), c.path, in.Body.Settings)
-	return upsert(k.show(d), created), err
+	if err != nil {
+		return nil, err
+	}
+	c.warn(d.Warning)
+	return upsert(k.show(d), created), nil
 }
 
 func (k pathKind[Settings, Shown]) createTemporary(c *call, in *body[anySettings[Settings]]) (*body[Shown], error) {
-	if err := k.allowSettings(c, in.Body.Settings); err != nil {
+	if err := k.checkSettings(c, in.Body.Settings); err != nil {
 		return nil, err
 	}
 	d, err := k.Store.Catalog.CreateTemporary(c.ctx(), k.kind, c.caller.Name, in.Body.Settings)
 	if err != nil {
 		return nil, err
 	}
+	c.warn(d.Warning)
 	c.w.Header().Set("Location", "/v1/"+string(d.Path))
 	return &body[Shown]{k.show(d)}, nil
 }
@@ -146,7 +166,11 @@ func (k pathKind[_, Shown]) get(c *call, _ *none) (*body[Shown], error) {
 }
 
 func (k pathKind[_, _]) delete(c *call, _ *none) (*none, error) {
-	return nil, k.Store.Catalog.Delete(c.ctx(), c.path)
+	forwarding, err := k.Store.Catalog.Delete(c.ctx(), c.path)
+	if err == nil {
+		k.warnOfDeadLetters(c, forwarding)
+	}
+	return nil, err
 }
 
 func (k pathKind[_, Shown]) list(c *call, in *pageInput) (*body[page[Shown]], error) {

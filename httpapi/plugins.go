@@ -69,6 +69,9 @@ func (a *api) putPlugin(c *call, in *pluginInput) (*upserted[core.Plugin], error
 		return nil, err
 	}
 	plugin, created, err := a.Plugins.Put(c.ctx(), in.Name, module.bytes)
+	if err == nil && !created {
+		plugin.Warning = c.warn(a.Plugins.CheckUses(c.ctx(), in.Name, c.caller.Name))
+	}
 	return upsert(plugin, created), err
 }
 

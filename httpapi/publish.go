@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 )
@@ -19,8 +20,8 @@ func marshalSpec(spec *huma.OpenAPI) ([]byte, error) {
 }
 
 // constraints.json has the rules that handlers enforce in their own words, so that huma must
-// not: keywords for each field or parameter of a name, and the combinations of fields that a
-// schema, or an operation's request, refuses. A test holds the gateway to them.
+// not: keywords for each parameter of a name, the fields of bodies that have the same, and the
+// combinations of fields that a schema, or an operation's request, refuses. A test holds the gateway to them.
 //
 //go:embed constraints.json
 var constraintsJSON []byte
@@ -28,6 +29,7 @@ var constraintsJSON []byte
 type publisher struct {
 	registry
 	Fields  map[string]map[string]any `json:"fields"`
+	Bodies  map[string][]string       `json:"bodies"`
 	Refused map[string][]any          `json:"refused"`
 }
 
@@ -51,7 +53,10 @@ func publish() *huma.OpenAPI {
 				spec.Components.Responses["Problem"+status] = problemResponse(p.registry, code)
 			}
 			for mediaType, media := range response.Content {
-				if media.Example = p.example(media.Schema); mediaType == eventStreamType {
+				if media.Example = p.example(media.Schema); slices.Contains(op.Tags, tagConsuming) {
+					addReceipts(media.Example)
+				}
+				if mediaType == eventStreamType {
 					// Generators take the schema for that of an event's data. This one is of a whole event.
 					media.Extensions = map[string]any{"x-event-schema": p.of(streamEvent{})}
 				}
@@ -96,9 +101,8 @@ func (p publisher) publishRequest(op *huma.Operation) {
 
 // close makes the objects in a request refuse unknown fields, and gives them their constraints.
 func (p publisher) close(s *huma.Schema) {
-	if s.Ref != "" {
-		p.refuse(s.Ref[len(schemaPrefix):], p.resolve(s))
-	}
+	schemaName := strings.TrimPrefix(s.Ref, schemaPrefix)
+	p.refuse(schemaName, p.resolve(s))
 	if s = p.resolve(s); s.Items != nil {
 		p.close(s.Items)
 	}
@@ -109,8 +113,13 @@ func (p publisher) close(s *huma.Schema) {
 		p.close(choice)
 	}
 	for name, field := range s.Properties {
-		s.AdditionalProperties = false
-		p.constrain(name, field)
+		if s.AdditionalProperties = false; slices.Contains(p.Bodies[schemaName], name) {
+			p.constrain(name, field)
+		}
+		// Otherwise openapi-generator's Java client sends an empty one, which clears a setting or selects nothing.
+		if (field.Type == huma.TypeArray || field.Type == huma.TypeObject) && !slices.Contains(s.Required, name) {
+			extend(field, map[string]any{"x-nullable": true})
+		}
 		p.close(field)
 	}
 }
@@ -169,4 +178,14 @@ func (p publisher) example(s *huma.Schema) any {
 		return fields
 	}
 	return map[string]any{huma.TypeString: "", huma.TypeBoolean: false, huma.TypeInteger: 0, huma.TypeNumber: 0}[s.Type]
+}
+
+// addReceipts is for the examples of messages that come with a lease.
+func addReceipts(example any) {
+	fields, _ := example.(map[string]any)
+	if messages, ok := fields["messages"].([]any); ok {
+		addReceipts(messages[0])
+	} else if fields["delivery_count"] != nil {
+		fields["receipt"] = "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri"
+	}
 }

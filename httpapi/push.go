@@ -6,6 +6,16 @@ import (
 	"github.com/postern/postern/internal/core"
 )
 
+// pushSettings also takes, and ignores, the rest of what a GET shows.
+type pushSettings struct {
+	core.PushSettings
+	Source      string `json:"source,omitempty" readOnly:"true" doc:"Ignored."`
+	State       string `json:"state,omitempty" readOnly:"true" doc:"Ignored."`
+	RetryAt     string `json:"retry_at,omitempty" readOnly:"true" doc:"Ignored."`
+	LastError   string `json:"last_error,omitempty" readOnly:"true" doc:"Ignored."`
+	LastErrorAt string `json:"last_error_at,omitempty" readOnly:"true" doc:"Ignored."`
+}
+
 func (a *api) pushRoutes() {
 	register(a, route{
 		id: "put{Kind}Push", method: http.MethodPut, under: sources, path: "/push", tag: tagPush, access: toPush,
@@ -24,8 +34,8 @@ func (a *api) pushRoutes() {
 	}, a.deletePush)
 }
 
-func (a *api) putPush(c *call, in *body[core.PushSettings]) (*upserted[core.Push], error) {
-	push, err := a.Store.Pushes.PutPush(c.ctx(), c.path, in.Body, c.caller.Name)
+func (a *api) putPush(c *call, in *body[pushSettings]) (*upserted[core.Push], error) {
+	push, err := a.Store.Pushes.PutPush(c.ctx(), c.path, in.Body.PushSettings, c.caller.Name)
 	c.w.Header().Set("Cache-Control", "no-store")
 	return upsert(push, push.Secret != ""), err
 }

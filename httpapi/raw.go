@@ -64,6 +64,9 @@ func rawFields(c *call, in *rawInput) (m *core.Message, err error) {
 		Priority: core.DefaultPriority, NonPersistent: in.DeliveryMode == nonPersistent, DelayMillis: in.DelayMillis, DeliverAt: in.DeliverAt,
 		CorrelationID: in.CorrelationID, ReplyTo: in.ReplyTo, Type: in.Type, GroupID: in.GroupID, DedupID: in.DedupID,
 	}
+	if c.query.Has("delivery_mode") && in.DeliveryMode == "" { // huma takes that for absent
+		return nil, core.Errorf(core.Invalid, `delivery_mode is ""; it must be "persistent" or "non_persistent"`)
+	}
 	// For these two, 0 is not the same as nothing.
 	if c.query.Has("priority") {
 		m.Priority = in.Priority

@@ -53,6 +53,9 @@ func (a *api) obey(c *call, rule *rule) error {
 }
 
 func (c *call) lacks(scope string) error {
+	if c.caller.Hint != "" {
+		return core.Errorf(core.Forbidden, "%s lacks the scope %s. %s", c.caller.Name, scope, c.caller.Hint)
+	}
 	return core.Errorf(core.Forbidden, "%s lacks the scope %s; use a key or token that has it", c.caller.Name, scope)
 }
 

@@ -125,10 +125,9 @@ func (r registry) special(name string, value any) *huma.Schema {
 		return s
 	case queue, topic, subscription:
 		s := r.reflected(t)
-		s.Required = slices.Sorted(maps.Keys(s.Properties))
-		if name == "Topic" {
-			s.Required = slices.DeleteFunc(s.Required, func(field string) bool { return field == "idle_timeout_ms" })
-		}
+		s.Required = slices.DeleteFunc(slices.Sorted(maps.Keys(s.Properties)), func(field string) bool {
+			return field == "warning" || (name == "Topic" && field == "idle_timeout_ms")
+		})
 		return s
 	case core.Marks:
 		s := r.reflected(t)

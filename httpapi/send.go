@@ -137,6 +137,7 @@ func (a *api) request(c *call, in *requestInput) (*body[repliesResult], error) {
 	if err != nil {
 		return nil, err
 	}
+	c.warnOfSents(replies.Sent)
 	return nil, c.respondInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
 		b = wire.AppendSents(append(b, `{"sent":`...), replies.Sent)
 		b = wire.AppendMessages(append(b, `,"messages":`...), replies.Messages, in.Typed, spill)
@@ -150,7 +151,9 @@ func (a *api) commit(c *call, tx core.Transaction, traceparent string) ([]core.S
 		return nil, err
 	}
 	c.stamp(traceparent, tx.Sends...)
-	return a.Broker.Commit(c.ctx(), tx)
+	sents, err := a.Broker.Commit(c.ctx(), tx)
+	c.warnOfSents(sents)
+	return sents, err
 }
 
 func (c *call) respondSents(status int, sents []core.Sent) error {

@@ -63,7 +63,7 @@ type message struct {
 	DeadLetter     *core.DeadLetter `json:"dead_letter,omitempty" doc:"Set on the forwarded copy of a dead message."`
 	DeliveryCount  int              `json:"delivery_count,omitempty" example:"1" doc:"1 the first time that it is handed out."`
 	Redelivered    bool             `json:"redelivered,omitempty" doc:"Whether it has been handed out before."`
-	Receipt        string           `json:"receipt,omitempty" example:"AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri" doc:"Settles it. Present while the caller holds its lease."`
+	Receipt        string           `json:"receipt,omitempty" doc:"Settles it. Present while the caller holds its lease."`
 	LeaseExpiresAt time.Time        `json:"lease_expires_at,omitzero" doc:"When it may go to another consumer."`
 	LastError      string           `json:"last_error,omitempty" doc:"Why its last delivery failed."`
 	Properties     properties       `json:"properties,omitempty" doc:"Named values that selectors can test."`
@@ -82,6 +82,7 @@ type sent struct {
 	Timestamp time.Time `json:"timestamp" doc:"When it was sent, by the database's clock."`
 	Duplicate bool      `json:"duplicate" doc:"Its dedup_id was seen before; id and timestamp are the first message's."`
 	Dropped   bool      `json:"dropped,omitempty" doc:"Its temporary destination has gone."`
+	Warning   string    `json:"warning,omitempty" doc:"Set if it will expire before it is due. The Postern-Warning header has it too."`
 }
 
 type sendResult struct {
@@ -91,7 +92,7 @@ type sendResult struct {
 type repliesResult struct {
 	Sent     []sent    `json:"sent" doc:"One for each message of the request, in order."`
 	Messages []message `json:"messages" doc:"The replies."`
-	Complete bool      `json:"complete" doc:"Whether all the replies came."`
+	Complete bool      `json:"complete" example:"true" doc:"Whether all the replies came."`
 }
 
 type receiveResult struct {

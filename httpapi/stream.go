@@ -21,7 +21,7 @@ type streamInput struct {
 	Plugins          []string     `query:"plugin,explode" maxItems:"16" doc:"NAME or NAME:JSON, a plugin and its config. Repeat it for more."`
 	Typed            bool         `query:"typed" doc:"Give every number among the properties with its JMS type."`
 	Consumer         string       `query:"consumer" doc:"A label for reports."`
-	LastEventIDQuery string       `query:"last_event_id" doc:"Stands in for the Last-Event-ID header, which wins."`
+	LastEventIDQuery string       `query:"last_event_id" doc:"Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId."`
 	LastEventID      string       `header:"Last-Event-ID" doc:"The id of the last event that was dealt with. EventSource sends it when it reconnects."`
 }
 
@@ -30,7 +30,7 @@ type listenInput struct {
 	Selector         string   `query:"selector" example:"region = 'eu'" doc:"Only the messages that match this selector."`
 	Plugins          []string `query:"plugin,explode" maxItems:"16" doc:"NAME or NAME:JSON, a plugin and its config. Repeat it for more."`
 	Typed            bool     `query:"typed" doc:"Give every number among the properties with its JMS type."`
-	LastEventIDQuery string   `query:"last_event_id" doc:"Stands in for the Last-Event-ID header, which wins."`
+	LastEventIDQuery string   `query:"last_event_id" doc:"Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId."`
 	LastEventID      string   `header:"Last-Event-ID" doc:"The id of the last event that was dealt with. EventSource sends it when it reconnects."`
 }
 
@@ -62,9 +62,9 @@ func (a *api) stream(c *call, in *streamInput) (*body[eventStream], error) {
 	if err != nil {
 		return nil, err
 	}
-	lastEventID := cmp.Or(in.LastEventID, in.LastEventIDQuery)
-	if strings.ContainsFunc(lastEventID, func(r rune) bool { return r < ' ' || r >= unicode.MaxASCII }) {
-		return nil, core.Errorf(core.Invalid, "the last event id is not one that a gateway gave out; leave it out to start afresh")
+	lastEventID := cmp.Or(in.LastEventID, in.LastEventIDQuery, terms.LastEventID)
+	if err := checkEventID(lastEventID); err != nil {
+		return nil, err
 	}
 	defer a.Telemetry.Stream(c.route.id)()
 	events := &eventWriter{call: c, typed: in.Typed}
@@ -82,6 +82,13 @@ func (a *api) stream(c *call, in *streamInput) (*body[eventStream], error) {
 		}
 		return a.Broker.Stream(ctx, consumer, in.Prefetch, lastEventID, events)
 	}))
+}
+
+func checkEventID(id string) error {
+	if strings.ContainsFunc(id, func(r rune) bool { return r < ' ' || r >= unicode.MaxASCII }) {
+		return core.Errorf(core.Invalid, "the last event id is not one that a gateway gave out; leave it out to start afresh")
+	}
+	return nil
 }
 
 // checkStream returns the error that the stream would be refused with.

@@ -14,11 +14,12 @@ import (
 const ticketParameter = "ticket"
 
 type ticketRequest struct {
-	Path      string           `json:"path" example:"topics/prices" doc:"A source, or a topic to listen to live."`
-	Selector  string           `json:"selector,omitempty" doc:"Only the messages that match."`
-	Plugins   []core.PluginRef `json:"plugins,omitempty" maxItems:"16" doc:"Plugins that the stream's messages go through."`
-	AckMode   core.AckMode     `json:"ack_mode,omitempty" doc:"For a source. The default is client."`
-	TTLMillis *int64           `json:"ttl_ms,omitempty" minimum:"1" maximum:"3153600000000" doc:"How long the ticket lasts. The default is an hour."`
+	Path        string           `json:"path" example:"topics/prices" doc:"A source, or a topic to listen to live."`
+	Selector    string           `json:"selector,omitempty" doc:"Only the messages that match."`
+	Plugins     []core.PluginRef `json:"plugins,omitempty" maxItems:"16" doc:"Plugins that the stream's messages go through."`
+	AckMode     core.AckMode     `json:"ack_mode,omitempty" doc:"For a source. The default is client."`
+	TTLMillis   *int64           `json:"ttl_ms,omitempty" minimum:"1" maximum:"3153600000000" doc:"How long the ticket lasts. The default is an hour."`
+	LastEventID string           `json:"last_event_id,omitempty" doc:"The last event that the holder has dealt with. The stream resumes from there, so a new ticket misses nothing. On a topic it can open all the history."`
 }
 
 type ticket struct {
@@ -49,17 +50,17 @@ func (a *api) createTicket(c *call, in *body[ticketRequest]) (_ *body[ticket], e
 	if err != nil {
 		return nil, err
 	}
-	if err := a.checkStream(c, consumer); err != nil {
+	if err := cmp.Or(checkEventID(request.LastEventID), a.checkStream(c, consumer)); err != nil {
 		return nil, err
 	}
-	t := auth.Ticket{Path: c.path, Selector: request.Selector, Plugins: request.Plugins, AckMode: request.AckMode}
+	t := auth.Ticket{Path: c.path, Selector: request.Selector, Plugins: request.Plugins, AckMode: request.AckMode, LastEventID: request.LastEventID}
 	switch {
 	case c.path.Kind() != core.Topic:
 		t.Browses, err = a.may(c, auth.Browse, c.path)
 	case t.AckMode != "":
 		err = core.Errorf(core.Invalid, "a topic's live stream has no ack_mode; leave it out, or name a subscription")
 	default:
-		t.NotBefore, err = a.Live.Position(c.ctx(), c.path)
+		t.NotBefore, err = a.Live.Position(c.ctx(), c.path, request.LastEventID)
 	}
 	if err != nil {
 		return nil, err

@@ -53,7 +53,9 @@ func TestTicketResumesNoEarlierThanItsMaking(t *testing.T) {
 	url := text(t, g.admin.Post(t, "tickets", `{"path": "topics/t"}`), "url")
 	g.admin.SendText(t, "topics/t", "after")
 	equal(t, "with a key", g.admin.Stream(t, "topics/t/stream", "Last-Event-ID", early).Message(t).Text(), "before")
-	equal(t, "with the ticket", g.Stream(t, url, "Last-Event-ID", early).Message(t).Text(), "after")
+	stream := g.Stream(t, url, "Last-Event-ID", early)
+	stream.Expect(t, "gap")
+	equal(t, "with the ticket", stream.Message(t).Text(), "after")
 }
 
 func TestTicketExpires(t *testing.T) {

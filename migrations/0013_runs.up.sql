@@ -21,6 +21,8 @@ DO $$ BEGIN
             ALTER VIEW postern.deliveries RESET (check_option);
             ALTER VIEW postern.backlog RESET (check_option);
             LOCK postern_store.backlogs, postern_store.dedup, postern_store.deliveries, postern_store.journal, postern_store.promotions;
+            LOCK postern_store.endings IN SHARE UPDATE EXCLUSIVE MODE;
+            LOCK postern_store.sources IN SHARE MODE;
             PERFORM set_config('lock_timeout', '0', true);
             EXIT;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
@@ -37,7 +39,7 @@ CREATE TABLE postern_store.runs (
     first_id       bigint NOT NULL, -- these two are in one block of 1,024 ids
     last_id        bigint NOT NULL,
     leased_at      timestamptz NOT NULL,
-    leased_until   timestamptz NOT NULL,
+    leased_until   timestamptz, -- never NULL; but told so, the planner would drop the condition that runs_leased needs
     consumer       text,
     message_ids    bigint[] NOT NULL, -- ascending; the other arrays are in step with it
     nonces         bigint[] NOT NULL,
@@ -45,7 +47,8 @@ CREATE TABLE postern_store.runs (
     available_ats  timestamptz[] -- NULL if the messages were leased as they were stored
 ) WITH (toast_tuple_target = 8160, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off);
 CREATE INDEX runs_by_message ON postern_store.runs (source_id, first_id, last_id);
-CREATE INDEX runs_leased ON postern_store.runs (source_id, leased_until);
+-- The predicate keeps this index to the queries that are meant for it.
+CREATE INDEX runs_leased ON postern_store.runs (source_id, leased_until) WHERE leased_until IS NOT NULL;
 
 -- Messages that have left a run which could not be split, because an application's open
 -- transaction had acked a part of it.
@@ -72,6 +75,13 @@ CREATE INDEX run_history_by_message ON postern_store.run_history (source_id, fir
 
 ALTER TABLE postern_store.runs REPLICA IDENTITY FULL;
 ALTER TABLE postern_store.run_history REPLICA IDENTITY FULL;
+
+-- ANALYZE takes seconds to count the elements of these arrays, and no plan uses the result.
+ALTER TABLE postern_store.runs ALTER message_ids SET STATISTICS 0, ALTER nonces SET STATISTICS 0,
+    ALTER sizes SET STATISTICS 0, ALTER available_ats SET STATISTICS 0;
+ALTER TABLE postern_store.run_history ALTER message_ids SET STATISTICS 0, ALTER nonces SET STATISTICS 0, ALTER available_ats SET STATISTICS 0;
+ALTER TABLE postern_store.endings ALTER ids SET STATISTICS 0, ALTER sizes SET STATISTICS 0;
+ALTER TABLE postern_store.promotions ALTER group_keys SET STATISTICS 0;
 
 -- The messages in runs, each as its row in deliveries would be.
 CREATE VIEW postern_store.run_members AS
@@ -107,6 +117,35 @@ ALTER TABLE postern_store.backlogs ADD stale_blocks int8multirange NOT NULL DEFA
 
 -- With sent_at, this stands in for answer where a keyed send stored all its messages.
 ALTER TABLE postern_store.dedup ADD message_ids bigint[], SET (toast_tuple_target = 8160);
+ALTER TABLE postern_store.dedup ALTER message_ids SET STATISTICS 0;
+
+CREATE INDEX sources_by_dead_letter_to ON postern_store.sources (dead_letter_to) WHERE dead_letter_to <> '';
+
+-- One row. Its id is new wherever the tables were made anew, as by a restore of a dump or for logical
+-- replication, and the same in a physical copy, which has the same past transactions. The system
+-- identifier is not enough, since a dump can be restored into a clone of its own cluster.
+CREATE VIEW postern_store.home AS
+SELECT c.system_identifier, hashtextextended(concat_ws(' ', d.oid, never_updated.oid, never_updated.xmin), c.system_identifier) AS id
+FROM pg_catalog.pg_control_system() c, pg_catalog.pg_database d, pg_catalog.pg_enum never_updated
+WHERE d.datname = current_database() AND never_updated.enumtypid = 'postern_store.outcome'::regtype AND never_updated.enumlabel = 'acked';
+
+-- What keeps the event ids and webhook ids of format 1 good. It is a view of constants because a
+-- transaction that began before this one would not see a table's row.
+DO $$
+DECLARE
+    v_last_message_id bigint := greatest(
+        (SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM postern_store.message_ids),
+        (SELECT id FROM postern_store.messages ORDER BY ('ID:' || lpad(to_hex(id), 16, '0')) COLLATE "C" DESC LIMIT 1));
+    -- NULL for a new database, and for one whose transaction ids are plainly from elsewhere.
+    v_home bigint := (
+        SELECT h.id FROM postern_store.home h WHERE current_setting('postern.migrating_from', true) IS DISTINCT FROM '0' AND NOT EXISTS (
+            SELECT FROM postern_store.destinations d WHERE topic AND pg_snapshot_xmax(pg_current_snapshot()) <= greatest(
+                (SELECT live_tx FROM postern_store.messages
+                 WHERE destination_id = d.id AND live_cluster = h.system_identifier AND live_tx IS NOT NULL ORDER BY live_tx DESC LIMIT 1),
+                (SELECT txs[1] FROM postern_store.trimmed WHERE destination_id = d.id AND cluster = h.system_identifier))));
+BEGIN
+    EXECUTE format('CREATE VIEW postern_store.format_1 AS SELECT %L::bigint AS last_message_id, %L::bigint AS home', v_last_message_id, v_home);
+END $$;
 
 -- Every branch is a plain scan and the ids are unnested outside, so that the planner can
 -- start from a message and reach each table by its index.
@@ -188,6 +227,7 @@ DO $$ BEGIN
     END IF;
 END $$;
 
-REVOKE ALL ON postern_store.runs, postern_store.run_exits, postern_store.run_history, postern_store.run_members FROM PUBLIC;
+REVOKE ALL ON postern_store.runs, postern_store.run_exits, postern_store.run_history, postern_store.run_members,
+    postern_store.home, postern_store.format_1 FROM PUBLIC;
 
 UPDATE postern_store.schema_migrations SET dirty = false;

@@ -39,6 +39,7 @@ func (s *Catalog) Put(ctx context.Context, path core.Path, settings core.Setting
 		s.upkeep.Quotas.Enforce(ctx, patch.id)
 	}
 	d, err = s.Get(ctx, path)
+	d.Warning = patch.warning
 	return d, created, err
 }
 
@@ -56,7 +57,9 @@ func (s *Catalog) CreateTemporary(ctx context.Context, kind core.Kind, owner str
 	if err != nil {
 		return core.Description{}, err
 	}
-	return s.Get(ctx, path)
+	d, err := s.Get(ctx, path)
+	d.Warning = patch.warning
+	return d, err
 }
 
 // CreateReplyQueue creates a temporary queue without waiting for a flush, which
@@ -88,27 +91,31 @@ func queueCreateSubscription(b *pgx.Batch, path core.Path, created *bool) {
 		ON CONFLICT (path) DO NOTHING RETURNING true`, path, path.Destination()), created)
 }
 
-// Delete deletes a queue, a subscription, or a topic with its subscriptions.
-func (s *Catalog) Delete(ctx context.Context, path core.Path) error {
-	return s.delete(ctx, path, db.Flushed)
+// Delete deletes a queue, a subscription, or a topic with its subscriptions. It returns
+// some of the sources that are left with it as their dead_letter_to.
+func (s *Catalog) Delete(ctx context.Context, path core.Path) (forwarding []core.Path, err error) {
+	defer s.upkeep.SweepSoon()
+	err = s.delete(ctx, path, db.Flushed, func(b *pgx.Batch) {
+		db.ScanRow(b.Queue(`
+			SELECT ARRAY(SELECT path FROM postern_store.sources WHERE dead_letter_to = $1 AND dead_letter_to <> '' LIMIT 20)`, path), &forwarding)
+	})
+	return forwarding, err
 }
 
 // DeleteReplyQueue is Delete without waiting for a flush. If a crash brings the
 // queue back, its idle timeout deletes it again.
 func (s *Catalog) DeleteReplyQueue(ctx context.Context, path core.Path) error {
-	return s.delete(ctx, path, db.Unflushed)
+	return s.delete(ctx, path, db.Unflushed, func(*pgx.Batch) {})
 }
 
-func (s *Catalog) delete(ctx context.Context, path core.Path, m db.Mode) error {
+func (s *Catalog) delete(ctx context.Context, path core.Path, m db.Mode, then func(*pgx.Batch)) error {
 	var found bool
 	err := s.write(ctx, m, func(b *pgx.Batch) {
 		db.ScanRow(b.Queue(`SELECT fn.delete_path(id) FROM postern_store.sources WHERE path = $1`, path), &found)
+		then(b)
 	})
 	if err == nil && !found {
 		return path.NotFound()
-	}
-	if m.Flush {
-		s.upkeep.SweepSoon()
 	}
 	return err
 }

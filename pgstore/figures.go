@@ -43,11 +43,11 @@ func (s *Monitor) Vitals() Vitals {
 
 // Figures is a source's state and traffic, over all gateways and SQL.
 type Figures struct {
-	Path                   core.Path
-	Counts                 core.Counts
-	OldestReady            time.Duration
-	Arrived, Acked, Failed int64          // since it was created
-	Push                   core.PushState // empty if it has none
+	Path                          core.Path
+	Counts                        core.Counts
+	OldestReady, OldestUnfinished time.Duration
+	Arrived, Acked, Failed        int64          // since it was created
+	Push                          core.PushState // empty if it has none
 
 	id int64
 }
@@ -57,20 +57,15 @@ func (s *Monitor) Figures(ctx context.Context) (sources []Figures, plugins []str
 	err = s.db.Read(ctx, func(b *pgx.Batch) {
 		sources = nil
 		var f Figures
-		// Within a priority, ids rise with age, except where a message was delayed or
-		// has come back. So the oldest is looked for near the head of each priority.
 		db.ScanRows(b.Queue(`
-			SELECT s.id, s.path, c.*, t.*, coalesce((SELECT state FROM postern_store.pushes WHERE source_id = s.id), ''), (
-				SELECT greatest(now() - min(d.available_at), '0') FROM generate_series(0, 9) p, LATERAL (
-					SELECT available_at FROM postern_store.deliveries
-					WHERE c.ready > 0 AND source_id = s.id AND place BETWEEN fn.place_of(p, 0) AND fn.priority_end(fn.place_of(p, 0))
-						AND (expires_at IS NULL OR expires_at > now())
-					ORDER BY place LIMIT 100) d)
+			SELECT s.id, s.path, c.ready, c.scheduled, c.leased, c.dead, t.*,
+				coalesce((SELECT state FROM postern_store.pushes WHERE source_id = s.id), ''),
+				greatest(now() - c.ready_since, '0'), greatest(now() - c.unfinished_since, '0')
 			FROM (
 				SELECT id, path FROM postern_store.sources s
 				WHERE (SELECT owner IS NULL AND NOT (topic AND id = s.id) FROM postern_store.destinations WHERE id = s.destination_id)
 				OFFSET 0
-			) s, fn.count_deliveries(s.id, `+exactCountsSQL+`) c, LATERAL (
+			) s, fn.survey(s.id, `+exactCountsSQL+`) c, LATERAL (
 				SELECT coalesce(sum(arrived), 0)::bigint, coalesce(sum(acked), 0)::bigint, coalesce(sum(failed), 0)::bigint FROM (
 					SELECT arrived, acked, failed FROM postern_store.minutes WHERE source_id = s.id
 					UNION ALL
@@ -80,7 +75,7 @@ func (s *Monitor) Figures(ctx context.Context) (sources []Figures, plugins []str
 			) t`),
 			[]any{
 				&f.id, &f.Path, &f.Counts.Ready, &f.Counts.Scheduled, &f.Counts.Leased, &f.Counts.Dead,
-				&f.Arrived, &f.Acked, &f.Failed, &f.Push, &f.OldestReady,
+				&f.Arrived, &f.Acked, &f.Failed, &f.Push, &f.OldestReady, &f.OldestUnfinished,
 			}, func() error {
 				sources = append(sources, f)
 				return nil

@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -54,13 +55,18 @@ func (k *KeyTable) Revoke(ctx context.Context, name string) error {
 	return err
 }
 
-// exec overrides the database's default isolation, under which two commands could fail each other.
+// exec overrides the database's defaults. Under its isolation two commands could fail each
+// other, and under its synchronous_commit a crash could bring a revoked key back.
 func (k *KeyTable) exec(ctx context.Context, sql string, args ...any) (tag pgconn.CommandTag, err error) {
 	err = pgx.BeginTxFunc(ctx, k.conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
-		tag, err = tx.Exec(ctx, sql, args...)
+		if _, err = tx.Exec(ctx, `
+			SET LOCAL client_min_messages = warning;
+			SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') <> 'remote_apply'`); err == nil {
+			tag, err = tx.Exec(ctx, sql, args...)
+		}
 		return err
 	})
-	return tag, err
+	return tag, cmp.Or(err, db.CheckReplicated(k.conn.PgConn()))
 }
 
 // List returns every key, revoked ones too, in the order of names.

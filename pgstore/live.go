@@ -32,7 +32,7 @@ type Trust int
 const (
 	Sound   Trust = iota
 	Trimmed       // some of what follows it has been trimmed
-	Foreign       // it is from before a restore, a failover or the loss of its last message
+	Foreign       // it is another topic's, or from before a restore, a failover or the loss of its last message
 )
 
 // LiveEvent is a message for live listeners, and the position just after it.
@@ -64,7 +64,7 @@ func (s *Topics) ReadLive(topic *Source, from Position) *LiveReader {
 // LiveHead returns the position of a listener that has seen all so far.
 func (s *Topics) LiveHead(ctx context.Context, topic *Source) (Position, error) {
 	state, err := s.ReadLive(topic, Position{}).query(ctx, nil, 0)
-	return Position{lineage: state.lineage, seen: state.head}, err
+	return Position{lineage: state.lineage, topic: topic.ID, seen: state.head}, err
 }
 
 // Position is the position after all that Next has returned.
@@ -74,10 +74,7 @@ func (r *LiveReader) Position() Position { return r.position }
 func (r *LiveReader) Pending() bool { return len(r.ids) > 0 }
 
 // Reached reports whether the reader has returned all that goal has seen.
-func (r *LiveReader) Reached(goal Position) bool {
-	seen := r.position.seen
-	return !r.Behind() && seen.newest >= goal.seen.newest && !slices.ContainsFunc(seen.open, goal.seen.sees)
-}
+func (r *LiveReader) Reached(goal Position) bool { return !r.Behind() && r.position.Covers(goal) }
 
 type liveState struct {
 	lineage  int64
@@ -101,10 +98,11 @@ func (r *LiveReader) Look(ctx context.Context, goal *Position, verify bool) (Tru
 	if err != nil {
 		return Sound, err
 	}
-	if state.lineage != r.position.lineage || (verify && !state.anchored) {
+	if !r.position.SameTopic(Position{lineage: state.lineage, topic: r.topic.ID}) || (verify && !state.anchored) {
 		r.ids = nil
 		return Foreign, nil
 	}
+	r.position.topic = r.topic.ID
 	if r.target, r.more = state.head, len(r.ids) == liveIDs; target != nil {
 		r.target = *target
 	}
@@ -126,7 +124,7 @@ func (r *LiveReader) Look(ctx context.Context, goal *Position, verify bool) (Tru
 }
 
 func (r *LiveReader) arrived() Position {
-	p := Position{lineage: r.position.lineage, seen: r.target}
+	p := Position{lineage: r.position.lineage, topic: r.topic.ID, seen: r.target}
 	if r.position.excused >= r.target.oldestUnseen() {
 		p.excused = r.position.excused
 	}

@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"crypto/rand"
 	"fmt"
 	"strconv"
 	"testing"
@@ -151,8 +152,8 @@ func (r *rig) nack(receipts []core.Receipt, nack core.Nack) {
 	r.settle(action, receipts)
 }
 
-// The tables are analysed and every statement is planned while they are empty.
-// Once they are full, a plan that reads any of them whole touches hundreds of pages.
+// Every statement is planned on empty tables, and again under true and false statistics.
+// Once the tables are full, a plan that reads any of them whole touches hundreds of pages.
 func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 	t.Parallel()
 	r, ctx := newRig(t), t.Context()
@@ -197,6 +198,7 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 		{"claim a run", func() { held = r.claimRun(batches, &batchCursor, 3) }},
 		{"split a run", func() { r.settle(Ack, held[1:]) }},
 		{"run timers", func() { r.exec(fmt.Sprintf(`SELECT fn.run_timers(%d, now())`, queue.ID)) }},
+		{"run a batched queue's timers", func() { r.exec(fmt.Sprintf(`SELECT fn.run_timers(%d, now())`, batches.ID)) }},
 		{"end a dups_ok stream", func() { r.ok(r.Engine.SettleStream(ctx, queue, 1, 1)) }},
 		{"select by key", func() {
 			r.send(queue.Path, 1, nil, nil)
@@ -239,7 +241,7 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 		r.send(topic.Path, 1000, nil, nil)
 		for range 10 {
 			r.settle(Ack, r.claimRun(batches, &batchCursor, 200, r.messages(batches.Path, 200, nil)))
-			r.claimRun(batches, &batchCursor, 200, r.messages(batches.Path, 200, nil))
+			r.claimRun(batches, &batchCursor, 256, r.messages(batches.Path, 256, nil))
 		}
 	}
 	r.claim(queue, &cursor, 1)
@@ -247,11 +249,34 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 	r.exec(`SELECT gin_clean_pending_list('postern_store.deliveries_by_key')`)
 	r.exec(`INSERT INTO postern_store.journal (source_id, tx, event, first_place) SELECT 1, '3', 'moved', 1 FROM generate_series(1, 60000)`)
 
-	for _, step := range steps {
-		if n := r.buffers(step.run); n == 0 || n > 160 {
-			t.Errorf("%s touched %d buffers", step.name, n)
+	check := func(state, sql string) {
+		r.exec(sql)
+		for _, step := range steps {
+			// Planning reads a few buffers too.
+			if n := r.buffers(step.run); n == 0 || n > 160 {
+				t.Errorf("%s, %s touched %d buffers", state, step.name, n)
+			}
 		}
 	}
+	check("planned when empty", `SELECT`)
+	// ANALYZE finds no rows in a table whose rows are all dead and kept by an old snapshot. Every index then
+	// seems to cost the same, until one has grown taller than the others. A dearer tablespace stands in for two
+	// levels, each of which the planner prices at 50 operators.
+	const noRows = `UPDATE pg_class SET reltuples = 0, relpages = pg_relation_size(oid) / 8192
+		WHERE relkind IN ('r', 'i') AND relnamespace = 'postern_store'::regnamespace`
+	dearer := "dearer_" + rand.Text()
+	r.exec(`SET allow_in_place_tablespaces = on`)
+	r.exec(`CREATE TABLESPACE ` + dearer + ` LOCATION ''`)
+	r.exec(`DO $$ BEGIN EXECUTE format('ALTER TABLESPACE ` + dearer + ` SET (random_page_cost = %s)',
+		current_setting('random_page_cost')::float8 + 2 * 50 * current_setting('cpu_operator_cost')::float8); END $$`)
+	for _, index := range []string{
+		"runs_by_message", "runs_leased", "deliveries_pkey", "deliveries_ready", "deliveries_leased", "deliveries_aside", "deliveries_due",
+		"deliveries_expiring", "deliveries_by_group", "deliveries_grouped", "journal_by_source", "journal_by_tx", "messages_pkey", "messages_live",
+	} {
+		check("with no rows and a tall "+index, fmt.Sprintf(`ALTER INDEX %s SET TABLESPACE %s; %s`, index, dearer, noRows))
+		r.exec(`ALTER INDEX ` + index + ` SET TABLESPACE pg_default`)
+	}
+	check("planned when full", `ANALYZE`)
 }
 
 func TestCursorSkipsWhatAnOldSnapshotKeepsFromVacuum(t *testing.T) {

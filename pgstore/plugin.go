@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -81,6 +82,22 @@ func (s *Plugins) DeletePlugin(ctx context.Context, name string) error {
 		}
 		return nil
 	})
+}
+
+// Uses returns some of the different ways in which sources name a plugin, each under one such source.
+func (s *Plugins) Uses(ctx context.Context, name string) (map[core.Path][]core.PluginRef, error) {
+	uses := map[core.Path][]core.PluginRef{}
+	err := s.db.Read(ctx, func(b *pgx.Batch) {
+		var path core.Path
+		var refs []core.PluginRef
+		db.ScanRows(b.Queue(`
+			SELECT min(path), (plugins::text)::json FROM postern_store.sources WHERE $1 = ANY (plugin_names) GROUP BY plugins::text LIMIT 20`, name),
+			[]any{&path, &refs}, func() error {
+				uses[path], refs = slices.DeleteFunc(refs, func(ref core.PluginRef) bool { return ref.Name != name }), nil
+				return nil
+			})
+	})
+	return uses, err
 }
 
 // Module returns the module that has a digest.

@@ -66,6 +66,7 @@ func (v view) join(other view) view {
 // view and, of what a later view adds, the messages up to an id.
 type Position struct {
 	lineage int64
+	topic   int64 // 0 in an event id of version 1
 	seen    view
 	next    view           // set only with after
 	after   core.MessageID // 0 when all in seen is the whole story
@@ -82,12 +83,23 @@ func (p Position) NotBefore(limit Position) (Position, bool) {
 	return p, p.lineage == limit.lineage
 }
 
+// Covers reports whether p has seen all that other had by its last whole view.
+func (p Position) Covers(other Position) bool {
+	return p.seen.newest >= other.seen.newest && !slices.ContainsFunc(p.seen.open, other.seen.sees)
+}
+
+// SameTopic reports whether both positions are from one topic, with no restore or failover in between.
+func (p Position) SameTopic(other Position) bool {
+	return p.lineage == other.lineage && (p.topic == other.topic || p.topic == 0 || other.topic == 0)
+}
+
 // Event ids are kept by clients, so their form has a version.
-const positionVersion = 1
+const positionVersion = 2
 
 // String returns p as an event id.
 func (p Position) String() string {
 	b := binary.BigEndian.AppendUint64(append(make([]byte, 0, 64), positionVersion), uint64(p.lineage))
+	b = binary.AppendUvarint(b, uint64(p.topic))
 	b = p.seen.append(binary.AppendUvarint(binary.AppendUvarint(b, p.excused), uint64(p.after)))
 	if p.after != 0 {
 		b = p.next.append(b)
@@ -108,10 +120,11 @@ func (v view) append(b []byte) []byte {
 // ParsePosition reverses String, and reports false for any other text.
 func ParsePosition(id string) (Position, bool) {
 	b, err := base64.RawURLEncoding.DecodeString(id)
-	if err != nil || len(b) < 9 || b[0] != positionVersion {
+	if err != nil || len(b) < 9 || b[0] < 1 || b[0] > positionVersion {
 		return Position{}, false
 	}
 	p, ok := Position{lineage: int64(binary.BigEndian.Uint64(b[1:]))}, true
+	version := b[0]
 	b = b[9:]
 	number := func() uint64 {
 		n, size := binary.Uvarint(b)
@@ -129,6 +142,9 @@ func ParsePosition(id string) (Position, bool) {
 			v.open, previous = append(v.open, tx), tx
 		}
 		return v
+	}
+	if version > 1 {
+		p.topic = int64(number())
 	}
 	p.excused, p.after = number(), core.MessageID(number())
 	if p.seen = readView(); p.after != 0 {

@@ -20,6 +20,7 @@ func drawView(t *rapid.T) view {
 func TestPositionSurvivesBeingAnEventID(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		p := Position{lineage: rapid.Int64().Draw(t, "lineage"), seen: drawView(t), excused: rapid.Uint64Range(0, 99).Draw(t, "excused")}
+		p.topic = rapid.Int64Range(0, 1<<40).Draw(t, "topic")
 		if p.after = core.MessageID(rapid.Int64Range(0, 3).Draw(t, "after")); p.after != 0 {
 			p.next = drawView(t)
 		}

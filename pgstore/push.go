@@ -163,6 +163,8 @@ type Grant struct {
 	Headers map[string]string
 	Secret  []byte
 	Owner   string
+	// LastOfFormat1 is the last message from before the database's upgrade from format 1, or 0.
+	LastOfFormat1 core.MessageID
 
 	version [16]byte
 }
@@ -182,10 +184,11 @@ func (s *Pushes) HoldSlots(ctx context.Context, r SlotRequest) (g *Grant, err er
 			r.Source, s.gateway, r.Busy, r.Wanted, r.StartWithin.Milliseconds()), &g.Slots)
 		db.ScanRow(b.Queue(`
 			SELECT p.state, greatest(p.retry_at - clock_timestamp(), '0'), p.revision, p.concurrency, s.path,
-				fn.millis(s.lease_ms), p.url, fn.millis(p.timeout_ms), p.headers, p.secret, p.owner, s.version
+				fn.millis(s.lease_ms), p.url, fn.millis(p.timeout_ms), p.headers, p.secret, p.owner, s.version,
+				(SELECT last_message_id FROM postern_store.format_1)
 			FROM postern_store.pushes p, postern_store.sources s WHERE p.source_id = $1 AND s.id = $1`, r.Source),
 			&g.State, &g.RetryIn, &g.Revision, &g.Concurrency, &g.Path,
-			&g.Lease, &g.URL, &g.Timeout, &g.Headers, &g.Secret, &g.Owner, &g.version)
+			&g.Lease, &g.URL, &g.Timeout, &g.Headers, &g.Secret, &g.Owner, &g.version, &g.LastOfFormat1)
 	})
 	return g, err
 }

@@ -210,7 +210,28 @@ func (s *sendBatch) results() (committed []Committed, undecided []int) {
 			}
 		}
 	}
+	s.markExpiringFirst()
 	return s.committed, undecided
+}
+
+func (s *sendBatch) markExpiringFirst() {
+	for n, send := range s.sends {
+		sent := s.committed[send.transaction].Sent
+		for i := send.first; i < send.end && s.statuses[n] == "stored"; i++ {
+			m := s.messages[i]
+			if !m.Delayed() {
+				continue
+			}
+			if ttl := s.ttl(send, m); ttl > 0 && ttl <= max(time.Duration(m.DelayMillis)*time.Millisecond, m.DeliverAt.Sub(s.now)) {
+				sent[slices.IndexFunc(sent, func(one core.Sent) bool { return int64(one.ID) == s.ids[i] })].ExpiresFirst = true
+			}
+		}
+	}
+}
+
+// ttl returns 0 for a message that never expires.
+func (s *sendBatch) ttl(send send, m *core.Message) time.Duration {
+	return time.Duration(*cmp.Or(m.TTLMillis, &s.ttls[send.destination].Int64)) * time.Millisecond
 }
 
 // completeStored fills in the messages that have been stored and are due, as a read would
@@ -225,8 +246,8 @@ func (s *sendBatch) completeStored() []*core.Message {
 			m := s.messages[i]
 			stored = append(stored, m)
 			m.ID, m.Destination, m.Timestamp = core.MessageID(s.ids[i]), core.Path(s.columns.paths[send.destination]), s.now
-			if ttl := *cmp.Or(m.TTLMillis, &s.ttls[send.destination].Int64); ttl > 0 {
-				m.ExpiresAt = s.now.Add(time.Duration(ttl) * time.Millisecond)
+			if ttl := s.ttl(send, m); ttl > 0 {
+				m.ExpiresAt = s.now.Add(ttl)
 			}
 			if m.CorrelateToSelf && m.CorrelationID == "" {
 				m.CorrelationID = m.ID.String()

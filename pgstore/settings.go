@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -45,6 +46,7 @@ type patch struct {
 	core.Settings
 	selector *selectors.Selector // nil for none, or for no change
 	id       int64               // the path's, once apply has found it
+	warning  string              // from apply
 }
 
 func newPatch(path core.Path, settings core.Settings) (p patch, err error) {
@@ -65,10 +67,10 @@ func newPatch(path core.Path, settings core.Settings) (p patch, err error) {
 func (p *patch) apply(tx *db.Tx, created *bool) error {
 	var id, destination int64
 	var backoff core.Backoff
-	var selector, groupOnDead string
+	var selector, groupOnDead, deadLetterTo string
 	db.ScanRow(tx.Queue(`
-		SELECT id, destination_id, backoff, selector, group_on_dead FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`,
-		p.path), &id, &destination, &backoff, &selector, &groupOnDead)
+		SELECT id, destination_id, backoff, selector, group_on_dead, dead_letter_to FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`,
+		p.path), &id, &destination, &backoff, &selector, &groupOnDead, &deadLetterTo)
 	var pluginNames, stored []string
 	if p.Plugins != nil {
 		pluginNames = []string{}
@@ -88,7 +90,7 @@ func (p *patch) apply(tx *db.Tx, created *bool) error {
 	if id == 0 {
 		return p.path.Destination().NotFound()
 	}
-	if p.id = id; !deadLetterExists {
+	if p.id = id; !deadLetterExists && *p.DeadLetterTo != deadLetterTo {
 		return core.Errorf(core.Invalid, "dead_letter_to names %s, which does not exist; create it first", *p.DeadLetterTo)
 	}
 	for _, name := range pluginNames {
@@ -98,7 +100,7 @@ func (p *patch) apply(tx *db.Tx, created *bool) error {
 	}
 	var merged *core.Backoff
 	if p.Backoff != nil {
-		merged = mergeBackoff(*p.Backoff, backoff)
+		merged, p.warning = mergeBackoff(*p.Backoff, backoff)
 	}
 
 	if p.DestinationSettings != (core.DestinationSettings{}) {
@@ -140,12 +142,17 @@ func (p *patch) changesLimits() bool {
 }
 
 // mergeBackoff fills in the bound that a change leaves out, moving it if they would cross.
-func mergeBackoff(change, old core.Backoff) *core.Backoff {
+func mergeBackoff(change, old core.Backoff) (merged *core.Backoff, warning string) {
+	const moved = "backoff.%s has moved from %d to %d, since min_ms cannot be above max_ms; name both to choose"
 	low, high := *cmp.Or(change.MinMillis, old.MinMillis), *cmp.Or(change.MaxMillis, old.MaxMillis)
-	if change.MinMillis == nil {
-		low = min(low, high)
+	switch {
+	case low <= high:
+	case change.MinMillis == nil:
+		low, warning = high, fmt.Sprintf(moved, "min_ms", low, high)
+	default:
+		high, warning = low, fmt.Sprintf(moved, "max_ms", high, low)
 	}
-	return &core.Backoff{MinMillis: &low, MaxMillis: new(max(low, high))}
+	return &core.Backoff{MinMillis: &low, MaxMillis: &high}, warning
 }
 
 // route files a subscription under the keys that its selector needs. Of several

@@ -53,6 +53,9 @@ func Open(ctx context.Context, config core.StoreConfig) (*Store, error) {
 	var wakeups *wake.Wakeups
 	for range startAttempts {
 		if err = s.Access.readKeyring(); err == nil {
+			err = s.upkeep.CheckSequences(ctx)
+		}
+		if err == nil {
 			wakeups, err = wake.Start(ctx, s.db, config.URL, config.DirectURL)
 		}
 		if !errors.Is(err, db.ErrSlow) || ctx.Err() != nil {

@@ -105,7 +105,7 @@ func TestRedactExample(t *testing.T) {
 func TestCloudEventsExample(t *testing.T) {
 	t.Parallel()
 	h, call := example(t, plugintest.Example(t, "cloudevents"), false)
-	const start = `{"specversion":"1.0","id":"ID:000000000000002a","source":"/queues/orders","type":"postern.message","time":"2030-01-31T09:00:00Z"`
+	const start = `{"specversion":"1.0","id":"ID:000000000000002a-1896080400000000","source":"/queues/orders","type":"postern.message","time":"2030-01-31T09:00:00Z"`
 	for m, want := range map[*core.Message]string{
 		message(core.BodyObject, `{"n":9007199254740993,"x":2.0}`): `,"datacontenttype":"application/json","data":{"n":9007199254740993,"x":2.0}}`,
 		message(core.BodyText, "two pizzas"):                       `,"datacontenttype":"text/plain","data":"two pizzas"}`,

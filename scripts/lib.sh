@@ -24,6 +24,7 @@ npm_run() {
 
 # Where the scripts keep what they build or install.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/postern
+new_nginx=$cache/nginx/sbin/nginx
 
 # The commit of the latest release. The upgrade tests start from it, and the API checks compare with it.
 release=51dbe17f5fd4b7f9153e28e07f5a1864d116f0a3

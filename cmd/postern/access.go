@@ -13,10 +13,11 @@ import (
 
 // accessFlags say who may call a gateway, and how.
 type accessFlags struct {
-	OIDCIssuer   string   `group:"Access" name:"oidc-issuer" placeholder:"URL" help:"Take this issuer's tokens as well as keys."`
-	OIDCAudience string   `group:"Access" name:"oidc-audience" placeholder:"AUD" help:"The aud claim that tokens must have."`
-	NoAuth       bool     `group:"Access" help:"Until the first key is made, let other machines do everything too."`
-	CORSOrigin   []origin `group:"Access" name:"cors-origin" placeholder:"ORIGIN" help:"A site whose pages may call, such as https://app.example.com. Repeat it for more."`
+	OIDCIssuer     string   `group:"Access" name:"oidc-issuer" placeholder:"URL" help:"Take this issuer's tokens as well as keys."`
+	OIDCAudience   string   `group:"Access" name:"oidc-audience" placeholder:"AUD" help:"The aud claim that tokens must have."`
+	OIDCScopeClaim string   `group:"Access" name:"oidc-scope-claim" placeholder:"CLAIM" help:"The claim that holds a token's scopes, such as roles or realm_access.roles. The default is scope and scp."`
+	NoAuth         bool     `group:"Access" help:"Until the first key is made, let other machines do everything too."`
+	CORSOrigin     []origin `group:"Access" name:"cors-origin" placeholder:"ORIGIN" help:"A site whose pages may call, such as https://app.example.com. Repeat it for more."`
 
 	TLSCert       string        `group:"Serving" placeholder:"FILE" help:"Serve HTTPS and HTTP/2 with this PEM certificate chain."`
 	TLSKey        string        `group:"Serving" placeholder:"FILE" help:"The certificate's PEM private key."`
@@ -28,6 +29,10 @@ func (f *accessFlags) apply(config *gateway.Config) error {
 	switch {
 	case (f.OIDCIssuer == "") != (f.OIDCAudience == ""):
 		return errors.New("--oidc-issuer and --oidc-audience go together; give both")
+	case f.OIDCScopeClaim != "" && f.OIDCIssuer == "":
+		return errors.New("--oidc-scope-claim goes with --oidc-issuer; give both")
+	case f.OIDCIssuer != "" && !strings.HasPrefix(f.OIDCIssuer, "https://") && !strings.HasPrefix(f.OIDCIssuer, "http://"):
+		return errors.New("--oidc-issuer is a URL, such as https://id.example.com, and exactly the iss claim of the tokens")
 	case f.OIDCIssuer != "" && f.NoAuth:
 		return errors.New("--no-auth contradicts --oidc-issuer; give one of them")
 	case (f.TLSCert == "") != (f.TLSKey == ""):
@@ -36,6 +41,7 @@ func (f *accessFlags) apply(config *gateway.Config) error {
 		return errors.New("--read-timeout and --request-memory must be above 0")
 	}
 	config.Auth.Issuer, config.Auth.Audience, config.Access.NoAuth = f.OIDCIssuer, f.OIDCAudience, f.NoAuth
+	config.Auth.ScopeClaim = f.OIDCScopeClaim
 	config.ReadTimeout, config.RequestMemory = f.ReadTimeout, int64(f.RequestMemory)
 	for _, origin := range f.CORSOrigin {
 		config.Access.Origins = append(config.Access.Origins, string(origin))

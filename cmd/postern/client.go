@@ -26,7 +26,7 @@ type client struct {
 
 // AfterApply is called by kong.
 func (c *client) AfterApply() (err error) {
-	c.conn, err = postern.Connect(postern.Config{URLs: c.URL, Key: c.Key, RetryFor: max(c.RetryFor, 1)})
+	c.conn, err = postern.Connect(postern.Config{URLs: c.URL, Key: c.Key, RetryFor: max(c.RetryFor, 1), HTTPClient: &http.Client{Transport: &warningPrinter{}}})
 	return err
 }
 

@@ -81,7 +81,7 @@ func (c *client) report(value any, format string, args ...any) error {
 }
 
 // printMessage gives a pipe or a file the body as it is.
-func (c *client) printMessage(m *postern.Received) (err error) {
+func (c *consumer) printMessage(m *postern.Received) (err error) {
 	switch {
 	case c.JSON:
 		err = printJSON(m)
@@ -89,6 +89,8 @@ func (c *client) printMessage(m *postern.Received) (err error) {
 		_, err = fmt.Println(printable(m.Text()))
 	case m.BodyType == api.BodyTypeBytes:
 		_, err = os.Stdout.Write(m.Bytes())
+	case c.Raw:
+		_, err = fmt.Print(m.Text())
 	default:
 		_, err = fmt.Println(m.Text())
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/postern/postern/sdk/go/api"
 )
 
@@ -14,11 +16,12 @@ type purgeCommand struct {
 	repairFlags
 }
 
-func (c *purgeCommand) Run(ctx context.Context) error {
+func (c *purgeCommand) Run(ctx context.Context, parsed *kong.Context) error {
 	if narrowed := c.ID != nil || c.Selector != ""; narrowed == c.All {
+		notifyOfVariables(parsed)
 		return errors.New("say what to purge with one of --all, --selector and --id")
 	}
-	return c.repair(ctx, "purge", "Purged", api.PurgeRequest{
+	return c.repair(ctx, parsed, "purge", "Purged", api.PurgeRequest{
 		All: omitZero(c.All), Ids: idsOrNil(c.ID), Selector: omitZero(c.Selector), State: omitZero(c.State), DryRun: &c.DryRun,
 	})
 }

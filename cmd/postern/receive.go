@@ -18,6 +18,7 @@ const forever = time.Duration(math.MaxInt64)
 type consumer struct {
 	Selector string   `help:"Take only the messages that match, such as \"region = 'eu'\"."`
 	Plugin   []string `sep:"none" placeholder:"NAME[:JSON]" help:"Run them through a plugin, with its config."`
+	Raw      bool     `help:"Add no line end, so that a pipe or a file gets exactly the body."`
 	client
 }
 

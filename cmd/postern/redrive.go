@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/postern/postern/sdk/go/api"
 )
 
@@ -12,8 +14,8 @@ type redriveCommand struct {
 	repairFlags
 }
 
-func (c *redriveCommand) Run(ctx context.Context) error {
-	return c.repair(ctx, "redrive", "Redrove", api.RedriveRequest{
+func (c *redriveCommand) Run(ctx context.Context, parsed *kong.Context) error {
+	return c.repair(ctx, parsed, "redrive", "Redrove", api.RedriveRequest{
 		Ids: idsOrNil(c.ID), Selector: omitZero(c.Selector), To: omitZero(c.To), DryRun: &c.DryRun,
 	})
 }

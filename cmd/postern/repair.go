@@ -4,6 +4,8 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/postern/postern/sdk/go/api"
 )
 
@@ -15,7 +17,8 @@ type repairFlags struct {
 	client
 }
 
-func (c *repairFlags) repair(ctx context.Context, verb, done string, request any) error {
+func (c *repairFlags) repair(ctx context.Context, parsed *kong.Context, verb, done string, request any) error {
+	notifyOfVariables(parsed)
 	var result api.CountResult
 	if err := c.conn.Call(ctx, http.MethodPost, string(c.Path)+"/"+verb, nil, request, &result); err != nil {
 		return err

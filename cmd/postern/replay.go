@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/alecthomas/kong"
+
+	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/sdk/go/api"
 )
 
@@ -14,8 +17,8 @@ type replayCommand struct {
 	repairFlags
 }
 
-func (c *replayCommand) Run(ctx context.Context) error {
-	return c.repair(ctx, "replay", "Replayed", api.ReplayRequest{
+func (c *replayCommand) Run(ctx context.Context, parsed *kong.Context) error {
+	return c.repair(ctx, parsed, "replay", "Replayed", api.ReplayRequest{
 		Since: omitZero(c.Since.at), Until: omitZero(c.Until.at), Selector: omitZero(c.Selector), DryRun: &c.DryRun,
 	})
 }
@@ -26,7 +29,7 @@ type moment struct{ at time.Time }
 func (m *moment) UnmarshalText(text []byte) error {
 	if ago, err := time.ParseDuration(string(text)); err == nil {
 		m.at = time.Now().Add(-ago.Abs())
-	} else if m.at.UnmarshalText(text) != nil {
+	} else if m.at, err = core.ParseTime(string(text)); err != nil {
 		return fmt.Errorf("%q is not a time; write how long ago, like 90m or 48h, or a time with its zone, like 2026-01-31T09:00:00Z", text)
 	}
 	return nil

@@ -36,7 +36,7 @@ func (c *tailCommand) watch(ctx context.Context) error {
 	var n uint
 	for m, err := range c.conn.Subscribe(ctx, string(c.Path), options) {
 		if errors.Is(err, postern.ErrGap) {
-			fmt.Fprintln(os.Stderr, "postern: warning:", err)
+			notify("warning: %v", err)
 			continue
 		}
 		if err == nil {

@@ -240,3 +240,39 @@ func TestMigrateVersionAndKey(t *testing.T) {
 	u.fails("ls", "unauthenticated", "POSTERN_KEY")
 	u.sees("ls --key "+key, "PATH")
 }
+
+func TestWarningsAreShown(t *testing.T) {
+	u := newUser(t)
+	u.sees("create queues/source dead_letter_to=queues/q backoff={\"min_ms\":90000}", "warning: backoff.max_ms has moved", "is ready")
+	if output := u.run("send queues/q --lines --delay 1h --ttl 1m", "a\nb\n", true); strings.Count(output, "warning: a message will expire") != 1 {
+		t.Errorf("send printed %q", output)
+	}
+	u.sees("delete queues/q", "warning: queues/q was the dead_letter_to of queues/source", "Deleted")
+}
+
+func TestRawOutputCanBeSentAgainUnchanged(t *testing.T) {
+	u := newUser(t)
+	for _, body := range []string{"no line end", "one\n", "two\r\n\n"} {
+		u.run("send queues/q", body, true)
+		u.run("send queues/q", u.sees("receive queues/q --raw"), true)
+		if got := u.http.Receive(t, "queues/q", `{"ack_mode": "at_most_once"}`)[0].Text(); got != body {
+			t.Errorf("%q became %q", body, got)
+		}
+	}
+}
+
+func TestRepairsNameTheVariablesThatShapeThem(t *testing.T) {
+	u := newUser(t)
+	u.sees("create queues/other")
+	for line, want := range map[string]string{
+		"purge queues/q":                                 `postern: using --selector="a = 1", from POSTERN_SELECTOR` + "\nPurged 0 messages.\n",
+		"redrive queues/q --selector true":               `postern: using --to="queues/other", from POSTERN_TO` + "\nRedrove 0 messages.\n",
+		"redrive queues/q --selector true --to queues/q": "Redrove 0 messages.\n",
+	} {
+		cmd := u.command(line)
+		cmd.Env = append(cmd.Env, "POSTERN_SELECTOR=a = 1", "POSTERN_TO=queues/other", "POSTERN_KEY=secret")
+		if output, err := cmd.CombinedOutput(); err != nil || string(output) != want {
+			t.Errorf("postern %s: %v: printed %q, want %q", line, err, output, want)
+		}
+	}
+}

@@ -123,6 +123,8 @@ func createEditDelete(t *testing.T, browser *browsertest.Browser) {
 	p.press("eu")
 
 	p.press("Settings")
+	p.enter("First retry after", "90s")
+	p.sees(".toast", "Warning: backoff.max_ms has moved")
 	p.press("Delete subscription")
 	p.enter("Type its name to confirm", "us")
 	p.sees("dialog [role=alert]", "type its name")

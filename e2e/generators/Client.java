@@ -36,6 +36,15 @@ public class Client {
     AckRequest ack = new AckRequest().receipts(List.of(first.getReceipt(), second.getReceipt()));
     expect(new SettlingApi(client).ack(ack, null).getSettled(), 2L);
     expect(queues.getQueue(QUEUE).getCounts().getLeased(), 0L);
+
+    // The generator's empty lists must not stand for a choice.
+    MendingApi repair = new MendingApi(client);
+    sending.sendToQueue(QUEUE, new SendRequest().addMessagesItem(order), null, null);
+    String receipt = consuming.receiveFromQueue(QUEUE, new ReceiveRequest()).getMessages().get(0).getReceipt();
+    new SettlingApi(client).nack(new NackRequest().addReceiptsItem(receipt).deadLetter(true), null);
+    expect(repair.redriveQueue(QUEUE, new RedriveRequest()).getCount(), 1L);
+    expect(repair.purgeQueue(QUEUE, new PurgeRequest().all(true)).getCount(), 1L);
+    expect(List.of(new QueueSettings().toJson(), new PushSettings().toJson()), List.of("{}", "{}"));
     client.getHttpClient().connectionPool().evictAll();
   }
 

@@ -4,6 +4,7 @@ package auth
 
 import (
 	"context"
+	"log/slog"
 	"strings"
 	"sync"
 	"time"
@@ -28,6 +29,10 @@ type Config struct {
 	Required bool
 	// Issuer and Audience, if set, admit OIDC tokens, and imply Required.
 	Issuer, Audience string
+	// ScopeClaim is the claim that holds a token's scopes. Empty is both scope and scp.
+	ScopeClaim string
+	// FetchEvery is how often the issuer's signing keys are fetched. 0 takes the default.
+	FetchEvery time.Duration
 }
 
 // Caller is whoever made a request.
@@ -37,8 +42,10 @@ type Caller struct {
 	Name   string
 	Scopes Scopes
 	Ticket *Ticket // set if that is all the caller has
+	Hint   string  // a sentence for a refusal, if the caller's token has no scopes at all
 
 	keyID     string
+	signer    *signer // of the token, or of the one that made the ticket
 	expiresAt time.Time
 }
 
@@ -74,13 +81,20 @@ type Guard struct {
 	issuer   *issuer // nil without OIDC
 }
 
-// New returns a guard. ctx bounds only the discovery of the issuer.
-func New(ctx context.Context, access *pgstore.Access, config Config) (g *Guard, err error) {
+// New returns a guard. ctx bounds only the first call to the issuer.
+func New(ctx context.Context, access *pgstore.Access, config Config, log *slog.Logger) (g *Guard, err error) {
 	g = &Guard{access: access, required: config.Required || config.Issuer != ""}
 	if config.Issuer != "" {
-		g.issuer, err = discover(ctx, config.Issuer, config.Audience)
+		g.issuer, err = newIssuer(ctx, config, log)
 	}
 	return g, err
+}
+
+// Close stops following the issuer.
+func (g *Guard) Close() {
+	if g.issuer != nil {
+		g.issuer.stop()
+	}
 }
 
 // Open reports whether callers need no credentials yet.
@@ -151,17 +165,21 @@ func (g *Guard) Watch(ctx context.Context, c *Caller) (_ context.Context, stop f
 	if !c.expiresAt.IsZero() {
 		w.expiry = time.AfterFunc(time.Until(c.expiresAt), func() { cancel(errExpired) })
 	}
+	if c.signer != nil {
+		w.forgetSigner = context.AfterFunc(c.signer.listed, func() { cancel(errUnknownSigner) })
+	}
 	w.look()
 	return ctx, w.stop
 }
 
 // watch uses callbacks, so that an idle stream costs no goroutine here.
 type watch struct {
-	guard  *Guard
-	caller *Caller
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	expiry *time.Timer
+	guard        *Guard
+	caller       *Caller
+	ctx          context.Context
+	cancel       context.CancelCauseFunc
+	expiry       *time.Timer
+	forgetSigner func() bool
 
 	mu     sync.Mutex
 	forget func() bool
@@ -184,6 +202,9 @@ func (w *watch) stop() {
 	w.cancel(nil)
 	if w.forget != nil {
 		w.forget()
+	}
+	if w.forgetSigner != nil {
+		w.forgetSigner()
 	}
 	if w.expiry != nil {
 		w.expiry.Stop()

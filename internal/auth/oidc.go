@@ -1,39 +1,50 @@
 package auth
 
 import (
+	"cmp"
 	"context"
+	"crypto"
 	"crypto/sha256"
-	"fmt"
-	"net/http"
-	"strings"
+	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
+	"github.com/go-jose/go-jose/v4"
 
 	"github.com/postern/postern/internal/core"
 )
 
-const (
-	issuerTimeout   = 10 * time.Second
-	maxCachedTokens = 10_000
-)
+const maxCachedTokens = 10_000
+
+// algorithms are those that take a public key.
+var algorithms = []jose.SignatureAlgorithm{
+	jose.RS256, jose.RS384, jose.RS512, jose.ES256, jose.ES384, jose.ES512, jose.PS256, jose.PS384, jose.PS512, jose.EdDSA,
+}
 
 // issuer checks OIDC tokens, and remembers the good ones, since a signature
 // takes longer to check than a message to store.
 type issuer struct {
-	verifier *oidc.IDTokenVerifier
+	config  Config
+	signers *signers
+	stop    context.CancelFunc
 
 	mu      sync.RWMutex
 	callers map[[sha256.Size]byte]Caller
 }
 
-func discover(ctx context.Context, url, audience string) (*issuer, error) {
-	provider, err := oidc.NewProvider(oidc.ClientContext(ctx, &http.Client{Timeout: issuerTimeout}), url)
-	if err != nil {
-		return nil, fmt.Errorf("read the OIDC issuer's configuration: %.500w; --oidc-issuer must be exactly the iss claim of its tokens", err)
+// newIssuer fails only if the issuer responds under another name. One that is down is asked again later.
+func newIssuer(ctx context.Context, config Config, log *slog.Logger) (*issuer, error) {
+	closing, stop := context.WithCancel(context.Background())
+	defer context.AfterFunc(ctx, stop)()
+	s := &signers{issuer: config.Issuer, every: cmp.Or(config.FetchEvery, defaultFetchEvery), log: log, closing: closing, asked: map[string]bool{}}
+	s.current.Store(new([]*signer))
+	if s.refresh(); misnamed(s.err) != nil {
+		stop()
+		return nil, misnamed(s.err)
 	}
-	return &issuer{verifier: provider.Verifier(&oidc.Config{ClientID: audience}), callers: map[[sha256.Size]byte]Caller{}}, nil
+	go s.run()
+	return &issuer{config: config, signers: s, stop: stop, callers: map[[sha256.Size]byte]Caller{}}, nil
 }
 
 func (i *issuer) verify(ctx context.Context, now time.Time, text string) (c Caller, err error) {
@@ -41,7 +52,7 @@ func (i *issuer) verify(ctx context.Context, now time.Time, text string) (c Call
 	i.mu.RLock()
 	c = i.callers[digest]
 	i.mu.RUnlock()
-	if now.Before(c.expiresAt) {
+	if now.Before(c.expiresAt) && c.signer.listed.Err() == nil {
 		return c, nil
 	}
 	if c, err = i.read(ctx, text); err != nil {
@@ -57,19 +68,35 @@ func (i *issuer) verify(ctx context.Context, now time.Time, text string) (c Call
 }
 
 func (i *issuer) read(ctx context.Context, text string) (Caller, error) {
-	token, err := i.verifier.Verify(ctx, text)
-	// go-oidc has no error type for an issuer that cannot be asked.
-	if err != nil && strings.HasPrefix(err.Error(), "failed to verify signature: fetching keys") {
-		return Caller{}, &core.Error{Code: core.Unavailable, Detail: "the OIDC issuer's signing keys cannot be fetched; try again shortly", Cause: err}
-	}
-	var claims struct {
-		Scope string `json:"scope"`
-	}
+	signed, err := jose.ParseSignedCompact(text, algorithms)
 	if err != nil {
-		return Caller{}, core.Errorf(core.Unauthenticated, "the token is refused (%.300v); get a new one from the issuer", err)
+		return Caller{}, errRefusedToken(err)
 	}
-	if token.Claims(&claims) != nil || token.Subject == "" || core.CheckField("sub", token.Subject) != nil {
-		return Caller{}, core.Errorf(core.Unauthenticated, "the token needs a sub claim, and its scope claim must be one string of scopes with spaces between them")
+	header := signed.Signatures[0].Header
+	signer, err := i.signers.find(header.KeyID, func(s *signer) bool {
+		if header.KeyID != "" && header.KeyID != s.KeyID {
+			return false
+		}
+		_, err := signed.Verify(s.Key)
+		return err == nil
+	})
+	if err != nil {
+		return Caller{}, err
 	}
-	return Caller{Name: "oidc:" + token.Subject, Scopes: strings.Fields(claims.Scope), expiresAt: token.Expiry}, nil
+	token, err := oidc.NewVerifier(i.config.Issuer, &oidc.StaticKeySet{PublicKeys: []crypto.PublicKey{signer.Key}},
+		&oidc.Config{ClientID: i.config.Audience, SupportedSigningAlgs: []string{header.Algorithm}}).Verify(ctx, text)
+	if err != nil {
+		return Caller{}, errRefusedToken(err)
+	}
+	var all claims
+	if token.Claims(&all) != nil || token.Subject == "" || core.CheckField("sub", token.Subject) != nil {
+		return Caller{}, core.Errorf(core.Unauthenticated, "the token needs a sub claim")
+	}
+	c := Caller{Name: "oidc:" + token.Subject, signer: signer, expiresAt: token.Expiry}
+	c.Scopes, c.Hint = all.grant(i.config.ScopeClaim)
+	return c, nil
+}
+
+func errRefusedToken(cause error) error {
+	return core.Errorf(core.Unauthenticated, "the token is refused (%.300v); get a new one from the issuer", cause)
 }

@@ -19,12 +19,13 @@ var errWrongTicket = core.Errorf(core.Unauthenticated, "the ticket was not made 
 
 // Ticket is the one stream that its holder may open.
 type Ticket struct {
-	Path      core.Path        `json:"p"`
-	Selector  string           `json:"s,omitempty"`
-	Plugins   []core.PluginRef `json:"w,omitempty"`
-	AckMode   core.AckMode     `json:"a,omitempty"`
-	NotBefore string           `json:"n,omitempty"` // a live stream's earliest event id
-	Browses   bool             `json:"b,omitempty"` // its maker may browse Path
+	Path        core.Path        `json:"p"`
+	Selector    string           `json:"s,omitempty"`
+	Plugins     []core.PluginRef `json:"w,omitempty"`
+	AckMode     core.AckMode     `json:"a,omitempty"`
+	NotBefore   string           `json:"n,omitempty"` // a live stream's earliest event id
+	LastEventID string           `json:"l,omitempty"` // where to resume if the holder does not say
+	Browses     bool             `json:"b,omitempty"` // its maker may browse Path
 }
 
 // sealedTicket is encrypted under the database's secret. So every gateway can
@@ -33,7 +34,8 @@ type sealedTicket struct {
 	Ticket
 	Maker     string `json:"m,omitempty"`
 	KeyID     string `json:"k,omitempty"`
-	ExpiresAt int64  `json:"e"` // Unix milliseconds
+	Signer    string `json:"g,omitempty"` // the thumbprint of the key that signed the maker's token
+	ExpiresAt int64  `json:"e"`           // Unix milliseconds
 }
 
 // Issue returns the text of a ticket that lasts for life, and no longer than
@@ -44,7 +46,11 @@ func (g *Guard) Issue(maker *Caller, ticket Ticket, life time.Duration) (text st
 		expiresAt = maker.expiresAt
 	}
 	expiresAt = expiresAt.Truncate(time.Millisecond)
-	plain, err := json.Marshal(sealedTicket{ticket, maker.Name, maker.keyID, expiresAt.UnixMilli()})
+	sealed := sealedTicket{Ticket: ticket, Maker: maker.Name, KeyID: maker.keyID, ExpiresAt: expiresAt.UnixMilli()}
+	if maker.signer != nil {
+		sealed.Signer = maker.signer.thumbprint
+	}
+	plain, err := json.Marshal(sealed)
 	if err != nil {
 		return "", expiresAt, err
 	}
@@ -74,7 +80,11 @@ func (g *Guard) Redeem(ctx context.Context, text string) (Caller, error) {
 		if plain, err := aead.Open(nil, nil, sealed, nil); err != nil || json.Unmarshal(plain, &t) != nil {
 			return Caller{}, errWrongTicket
 		}
-		return Caller{Name: t.Maker, Ticket: &t.Ticket, keyID: t.KeyID, expiresAt: time.UnixMilli(t.ExpiresAt)}, nil
+		c := Caller{Name: t.Maker, Ticket: &t.Ticket, keyID: t.KeyID, expiresAt: time.UnixMilli(t.ExpiresAt)}
+		if t.Signer != "" && g.issuer != nil {
+			c.signer, err = g.issuer.signers.find(t.Signer, func(s *signer) bool { return s.thumbprint == t.Signer })
+		}
+		return c, err
 	})
 }
 

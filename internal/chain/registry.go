@@ -3,6 +3,8 @@ package chain
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -21,6 +23,7 @@ const cacheFor = 500 * time.Millisecond
 // Store is what a Registry needs of the database.
 type Store interface {
 	GetPlugin(ctx context.Context, name string) (core.Plugin, error)
+	Uses(ctx context.Context, name string) (map[core.Path][]core.PluginRef, error)
 	PutPlugin(ctx context.Context, p core.Plugin, module []byte) (stored core.Plugin, created bool, err error)
 }
 
@@ -66,6 +69,37 @@ func (r *Registry) Put(ctx context.Context, name string, module []byte) (p core.
 	}
 	defer r.cache.Delete(name)
 	return r.store.PutPlugin(ctx, p, module)
+}
+
+// CheckConfigs fails if a plugin refuses the config that a source is about to be given. Every
+// message would fail there. It asks the database, since another gateway may just have replaced one.
+func (r *Registry) CheckConfigs(ctx context.Context, refs []core.PluginRef, caller string) error {
+	if err := core.CheckPluginRefs(refs); err != nil {
+		return err
+	}
+	for _, ref := range refs {
+		p, err := r.store.GetPlugin(ctx, ref.Name)
+		if core.CodeOf(err) == core.NotFound {
+			err = core.NoPlugin(core.Invalid, ref.Name)
+		} else if err == nil {
+			err = r.host.Prepare(ctx, r.newStep(p, ref, "test "+caller, true).call)
+		}
+		if err != nil {
+			return core.At("plugins", err)
+		}
+	}
+	return nil
+}
+
+// CheckUses returns a warning if a plugin that has just been stored refuses a config that a source has for it.
+func (r *Registry) CheckUses(ctx context.Context, name, caller string) (warning string) {
+	uses, _ := r.store.Uses(ctx, name) // the upload stands, whatever fails here
+	for _, source := range slices.Sorted(maps.Keys(uses)) {
+		if err := r.CheckConfigs(ctx, uses[source], caller); core.CodeOf(err) == core.PluginFailed {
+			return fmt.Sprintf("every message of %s will fail until its settings are changed: %.500v", source, err)
+		}
+	}
+	return ""
 }
 
 // Test runs a message through one plugin. out is nil if its filter said no.

@@ -92,3 +92,7 @@ func CleanText(text string) string {
 	}, text[:min(len(text), MaxReasonBytes)])
 	return strings.ToValidUTF8(text[:min(len(text), MaxReasonBytes)], "")
 }
+
+// WarningHeader is on a response whose call has succeeded, and is unlikely to have done what was meant.
+// Its value is a JSON string, with escapes for all that is not ASCII.
+const WarningHeader = "Postern-Warning"

@@ -63,6 +63,7 @@ type Plugin struct {
 	Filter    bool      `json:"filter" doc:"Whether it exports postern_filter."`
 	Transform bool      `json:"transform" example:"true" doc:"Whether it exports postern_transform."`
 	UpdatedAt time.Time `json:"updated_at" doc:"When it was last uploaded."`
+	Warning   string    `json:"warning,omitempty" doc:"Set by a PUT whose module refuses a source's config. The Postern-Warning header has it too."`
 }
 
 // PluginCall says which instance of a module a message may run in.

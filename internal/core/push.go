@@ -13,6 +13,7 @@ import (
 const (
 	MaxPushConcurrency = 1000
 	MaxPushURLBytes    = 4096
+	MaxPushHeaders     = 64
 	MaxPushHeaderBytes = 16 << 10
 )
 
@@ -84,6 +85,9 @@ var (
 )
 
 func checkPushHeaders(headers map[string]string) error {
+	if len(headers) > MaxPushHeaders {
+		return Errorf(Invalid, "there are %d and the limit is %d", len(headers), MaxPushHeaders)
+	}
 	size, seen := 0, map[string]bool{}
 	for name, value := range headers {
 		switch size += len(name) + len(value); {

@@ -18,7 +18,7 @@ type Settings struct {
 type DestinationSettings struct {
 	DefaultTTLMillis  *int64       `json:"default_ttl_ms,omitempty" minimum:"0" maximum:"3153600000000" doc:"The time to live of messages that name none. 0, the default, is for ever."`
 	HistoryMillis     *int64       `json:"history_ms,omitempty" minimum:"0" maximum:"3153600000000" example:"86400000" doc:"How long finished messages stay for reports, replay and stream resume. The default is a day."`
-	DedupWindowMillis *int64       `json:"dedup_window_ms,omitempty" minimum:"0" maximum:"3153600000000" doc:"How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes."`
+	DedupWindowMillis *int64       `json:"dedup_window_ms,omitempty" minimum:"0" maximum:"3153600000000" example:"600000" doc:"How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes."`
 	MaxMessages       *int64       `json:"max_messages,omitempty" minimum:"0" doc:"A quota on unfinished messages, dead ones aside. 0 is off."`
 	MaxBytes          *int64       `json:"max_bytes,omitempty" minimum:"0" doc:"A quota on the bytes of unfinished messages, dead ones aside. 0 is off."`
 	FlowControl       *FlowControl `json:"flow_control,omitempty" doc:"Slows senders while the backlog is high. An empty object is off."`
@@ -49,8 +49,8 @@ type SubscriptionSettings struct {
 
 // Backoff bounds the wait before a retry. A bound left out keeps its value.
 type Backoff struct {
-	MinMillis *int64 `json:"min_ms,omitempty" minimum:"0" maximum:"3153600000000" doc:"The first wait. The default is 1 s."`
-	MaxMillis *int64 `json:"max_ms,omitempty" minimum:"0" maximum:"3153600000000" doc:"The longest wait. The default is 60 s."`
+	MinMillis *int64 `json:"min_ms,omitempty" minimum:"0" maximum:"3153600000000" example:"1000" doc:"The first wait. The default is 1 s."`
+	MaxMillis *int64 `json:"max_ms,omitempty" minimum:"0" maximum:"3153600000000" example:"60000" doc:"The longest wait. The default is 60 s."`
 }
 
 // FlowControl slows senders between a high and a low mark.
@@ -67,11 +67,24 @@ type Marks struct {
 	Low  int64 `json:"low" required:"false" minimum:"0" doc:"They are free again from here. It is at most high."`
 }
 
+// ShownOnly is what a GET shows beside the settings. A PUT ignores it, and so takes that response as it is.
+type ShownOnly struct {
+	Path    string           `json:"path,omitempty" readOnly:"true" doc:"Ignored."`
+	Counts  map[string]int64 `json:"counts,omitempty" readOnly:"true" doc:"Ignored."`
+	Warning string           `json:"warning,omitempty" readOnly:"true" doc:"Ignored."`
+}
+
+// Warned is part of the response to a PUT.
+type Warned struct {
+	Warning string `json:"warning,omitempty" doc:"What the PUT did that may not have been meant. The Postern-Warning header has it too."`
+}
+
 // Description is a path with its settings.
 type Description struct {
 	Path Path
 	Settings
 	Counts *Counts // nil for a topic
+	Warned
 }
 
 // TemporaryIdleTimeout is a temporary destination's default idle_timeout_ms.
@@ -102,9 +115,6 @@ func (s *SourceSettings) check(p Path) error {
 		if to == p {
 			return Errorf(Invalid, "dead_letter_to names the queue itself; leave it empty to keep dead messages here")
 		}
-	}
-	if s.GroupOnDead != nil && *s.GroupOnDead != "continue" && *s.GroupOnDead != "block" {
-		return Errorf(Invalid, `group_on_dead is %.40q; it must be "continue" or "block"`, *s.GroupOnDead)
 	}
 	if s.Plugins != nil {
 		if err := CheckPluginRefs(*s.Plugins); err != nil {

@@ -51,8 +51,13 @@ type Idempotency struct {
 
 // Sent is what became of one message of a send.
 type Sent struct {
-	ID        MessageID
-	Timestamp time.Time
-	Duplicate bool // its dedup_id was seen before; ID and Timestamp are the first's
-	Dropped   bool // its temporary destination has gone
+	ID           MessageID
+	Timestamp    time.Time
+	Duplicate    bool // its dedup_id was seen before; ID and Timestamp are the first's
+	Dropped      bool // its temporary destination has gone
+	ExpiresFirst bool // it will expire before its delay is over
 }
+
+// ExpiresFirstWarning is what a sender is told of Sent.ExpiresFirst.
+const ExpiresFirstWarning = "a message will expire before it is due, and so never be delivered; " +
+	"ttl_ms, or the destination's default_ttl_ms, counts from the send and must be longer than the delay"

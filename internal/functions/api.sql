@@ -50,6 +50,11 @@ BEGIN
         PERFORM fn.refuse(429, '%s', v_to.refusals[1]);
     END IF;
 
+    IF fn.millis(nullif(coalesce(v_parsed.ttl_ms, v_to.ttls[1]), 0)) <= greatest(fn.millis(v_parsed.delay_ms), m.deliver_at - v_now) THEN
+        RAISE WARNING 'message % will expire before it is due, and so never be delivered', fn.message_id(m.id)
+            USING HINT = 'ttl_ms, or the destination''s default_ttl_ms, counts from the send and must be longer than the delay.';
+    END IF;
+
     -- current_user would be the owner of postern.send.
     m.sender := coalesce(nullif(current_setting('role'), 'none'), session_user);
     PERFORM fn.route(fn.store(ROW(

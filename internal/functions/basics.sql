@@ -11,9 +11,14 @@ BEGIN
         set_config('enable_bitmapscan', 'off', p_local),
         set_config('enable_hashjoin', 'off', p_local),
         set_config('enable_mergejoin', 'off', p_local),
+        -- Where statistics say that a table has no rows, all its indexes cost the same but for their
+        -- heights. This makes a level too cheap to outweigh the ORDER BY that names the right one.
+        set_config('cpu_operator_cost', '0.0001', p_local),
         set_config('max_parallel_workers_per_gather', '0', p_local),
         set_config('jit', 'off', p_local),
         set_config('lock_timeout', '2s', p_local),
+        -- A warning is all that tells of a commit which has stopped waiting for its standby.
+        set_config('client_min_messages', 'warning', p_local),
         -- Frees the locks of a gateway that has stopped between two round trips.
         set_config('idle_in_transaction_session_timeout', '5s', p_local);
 END $$;
@@ -27,15 +32,23 @@ CREATE FUNCTION fn.message_id(id bigint) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN 'ID:' || lpad(to_hex(id), 16, '0');
 
--- IMMUTABLE so that each plan reads the control file once.
+-- Stored beside transaction ids, which mean nothing where this number is another: see the view
+-- home. Format 1 stored the system identifier, so that stands until the tables are next copied.
+-- IMMUTABLE so that each plan works it out once.
 CREATE FUNCTION fn.cluster_id() RETURNS bigint
-LANGUAGE sql IMMUTABLE
-AS 'SELECT system_identifier FROM pg_catalog.pg_control_system()';
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN id = (SELECT home FROM postern_store.format_1) THEN system_identifier ELSE id END FROM postern_store.home
+$$;
 
--- Changes when the database is restored or fails over. It fails on a standby.
+-- Changes when the database is restored or fails over.
 CREATE FUNCTION fn.lineage() RETURNS bigint
-LANGUAGE sql
-RETURN hashtextextended(left(pg_walfile_name(pg_current_wal_lsn()), 8), fn.cluster_id());
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN hashtextextended(left(pg_walfile_name(pg_current_wal_lsn()), 8), fn.cluster_id());
+EXCEPTION WHEN insufficient_privilege OR feature_not_supported OR object_not_in_prerequisite_state OR undefined_function THEN
+    -- Aurora does not tell its timeline, so there any restart must be taken for a failover.
+    RETURN hashtextextended(extract(epoch FROM pg_postmaster_start_time())::text, fn.cluster_id());
+END $$;
 
 -- The key of an advisory lock, unlikely to meet one of the application's.
 CREATE FUNCTION fn.lock_key(purpose text, id bigint) RETURNS bigint

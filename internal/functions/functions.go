@@ -31,7 +31,7 @@ var files embed.FS
 // in plain SQL, it names.
 var order = []string{
 	"basics", "selectors", "parse", "journal", "dedup", "send", "runs", "leases", "claim", "apply", "settle",
-	"groups", "timers", "repair", "sweep", "history", "quotas", "push", "api",
+	"groups", "timers", "counts", "repair", "sweep", "history", "quotas", "push", "sequences", "api",
 }
 
 var (

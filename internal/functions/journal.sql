@@ -145,9 +145,9 @@ $$;
 CREATE FUNCTION fn.end_work(p_flush boolean, p_confirms boolean) RETURNS SETOF journal
 LANGUAGE plpgsql AS $$
 DECLARE
-    -- A stronger setting, such as remote_apply, is the operator's to keep.
-    v_setting text := set_config('synchronous_commit',
-        CASE WHEN p_flush THEN coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on') ELSE 'off' END, true);
+    -- Only "on" and the stronger remote_apply wait until a synchronous standby has flushed.
+    v_setting text := set_config('synchronous_commit', CASE WHEN NOT p_flush THEN 'off'
+        WHEN current_setting('synchronous_commit') = 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true);
 BEGIN
     IF pg_current_xact_id_if_assigned() IS NOT NULL THEN
         RETURN QUERY SELECT * FROM journal WHERE at IS NOT NULL AND tx = pg_current_xact_id_if_assigned();

@@ -15,9 +15,9 @@ END $$;
 CREATE FUNCTION fn.parse_integer(p_what text, p_text text, p_low bigint, p_high bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF p_text COLLATE "C" ~ '^-?(?:0|[1-9][0-9]{0,18})$' THEN
-        IF p_text::numeric BETWEEN p_low AND p_high THEN
-            RETURN p_text::bigint;
+    IF p_text COLLATE "C" ~ '^-?(?:0|[1-9][0-9]{0,18})(?:\.[0-9]{1,40})?(?:[eE][+-]?[0-9]{1,3})?$' THEN
+        IF p_text::numeric BETWEEN p_low AND p_high AND p_text::numeric % 1 = 0 THEN
+            RETURN p_text::numeric;
         END IF;
     END IF;
     PERFORM fn.refuse(422, '%s is %s; it must be a whole number from %s to %s', p_what, left(p_text, 40), p_low::text, p_high::text);
@@ -171,11 +171,12 @@ CREATE FUNCTION fn.parse_deliver_at(p_text text) RETURNS timestamptz
 LANGUAGE plpgsql AS $$
 DECLARE
     v_parts text[] := regexp_match(p_text COLLATE "C",
-        '^(\d{4}-\d\d-\d\dT(?:[01]?\d|2[0-3]):[0-5]\d:[0-5]\d)(?:[.,](\d+))?(?:Z|([+-](?:[01]\d|2[0-4]):[0-5]\d))$');
+        '^(\d{4}-\d\d-\d\d)[Tt ]((?:[01]?\d|2[0-3]):[0-5]\d)(?:(:[0-5]\d)(?:[.,](\d+))?)? ?(?:[Zz]|UTC|([+-](?:[01]\d|2[0-4]))(?::?([0-5]\d))?)$');
     v_utc timestamp;
 BEGIN
     BEGIN
-        v_utc := (v_parts[1] || coalesce('.' || left(v_parts[2], 6), ''))::timestamp - coalesce(v_parts[3], '0')::interval;
+        v_utc := (v_parts[1] || 'T' || v_parts[2] || coalesce(v_parts[3], ':00') || coalesce('.' || left(v_parts[4], 6), ''))::timestamp
+            - coalesce(v_parts[5] || ':' || coalesce(v_parts[6], '00'), '0')::interval;
     EXCEPTION WHEN data_exception THEN
         NULL; -- no such day
     END;

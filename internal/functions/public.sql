@@ -6,7 +6,7 @@
 CREATE OR REPLACE FUNCTION postern.send(destination text, message json, notify boolean DEFAULT true) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = postern_store, pg_temp
-SET plan_cache_mode = force_generic_plan SET jit = off SET max_parallel_workers_per_gather = 0
+SET plan_cache_mode = force_generic_plan SET jit = off SET max_parallel_workers_per_gather = 0 SET cpu_operator_cost = 0.0001
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET standard_conforming_strings = on SET extra_float_digits = 3
 AS $$
@@ -22,7 +22,7 @@ END $$;
 CREATE OR REPLACE FUNCTION postern.ack(receipt text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = postern_store, pg_temp
-SET plan_cache_mode = force_generic_plan SET jit = off SET max_parallel_workers_per_gather = 0
+SET plan_cache_mode = force_generic_plan SET jit = off SET max_parallel_workers_per_gather = 0 SET cpu_operator_cost = 0.0001
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 AS $$
 BEGIN

@@ -1,33 +1,5 @@
--- Counting, redrive, purge, replay and the removal of one message. The gateway chooses
--- the messages, and passes them here a batch at a time.
-
--- A source's unfinished deliveries as users see them, each kind counted up to p_limit.
-CREATE FUNCTION fn.count_deliveries(p_source bigint, p_limit bigint,
-    OUT ready bigint, OUT scheduled bigint, OUT leased bigint, OUT dead bigint)
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    SELECT count(*) FILTER (WHERE kind = 'ready'), count(*) FILTER (WHERE kind = 'scheduled'),
-        count(*) FILTER (WHERE kind = 'leased'), count(*) FILTER (WHERE kind = 'dead')
-    INTO ready, scheduled, leased, dead
-    FROM (
-        (SELECT 'ready'::delivery_state AS kind FROM deliveries
-         WHERE source_id = p_source AND place IS NOT NULL AND (expires_at IS NULL OR expires_at > now())
-         ORDER BY place LIMIT p_limit)
-        UNION ALL
-        (SELECT 'leased' FROM deliveries WHERE source_id = p_source AND leased_until IS NOT NULL
-         ORDER BY leased_until LIMIT p_limit)
-        UNION ALL
-        (SELECT 'leased' FROM run_members WHERE source_id = p_source LIMIT p_limit)
-        UNION ALL
-        SELECT d.kind FROM (VALUES ('scheduled'::delivery_state), ('retrying'), ('dead'), ('parked')) s (state), LATERAL (
-            SELECT CASE WHEN state = 'dead' THEN 'dead' WHEN state = 'parked' AND available_at <= now() THEN 'ready'
-                ELSE 'scheduled' END::delivery_state AS kind
-            FROM deliveries
-            WHERE source_id = p_source AND state = s.state AND state IN ('scheduled', 'retrying', 'dead', 'parked')
-                AND (state = 'dead' OR expires_at IS NULL OR expires_at > now())
-            ORDER BY state, message_id LIMIT p_limit) d
-    ) counted;
-END $$;
+-- Redrive, purge, replay and the removal of one message. The gateway chooses the messages,
+-- and passes them here a batch at a time.
 
 -- Locks a source's deliveries of some messages, if they are still in one of
 -- p_states. It passes over those that another transaction has locked.

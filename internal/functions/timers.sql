@@ -12,6 +12,32 @@ LANGUAGE sql STABLE AS $$
             AND state NOT IN ('leased', 'dead') ORDER BY expires_at LIMIT 1))
 $$;
 
+-- next_due for every source that has one. Asking one source takes about as long as reading one
+-- page of the indexes, so where there are more sources than pages it reads those through.
+CREATE FUNCTION fn.all_due(p_from timestamptz, p_until timestamptz) RETURNS TABLE (source bigint, first_due_at timestamptz)
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_pages bigint := (pg_relation_size('runs_leased') + pg_relation_size('deliveries_leased')
+        + pg_relation_size('deliveries_due') + pg_relation_size('deliveries_expiring')) / 8192;
+BEGIN
+    IF NOT EXISTS (SELECT FROM sources OFFSET v_pages) THEN
+        RETURN QUERY SELECT s.id, d.due_at FROM sources s, LATERAL (SELECT * FROM fn.next_due(s.id, p_from, p_until) OFFSET 0) d
+            WHERE d.due_at IS NOT NULL;
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT source_id, min(at) FROM (
+        (SELECT source_id, leased_until FROM runs WHERE leased_until BETWEEN p_from AND p_until ORDER BY source_id, leased_until)
+        UNION ALL
+        (SELECT source_id, leased_until FROM deliveries WHERE leased_until BETWEEN p_from AND p_until ORDER BY source_id, leased_until)
+        UNION ALL
+        (SELECT source_id, due_at FROM deliveries WHERE due_at BETWEEN p_from AND p_until ORDER BY source_id, due_at)
+        UNION ALL
+        (SELECT source_id, expires_at FROM deliveries WHERE expires_at BETWEEN p_from AND p_until AND state NOT IN ('leased', 'dead')
+         ORDER BY source_id, expires_at)
+    ) due (source_id, at)
+    GROUP BY source_id HAVING (SELECT true FROM sources WHERE id = source_id);
+END $$;
+
 -- Fails up to p_limit leases that have ended, and returns whether more may be left.
 CREATE FUNCTION fn.lapse(p_source bigint, p_from timestamptz, p_now timestamptz, p_limit integer) RETURNS boolean
 LANGUAGE plpgsql AS $$

@@ -74,7 +74,7 @@ func Open(ctx context.Context, config Config) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	guard, err := auth.New(ctx, store.Access, config.Auth)
+	guard, err := auth.New(ctx, store.Access, config.Auth, config.Store.Log)
 	if err != nil {
 		store.Close()
 		return nil, err
@@ -140,5 +140,6 @@ func (g *Gateway) Close() {
 	g.Live.Close()
 	g.host.Close()
 	g.telemetry.Close()
+	g.Guard.Close()
 	g.Store.Close()
 }

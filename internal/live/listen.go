@@ -36,13 +36,17 @@ type listener struct {
 	unsent string // the id of the last event, if the client has not been told of it
 }
 
-// Position returns the event id of a listener who has seen all of a topic so far.
-func (h *Hub) Position(ctx context.Context, path core.Path) (string, error) {
+// Position returns lastEventID if that is one of the topic's, and otherwise the event id of a
+// listener who has seen all of it so far.
+func (h *Hub) Position(ctx context.Context, path core.Path, lastEventID string) (string, error) {
 	topic, err := h.config.Catalog.Source(ctx, path)
 	if err != nil {
 		return "", err
 	}
 	head, err := h.config.Topics.LiveHead(ctx, topic)
+	if last, ok := pgstore.ParsePosition(lastEventID); ok && last.SameTopic(head) {
+		return lastEventID, err
+	}
 	return head.String(), err
 }
 
@@ -99,38 +103,50 @@ func (l *listener) leave() {
 }
 
 // resume reads what the listener has missed on its own, until it can follow the feed.
-func (l *listener) resume(ctx context.Context, head *feedSync) error {
+func (l *listener) resume(ctx context.Context, head *feedSync) (err error) {
 	lastEventID := l.LastEventID
 	from, usable := pgstore.ParsePosition(lastEventID)
 	if !usable {
 		lastEventID = ""
 	}
+	withheld := false
 	if limit, limited := pgstore.ParsePosition(l.NotBefore); usable && limited {
+		if withheld, err = l.missesBefore(ctx, from, limit); err != nil {
+			return err
+		}
 		from, usable = from.NotBefore(limit)
 	}
 	reader, trust := l.hub.config.Topics.ReadLive(l.topic, from), pgstore.Foreign
 	if usable {
-		var err error
 		if trust, err = reader.Look(ctx, &head.position, true); err != nil {
 			return err
 		}
 	}
 	// The id moves on only after gap, so that a client cut off in between gets it again.
 	l.sink.Ready(lastEventID)
-	switch trust {
-	case pgstore.Foreign:
+	switch {
+	case trust == pgstore.Foreign:
 		l.sink.Gap()
 		l.sink.Heartbeat(head.position.String())
 		return nil
-	case pgstore.Trimmed:
+	case trust == pgstore.Trimmed || withheld:
 		l.sink.Gap()
 		l.sink.Heartbeat(reader.Position().String())
-	case pgstore.Sound:
 	}
 	if err := l.sink.Flush(); err != nil {
 		return err
 	}
 	return l.catchUp(ctx, reader, head)
+}
+
+// missesBefore reports whether a listener at from may have missed a message that came before limit.
+func (l *listener) missesBefore(ctx context.Context, from, limit pgstore.Position) (bool, error) {
+	for reader := l.hub.config.Topics.ReadLive(l.topic, from); !reader.Position().Covers(limit); {
+		if trust, err := reader.Look(ctx, &limit, true); err != nil || trust != pgstore.Sound || reader.Pending() {
+			return true, err
+		}
+	}
+	return false, nil
 }
 
 // catchUp reads from the database up to head, and further until the feed has what comes next.

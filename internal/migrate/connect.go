@@ -13,6 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/postern/postern/internal/pooler"
 )
 
 const oldestServer = 15
@@ -70,22 +72,19 @@ func connect(ctx context.Context, url string) (*sql.DB, error) {
 	return db, nil
 }
 
-// checkDirect refuses a pooler, which would hand the migration's lock and settings
-// to other clients. A pooler makes up the process id that it tells its clients.
-func checkDirect(ctx context.Context, db *sql.DB) error {
+// checkSession refuses a pooler that would hand the migration's lock and settings to other clients.
+func checkSession(ctx context.Context, db *sql.DB) error {
 	session, err := db.Conn(ctx)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = session.Close() }()
 	return session.Raw(func(driver any) error {
-		conn := driver.(*stdlib.Conn).Conn()
-		var pid uint32
-		if err := conn.QueryRow(ctx, `SELECT pg_backend_pid()`).Scan(&pid); err != nil || pid == conn.PgConn().PID() {
+		if kept, err := pooler.KeepsSessions(ctx, driver.(*stdlib.Conn).Conn().Config()); err != nil || kept {
 			return err
 		}
-		return errors.New("the schema is not up to date, and the URL leads to a pooler, through which it cannot be changed safely; " +
-			"give --direct-database-url, at least for this start")
+		return errors.New("the schema is not up to date, and cannot be changed safely through a pooler in transaction mode; " +
+			"have --direct-database-url lead past the pooler, or to one in session mode, at least for this start")
 	})
 }
 

@@ -55,7 +55,9 @@ func up(ctx context.Context, url string, r release) error {
 	}
 	defer func() { _ = db.Close() }()
 
-	err = upTo(ctx, db, r, len(names))
+	if err = closeToPublic(ctx, db); err == nil {
+		err = upTo(ctx, db, r, len(names))
+	}
 	if err == nil {
 		return nil
 	}
@@ -83,7 +85,7 @@ func upTo(ctx context.Context, db *sql.DB, r release, latest int) error {
 	if done, err := current(); err != nil || done {
 		return err
 	}
-	if err := checkDirect(ctx, db); err != nil {
+	if err := checkSession(ctx, db); err != nil {
 		return err
 	}
 	if err := lock(ctx, db); err != nil {
@@ -105,6 +107,23 @@ func upTo(ctx context.Context, db *sql.DB, r release, latest int) error {
 		return err
 	}
 	return apply(db, withFunctions{files, uint(latest), r.functions(true)})
+}
+
+// closeToPublic is for a dump that was restored without its privileges. PostgreSQL then lets
+// everyone call the functions, so a role that was meant only to read reports could send.
+// It goes by a function that no grant of the operator's touches.
+func closeToPublic(ctx context.Context, db *sql.DB) error {
+	_, err := db.ExecContext(ctx, `
+		DO $$ BEGIN
+			IF EXISTS (SELECT FROM pg_catalog.pg_proc WHERE pronamespace = to_regnamespace('postern_store') AND proname = 'revise_keyring' AND proacl IS NULL)
+				AND to_regprocedure('postern.ack(text)') IS NOT NULL
+			THEN
+				PERFORM pg_advisory_xact_lock(`+strconv.FormatInt(lockKey, 10)+`);
+				REVOKE ALL ON ALL FUNCTIONS IN SCHEMA postern_store FROM PUBLIC;
+				REVOKE ALL ON FUNCTION postern.send(text, json, boolean), postern.ack(text) FROM PUBLIC;
+			END IF;
+		END $$`)
+	return err
 }
 
 // withFunctions adds the functions to the last migration, so that both commit together.

@@ -54,7 +54,11 @@ func failure(format string, args ...any) result {
 func (d *delivery) call() (r result) {
 	start, span := time.Now(), d.runner.config.Telemetry.Pushing(d.message)
 	defer func() {
-		span.End(r.reason)
+		if r.outcome == acked {
+			span.End("", "")
+		} else {
+			span.End(outcomeNames[r.outcome], r.reason)
+		}
 		d.runner.timers[r.outcome].Since(start)
 	}()
 	if d.large != nil {
@@ -118,9 +122,7 @@ func (d *delivery) request(ctx context.Context, now time.Time, traceparent strin
 			return nil, err
 		}
 	}
-	// Two subscriptions may push one message to one service, which must take both.
-	id := fmt.Sprintf("msg_%x_%x", m.Receipt.SourceID, int64(m.ID))
-	timestamp := strconv.FormatInt(now.Unix(), 10)
+	id, timestamp := d.webhookID(), strconv.FormatInt(now.Unix(), 10)
 	mac := hmac.New(sha256.New, d.grant.Secret)
 	mac.Write([]byte(id + "." + timestamp + "."))
 	mac.Write(body)
@@ -141,6 +143,17 @@ func (d *delivery) request(ctx context.Context, now time.Time, traceparent strin
 		request.Header.Set(name, value)
 	}
 	return request, nil
+}
+
+// webhookID is what a service drops repeats by. It has the source, since two subscriptions may push
+// one message to one service, and the time of the send, since a restored database gives ids out again.
+func (d *delivery) webhookID() string {
+	m := d.message
+	id := fmt.Sprintf("msg_%x_%x", m.Receipt.SourceID, int64(m.ID))
+	if m.ID <= d.grant.LastOfFormat1 { // the service may already know it by this
+		return id
+	}
+	return fmt.Sprintf("%s_%x", id, m.Timestamp.UnixMicro())
 }
 
 // read fails only if a reply is due and the body breaks off.

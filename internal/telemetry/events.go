@@ -6,7 +6,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/trace"
 
 	"github.com/postern/postern/internal/core"
 )
@@ -82,7 +81,7 @@ func (t *Telemetry) Sending(sends []core.Send) Sending {
 		if len(send.Messages) == 0 {
 			continue
 		}
-		span := t.start(send.Messages[0].Traceparent, "send", trace.SpanKindProducer, send.Destination,
+		span := t.start(send.Messages[0].Traceparent, sendSpan, send.Destination,
 			attribute.Int("messaging.batch.message_count", len(send.Messages)))
 		for _, m := range send.Messages {
 			m.Traceparent = span.Traceparent
@@ -102,7 +101,7 @@ func (s Sending) End(sents []core.Sent, err error) {
 	}
 	s.telemetry.sent.Add(float64(stored))
 	for _, span := range s.spans {
-		span.End(string(core.CodeOf(err)))
+		span.End(string(core.CodeOf(err)), string(core.CodeOf(err)))
 	}
 }
 
@@ -116,18 +115,18 @@ func (t *Telemetry) Delivered(m *core.Message, at time.Time) {
 		}
 		t.waits.Observe(max(at.Sub(due), 0).Seconds())
 	}
-	t.follow(m, "deliver", trace.SpanKindConsumer, m.Source).End("")
+	t.follow(m, deliverSpan, m.Source).End("", "")
 }
 
 // Heard records a message that went to a live stream.
 func (t *Telemetry) Heard(m *core.Message) {
 	t.heard.Inc()
-	t.follow(m, "deliver", trace.SpanKindConsumer, m.Destination).End("")
+	t.follow(m, deliverSpan, m.Destination).End("", "")
 }
 
 // Pushing begins the span of a push call.
 func (t *Telemetry) Pushing(m *core.Message) Span {
-	return t.follow(m, "push", trace.SpanKindClient, m.Source)
+	return t.follow(m, pushSpan, m.Source)
 }
 
 // CursorRepaired counts a fault that the audit has found.

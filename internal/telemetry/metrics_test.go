@@ -157,6 +157,46 @@ func TestMetricsMatchKnownTraffic(t *testing.T) {
 	}
 }
 
+func TestTheLagAlertSeesWhatIsNotReady(t *testing.T) {
+	t.Parallel()
+	database := pgtest.Database(t)
+	g := apitest.Start(t, database)
+	wantHour := map[string]bool{"leased": true, "run": true, "retrying": true, "behind": true, "deep": true, "delayed": false, "dead": false, "empty": false}
+	for name := range wantHour {
+		g.Put(t, "queues/"+name, `{"lease_ms": 3600000, "group_on_dead": "block"}`)
+	}
+	for _, name := range []string{"leased", "run", "retrying", "dead"} {
+		g.SendText(t, "queues/"+name, "old")
+	}
+	g.Send(t, "queues/behind", `{"group_id": "g"}`, `{"group_id": "g"}`)
+	g.Send(t, "queues/deep", `{"priority": 0}`)
+	g.Send(t, "queues/delayed", `{"delay_ms": 36000000}`)
+	if _, err := pgtest.Connect(t, database).Exec(t.Context(), `
+		UPDATE postern_store.messages SET sent_at = sent_at - interval '1 hour';
+		UPDATE postern_store.deliveries SET available_at = available_at - interval '1 hour'`); err != nil {
+		t.Fatal(err)
+	}
+	g.Take(t, "queues/leased")
+	g.Receive(t, "queues/run", `{"max": 10}`)
+	g.Nack(t, `"delay_ms": 3600000`, g.Take(t, "queues/retrying").Receipt)
+	g.Nack(t, `"dead_letter": true`, g.Take(t, "queues/dead").Receipt, g.Take(t, "queues/behind").Receipt)
+	for range 11 {
+		g.Send(t, "queues/deep", slices.Repeat([]string{"{}"}, core.MaxBatch)...)
+	}
+
+	page, err := os.ReadFile("../../docs/monitoring.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	metric := regexp.MustCompile(`PosternConsumersAreBehind\s+expr: .*\((postern_\w+)\)`).FindSubmatch(page)[1]
+	got := await(t, g, samples{`postern_source_scrape_success`: 1})
+	for name, old := range wantHour {
+		if age, ok := got[fmt.Sprintf(`%s{source="queues/%s"}`, metric, name)]; !ok || (old && (age < 3600 || age > 7000)) || (!old && age != 0) {
+			t.Errorf("%s of queues/%s is %v (present: %v)", metric, name, age, ok)
+		}
+	}
+}
+
 func TestWhatIsTemporaryOrDeletedHasNoSeries(t *testing.T) {
 	t.Parallel()
 	database := pgtest.Database(t)

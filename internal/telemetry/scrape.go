@@ -1,11 +1,13 @@
 package telemetry
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/postern/postern/internal/core"
@@ -15,80 +17,25 @@ import (
 // scrapeTimeout leaves time to respond within the 10 s that Prometheus waits by default.
 const scrapeTimeout = 6 * time.Second
 
-// figure is a metric whose value is read at each scrape, so its series last no
-// longer than what they describe.
-type figure struct {
-	desc *prometheus.Desc
-	kind prometheus.ValueType
-}
-
-func gauge(name, help string, labels ...string) figure {
-	return figure{prometheus.NewDesc(name, help, labels, nil), prometheus.GaugeValue}
-}
-
-func total(name, help string, labels ...string) figure {
-	return figure{prometheus.NewDesc(name, help, labels, nil), prometheus.CounterValue}
-}
-
-var (
-	databaseUp  = gauge("postern_database_up", "Whether the database responds to this gateway.")
-	listenerUp  = gauge("postern_listener_up", "Whether this gateway gets wake-ups by LISTEN. Without them it polls.")
-	connections = gauge("postern_pool_connections", "Pooled connections to the database.", "state")
-	poolMax     = gauge("postern_pool_max_connections", "The size of the pool.")
-	poolWaits   = total("postern_pool_waits_total", "Times that no pooled connection was free.")
-	poolWaited  = total("postern_pool_wait_seconds_total", "Time spent waiting for a pooled connection.")
-
-	sourcesUp = gauge("postern_source_scrape_success", "Whether this scrape could read the sources' figures.")
-	messages  = gauge("postern_source_messages", "Unfinished messages.", "source", "state")
-	oldest    = gauge("postern_source_oldest_ready_seconds", "How long the oldest ready message has waited.", "source")
-	arrived   = total("postern_source_arrived_total", "Messages that have come to the source.", "source")
-	acked     = total("postern_source_acked_total", "Messages that have been acked.", "source")
-	failed    = total("postern_source_failed_total", "Deliveries that ended in a nack or a lapsed lease.", "source")
-	pushState = gauge("postern_source_push_state", "1 for the state that the source's push is in, and 0 for the others.", "source", "state")
-)
-
-// scraper reads the database when it is scraped, and at no other time.
+// scraper reads the sources' figures when it is scraped, and at no other time. It builds their
+// series itself: a registry would hash, copy and sort each one, and there can be a million.
 type scraper struct {
 	*Telemetry
+	others  prometheus.Gatherer
 	reading singleflight.Group
 }
 
-// Describe sends nothing, which Prometheus takes to mean that the series vary.
-func (*scraper) Describe(chan<- *prometheus.Desc) {}
-
-func (s *scraper) Collect(metrics chan<- prometheus.Metric) {
-	set := func(f figure, value float64, labels ...string) {
-		metrics <- prometheus.MustNewConstMetric(f.desc, f.kind, value, labels...)
-	}
-	v := s.store.Monitor.Vitals()
-	set(databaseUp, oneIf(v.Up))
-	set(listenerUp, oneIf(v.Listening))
-	set(connections, float64(v.InUse), "in_use")
-	set(connections, float64(v.Idle), "idle")
-	set(poolMax, float64(v.Max))
-	set(poolWaits, float64(v.Waits))
-	set(poolWaited, v.Waited.Seconds())
-
-	sources, err, _ := s.reading.Do("", func() (any, error) { return s.read() })
-	if set(sourcesUp, oneIf(err == nil)); err != nil && v.Up {
-		s.log.Warn("could not read the sources' figures", "error", err)
-	}
-	for _, f := range sources.([]pgstore.Figures) {
-		source := string(f.Path)
-		set(messages, float64(f.Counts.Ready), source, string(core.Ready))
-		set(messages, float64(f.Counts.Scheduled), source, string(core.Scheduled))
-		set(messages, float64(f.Counts.Leased), source, string(core.Leased))
-		set(messages, float64(f.Counts.Dead), source, string(core.Dead))
-		set(oldest, f.OldestReady.Seconds(), source)
-		set(arrived, float64(f.Arrived), source)
-		set(acked, float64(f.Acked), source)
-		set(failed, float64(f.Failed), source)
-		if f.Push != "" {
-			for _, state := range []core.PushState{core.PushActive, core.PushUnreachable, core.PushPaused} {
-				set(pushState, oneIf(f.Push == state), source, string(state))
-			}
+// Gather reads the database first, since that says which plugins have been deleted.
+func (s *scraper) Gather() ([]*dto.MetricFamily, error) {
+	ofSources, _, _ := s.reading.Do("", func() (any, error) {
+		sources, err := s.read()
+		if err != nil && s.store.Monitor.Vitals().Up {
+			s.log.Warn("could not read the sources' figures", "error", err)
 		}
-	}
+		return sourceFamilies(sources, err == nil), nil
+	})
+	others, err := s.others.Gather()
+	return append(others, ofSources.([]*dto.MetricFamily)...), err
 }
 
 // read also drops the series of plugins that have been deleted, through any gateway.
@@ -110,9 +57,66 @@ func (s *scraper) read() ([]pgstore.Figures, error) {
 	return sources, err
 }
 
-func oneIf(yes bool) float64 {
-	if yes {
-		return 1
+func sourceFamilies(sources []pgstore.Figures, success bool) (families []*dto.MetricFamily) {
+	family := func(kind dto.MetricType, name, help string) *dto.MetricFamily {
+		families = append(families, &dto.MetricFamily{Name: &name, Help: &help, Type: &kind})
+		return families[len(families)-1]
 	}
-	return 0
+	const gauge, counter = dto.MetricType_GAUGE, dto.MetricType_COUNTER
+	var (
+		messages   = family(gauge, "postern_source_messages", "Unfinished messages.")
+		ready      = family(gauge, "postern_source_oldest_ready_seconds", "How long the oldest ready message has waited.")
+		unfinished = family(gauge, "postern_source_oldest_unfinished_seconds", "How long the oldest message that is due and not dead has been unfinished.")
+		arrived    = family(counter, "postern_source_arrived_total", "Messages that have come to the source.")
+		acked      = family(counter, "postern_source_acked_total", "Messages that have been acked.")
+		failed     = family(counter, "postern_source_failed_total", "Deliveries that ended in a nack or a lapsed lease.")
+		pushState  = family(gauge, "postern_source_push_state", "1 for the state that the source's push is in, and 0 for the others.")
+	)
+	addSeries(family(gauge, "postern_source_scrape_success", "Whether this scrape could read the sources' figures."), oneIf(success), nil)
+
+	sourceName, states := "source", map[string]*dto.LabelPair{}
+	inState := func(source *dto.LabelPair, state string) []*dto.LabelPair {
+		if states[state] == nil {
+			states[state] = &dto.LabelPair{Name: new("state"), Value: new(state)}
+		}
+		return []*dto.LabelPair{source, states[state]}
+	}
+	slices.SortFunc(sources, func(a, b pgstore.Figures) int { return cmp.Compare(a.Path, b.Path) })
+	for _, f := range sources {
+		source := &dto.LabelPair{Name: &sourceName, Value: new(string(f.Path))}
+		alone := []*dto.LabelPair{source}
+		addSeries(messages, float64(f.Counts.Dead), inState(source, string(core.Dead)))
+		addSeries(messages, float64(f.Counts.Leased), inState(source, string(core.Leased)))
+		addSeries(messages, float64(f.Counts.Ready), inState(source, string(core.Ready)))
+		addSeries(messages, float64(f.Counts.Scheduled), inState(source, string(core.Scheduled)))
+		addSeries(ready, f.OldestReady.Seconds(), alone)
+		addSeries(unfinished, f.OldestUnfinished.Seconds(), alone)
+		addSeries(arrived, float64(f.Arrived), alone)
+		addSeries(acked, float64(f.Acked), alone)
+		addSeries(failed, float64(f.Failed), alone)
+		if f.Push != "" {
+			for _, state := range []core.PushState{core.PushActive, core.PushPaused, core.PushUnreachable} {
+				addSeries(pushState, oneIf(f.Push == state), inState(source, string(state)))
+			}
+		}
+	}
+	return slices.DeleteFunc(families, func(f *dto.MetricFamily) bool { return len(f.Metric) == 0 })
+}
+
+// Most values are 0, and share these.
+var zeroGauge, zeroCounter = &dto.Gauge{Value: new(0.0)}, &dto.Counter{Value: new(0.0)}
+
+func addSeries(family *dto.MetricFamily, value float64, labels []*dto.LabelPair) {
+	series := &dto.Metric{Label: labels}
+	switch isGauge := family.GetType() == dto.MetricType_GAUGE; {
+	case isGauge && value == 0:
+		series.Gauge = zeroGauge
+	case isGauge:
+		series.Gauge = &dto.Gauge{Value: new(value)}
+	case value == 0:
+		series.Counter = zeroCounter
+	default:
+		series.Counter = &dto.Counter{Value: new(value)}
+	}
+	family.Metric = append(family.Metric, series)
 }

@@ -77,11 +77,8 @@ func New(store *pgstore.Store, log *slog.Logger) *Telemetry {
 		pluginFail: with.NewCounterVec(counter("postern_plugin_failures_total",
 			"Runs of a plugin that ended in an error, a trap or a limit."), []string{"plugin"}),
 	}
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	// The database goes first, since it says which plugins have been deleted.
-	database := prometheus.NewRegistry()
-	database.MustRegister(&scraper{Telemetry: t})
-	t.handler = promhttp.HandlerFor(prometheus.Gatherers{database, registry}, promhttp.HandlerOpts{
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), vitals{store})
+	t.handler = promhttp.HandlerFor(&scraper{Telemetry: t, others: registry}, promhttp.HandlerOpts{
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn), ErrorHandling: promhttp.ContinueOnError,
 	})
 	if err := t.startTracing(); err != nil {

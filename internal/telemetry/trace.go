@@ -61,37 +61,55 @@ type Span struct {
 	span        trace.Span
 }
 
-// End takes why the step failed, or "".
-func (s Span) End(failure string) {
+// End takes the kind of the step's failure, of which there are few, and its description. Both are "" if it had none.
+func (s Span) End(errorType, description string) {
 	if s.span == nil {
 		return
 	}
-	if failure != "" {
-		s.span.SetStatus(codes.Error, failure)
+	if errorType != "" {
+		s.span.SetAttributes(attribute.String("error.type", errorType))
+		s.span.SetStatus(codes.Error, description)
 	}
 	s.span.End()
 }
 
+// operation is a kind of span, with its type and kind in OpenTelemetry's messaging conventions.
+type operation struct {
+	name, conventional string
+	kind               trace.SpanKind
+}
+
+var (
+	sendSpan    = operation{"send", "send", trace.SpanKindProducer}
+	deliverSpan = operation{"deliver", "process", trace.SpanKindConsumer}
+	pushSpan    = operation{"push", "send", trace.SpanKindClient}
+)
+
 // follow continues the trace of a message that has one.
-func (t *Telemetry) follow(m *core.Message, operation string, kind trace.SpanKind, path core.Path) Span {
+func (t *Telemetry) follow(m *core.Message, op operation, path core.Path) Span {
 	if t.tracer == nil || m.Traceparent == "" {
 		return Span{Traceparent: m.Traceparent}
 	}
-	return t.start(m.Traceparent, operation, kind, path,
+	return t.start(m.Traceparent, op, path,
 		attribute.String("messaging.message.id", m.ID.String()), attribute.Int("messaging.postern.delivery_count", m.DeliveryCount))
 }
 
-func (t *Telemetry) start(parent, operation string, kind trace.SpanKind, path core.Path, attributes ...attribute.KeyValue) Span {
-	name := string(path)
+func (t *Telemetry) start(parent string, op operation, path core.Path, attributes ...attribute.KeyValue) Span {
+	name, destination := string(path), string(path.Destination())
+	if subscription, ok := strings.CutPrefix(name, destination+"/subscriptions/"); ok {
+		attributes = append(attributes, attribute.String("messaging.destination.subscription.name", subscription))
+	}
 	if path.Temporary() {
-		name = "(temporary)" // whoever knows its name may send to it
+		name, destination = "(temporary)", "(temporary)" // whoever knows its name may send to it
+		attributes = append(attributes, attribute.Bool("messaging.destination.temporary", true), attribute.Bool("messaging.destination.anonymous", true))
 	}
 	carrier := propagation.MapCarrier{"traceparent": parent}
-	ctx, span := t.tracer.Start(propagation.TraceContext{}.Extract(context.Background(), carrier), operation+" "+name,
-		trace.WithSpanKind(kind), trace.WithAttributes(attributes...), trace.WithAttributes(
+	ctx, span := t.tracer.Start(propagation.TraceContext{}.Extract(context.Background(), carrier), op.name+" "+name,
+		trace.WithSpanKind(op.kind), trace.WithAttributes(attributes...), trace.WithAttributes(
 			attribute.String("messaging.system", "postern"),
-			attribute.String("messaging.operation.name", operation),
-			attribute.String("messaging.destination.name", name)))
+			attribute.String("messaging.operation.name", op.name),
+			attribute.String("messaging.operation.type", op.conventional),
+			attribute.String("messaging.destination.name", destination)))
 	if !span.IsRecording() {
 		return Span{Traceparent: parent}
 	}

@@ -1,10 +1,13 @@
 package telemetry_test
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -12,6 +15,7 @@ import (
 	collector "go.opentelemetry.io/proto/otlp/collector/trace/v1"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/gatewaytest"
 	"github.com/postern/postern/internal/testkit/pgtest"
@@ -27,9 +31,10 @@ type span struct{ service, self, parent string }
 
 // receiver is an OTLP endpoint. It keeps spans by name.
 type receiver struct {
-	t     *testing.T
-	mu    sync.Mutex
-	spans map[string][]span
+	t          *testing.T
+	mu         sync.Mutex
+	spans      map[string][]span
+	attributes map[string][]string // by the span's name, as key=value
 }
 
 func (c *receiver) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
@@ -54,6 +59,9 @@ func (c *receiver) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
 			for _, s := range scope.Spans {
 				id := func(span []byte) string { return fmt.Sprintf("00-%x-%x-01", s.TraceId, span) }
 				c.spans[s.Name] = append(c.spans[s.Name], span{service, id(s.SpanId), id(s.ParentSpanId)})
+				for _, a := range s.Attributes {
+					c.attributes[s.Name] = append(c.attributes[s.Name], a.Key+"="+cmp.Or(a.Value.GetStringValue(), strconv.FormatBool(a.Value.GetBoolValue())))
+				}
 			}
 		}
 	}
@@ -61,7 +69,7 @@ func (c *receiver) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
 
 func TestOneTraceSpansTwoGateways(t *testing.T) {
 	t.Parallel()
-	received := &receiver{t: t, spans: map[string][]span{}}
+	received := &receiver{t: t, spans: map[string][]span{}, attributes: map[string][]string{}}
 	endpoint := httptest.NewServer(received)
 	defer endpoint.Close()
 	pushed := make(chan string, 1)
@@ -123,6 +131,46 @@ func TestOneTraceSpansTwoGateways(t *testing.T) {
 	}
 	if spans := received.spans["send queues/unsampled"]; spans != nil {
 		t.Errorf("an unsampled trace has the spans %v", spans)
+	}
+}
+
+func TestSpansFollowTheMessagingConventions(t *testing.T) {
+	t.Parallel()
+	received := &receiver{t: t, spans: map[string][]span{}, attributes: map[string][]string{}}
+	endpoint, service := httptest.NewServer(received), httptest.NewServer(http.NotFoundHandler())
+	defer endpoint.Close()
+	defer service.Close()
+	process := gatewaytest.New(t, pgtest.EmptyDatabase(t), "--push-allow", "127.0.0.1/32")
+	process.Env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + endpoint.URL}
+	process.Restart()
+	g := apitest.NewClient(t, process.URL)
+	const subscription = "topics/t/subscriptions/s"
+	g.Put(t, "topics/t", nil)
+	g.Put(t, subscription, `{"max_deliveries": 1}`)
+	g.Put(t, subscription+"/push", map[string]string{"url": service.URL})
+	g.SendText(t, "topics/t", "fails")
+	g.AwaitCounts(t, subscription, core.Counts{Dead: 1})
+	g.Do(t, http.MethodPost, "queues/typo/messages", "1").Want(t, http.StatusNotFound)
+	g.SendText(t, apitest.Decode[struct{ Path string }](t, g.Post(t, "queues", nil).Body).Path, "a reply")
+	process.Terminate()
+
+	received.mu.Lock()
+	defer received.mu.Unlock()
+	for name, want := range map[string][]string{
+		"send topics/t":           {"messaging.operation.type=send"},
+		"deliver " + subscription: {"messaging.operation.type=process", "messaging.destination.name=topics/t", "messaging.destination.subscription.name=s"},
+		"push " + subscription:    {"messaging.operation.type=send", "error.type=failed"},
+		"send queues/typo":        {"error.type=not_found"},
+		"send (temporary)":        {"messaging.destination.temporary=true", "messaging.destination.anonymous=true"},
+	} {
+		for _, attribute := range want {
+			if !slices.Contains(received.attributes[name], attribute) {
+				t.Errorf("%q has %q, without %s", name, received.attributes[name], attribute)
+			}
+		}
+	}
+	if got := fmt.Sprint(received.attributes["send topics/t"]); strings.Contains(got, "error.type") || strings.Contains(got, "temporary") {
+		t.Errorf("a plain send has %s", got)
 	}
 }
 

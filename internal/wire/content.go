@@ -3,6 +3,7 @@ package wire
 import (
 	"mime"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/postern/postern/internal/core"
 )
@@ -68,6 +69,10 @@ func ParsePropertiesHeader(values []string) ([]core.Property, error) {
 	}
 	if len(values) == 0 || values[0] == "" {
 		return nil, nil
+	}
+	if !utf8.ValidString(values[0]) {
+		return nil, core.Errorf(core.Malformed, `%s: invalid UTF-8, as when fetch or Python sends a header in Latin-1; `+
+			`write what is beyond ASCII with JSON's \u escapes, such as "Malm\u00f6"`, PropertiesHeader)
 	}
 	properties, err := ParseProperties([]byte(values[0]))
 	return properties, core.At(PropertiesHeader, err)

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -109,8 +108,8 @@ func setDeliveryMode(m *core.Message, mode string) error {
 }
 
 func setDeliverAt(m *core.Message, text string) (err error) {
-	if m.DeliverAt, err = time.Parse(time.RFC3339, text); err != nil {
-		return core.Errorf(core.Invalid, "deliver_at is %.60q; write an RFC 3339 time with its zone, such as 2030-01-31T09:00:00Z", text)
+	if m.DeliverAt, err = core.ParseTime(text); err != nil {
+		return core.Errorf(core.Invalid, "deliver_at is %.60q; write %s", text, core.TimeForm)
 	}
 	return nil
 }

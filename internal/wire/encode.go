@@ -96,6 +96,9 @@ func AppendSent(b []byte, sent core.Sent) []byte {
 	if sent.Dropped {
 		b = append(b, `,"dropped":true`...)
 	}
+	if sent.ExpiresFirst {
+		b = appendText(b, `,"warning":`, core.ExpiresFirstWarning)
+	}
 	return append(b, '}')
 }
 

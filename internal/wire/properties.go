@@ -100,7 +100,7 @@ func number(jmsType, text string) (core.Property, error) {
 	}
 	var err error
 	if exact {
-		p.Value, err = strconv.ParseInt(text, 10, bits)
+		p.Value, err = core.ParseInteger(text, bits)
 	} else {
 		var f float64
 		f, err = strconv.ParseFloat(text, 64)

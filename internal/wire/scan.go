@@ -162,7 +162,7 @@ func (s *scanner) integer(what string) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	n, err := strconv.ParseInt(string(value), 10, 64)
+	n, err := core.ParseInteger(string(value), 64)
 	if err != nil {
 		return 0, core.Errorf(core.Invalid, "%s must be a whole number that fits 64 bits, not %.40s", what, string(value))
 	}

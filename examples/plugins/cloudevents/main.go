@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/url"
+	"strconv"
 	"time"
 
 	guest "github.com/postern/postern/sdk/guest/go"
@@ -44,7 +45,7 @@ func wrap(c config, m *guest.Message) (err error) {
 	h := m.Header()
 	e := event{
 		SpecVersion:   "1.0",
-		ID:            h.ID,
+		ID:            h.ID + "-" + strconv.FormatInt(h.Timestamp.UnixMicro(), 10), // a restored database gives ids out again
 		Source:        cmp.Or(c.Source, (&url.URL{Path: "/" + h.Destination}).String()),
 		Type:          cmp.Or(h.Type, c.Type, "postern.message"),
 		Time:          h.Timestamp,

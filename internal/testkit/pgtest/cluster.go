@@ -100,19 +100,29 @@ func (c *Cluster) Start(t testing.TB) {
 	c.server = server
 }
 
-// Standby starts a copy of the cluster and returns once commits wait for it.
-func (c *Cluster) Standby(t testing.TB) *Cluster {
+// Clone starts a physical copy of the cluster, which goes its own way.
+func (c *Cluster) Clone(t testing.TB) *Cluster {
+	t.Helper()
+	return c.startCopy(t)
+}
+
+func (c *Cluster) startCopy(t testing.TB, flags ...string) *Cluster {
 	t.Helper()
 	config := localpg.Config{DataDir: t.TempDir(), Settings: c.config.Settings}
 	backup := exec.CommandContext(t.Context(), filepath.Join(c.server.BinDir(), "pg_basebackup"),
-		"--dbname", c.URL(), "--pgdata", filepath.Join(config.DataDir, "postgres"),
-		"--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+		append(flags, "--dbname", c.URL(), "--pgdata", filepath.Join(config.DataDir, "postgres"), "--checkpoint=fast", "--no-sync")...)
 	if output, err := backup.CombinedOutput(); err != nil {
 		t.Fatalf("pg_basebackup: %v: %s", err, output)
 	}
-	standby := newCluster(t, config)
-	standby.template.Do(func() {}) // the primary's, if it has one, is in the copy
+	copied := newCluster(t, config)
+	copied.template.Do(func() {}) // the original's, if it has one, is in the copy
+	return copied
+}
 
+// Standby starts a copy of the cluster and returns once commits wait for it.
+func (c *Cluster) Standby(t testing.TB) *Cluster {
+	t.Helper()
+	standby := c.startCopy(t, "--write-recovery-conf")
 	c.set(t, "synchronous_standby_names", "*")
 	c.await(t, `SELECT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync' AND state = 'streaming')`)
 	return standby

@@ -20,6 +20,7 @@ import (
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/functions"
+	"github.com/postern/postern/internal/pooler"
 )
 
 // ProbeTimeout is how long a statement that does next to nothing may take.
@@ -29,7 +30,7 @@ const ProbeTimeout = 3 * time.Second
 type DB struct {
 	Log     *slog.Logger
 	Config  *pgx.ConnConfig // for connections outside the pool
-	Pooler  bool            // the URL leads to a pooler, so sessions keep nothing
+	Pooler  bool            // the URL leads to a pooler, so sessions are not trusted to keep anything
 	Closing context.Context // ends with Close
 
 	pool     *pgxpool.Pool
@@ -49,7 +50,7 @@ func Open(ctx context.Context, url string, log *slog.Logger) (*DB, error) {
 		return nil, err
 	}
 	d := &DB{Log: cmp.Or(log, slog.Default()), Config: config.ConnConfig, released: NewSignal()}
-	if d.Pooler, err = isPooler(ctx, config.ConnConfig); err != nil {
+	if d.Pooler, err = pooler.InBetween(ctx, config.ConnConfig); err != nil {
 		return nil, fmt.Errorf("connect to the database: %w", err)
 	}
 	if d.Pooler {
@@ -176,23 +177,12 @@ func ParseURL(url string) (*pgxpool.Config, error) {
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, ProbeTimeout)
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "postern")
+	conn.OnNotice = noteCancelledWait
 	conn.RuntimeParams["client_encoding"] = "UTF8"
 	if conn.ValidateConnect == nil {
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
 	return config, nil
-}
-
-// isPooler tells a pooler by the process id that it makes up for its clients.
-func isPooler(ctx context.Context, config *pgx.ConnConfig) (bool, error) {
-	conn, err := pgx.ConnectConfig(ctx, config)
-	if err != nil {
-		return false, err
-	}
-	defer HangUp(conn)
-	var pid uint32
-	err = conn.QueryRow(ctx, `SELECT pg_backend_pid()`, pgx.QueryExecModeSimpleProtocol).Scan(&pid)
-	return pid != conn.PgConn().PID(), err
 }
 
 // HangUp closes a connection, waiting only briefly for the server.

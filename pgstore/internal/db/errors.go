@@ -46,7 +46,7 @@ func classify(err error) failure {
 	_, none := errors.AsType[noConnection](err)
 	_, lost := errors.AsType[lostConnection](err)
 	switch {
-	case none:
+	case none, errors.Is(err, errUnreplicated):
 		return overloaded
 	case lost, state == readOnlyTransaction:
 		return disconnected

@@ -161,7 +161,10 @@ func (d *DB) attempt(ctx context.Context, m Mode, body func(*Tx) error) (c Chang
 		c.queueEnd(tx.Batch, m)
 	}
 	tx.Queue(`COMMIT`)
-	if err = tx.Send(); err == nil || pgconn.SafeToRetry(err) {
+	if err = tx.Send(); err == nil {
+		err = CheckReplicated(conn.Conn().PgConn())
+		return c, err != nil, err
+	} else if pgconn.SafeToRetry(err) {
 		return c, false, err
 	}
 	// An ERROR rolls back. A server that hangs up in response to BEGIN has run nothing.

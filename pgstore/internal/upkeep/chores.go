@@ -31,6 +31,16 @@ func (u *Upkeep) endStalled(ctx context.Context) error {
 	return err
 }
 
+// CheckSequences makes sure that no id which is in the tables will be given out again.
+func (u *Upkeep) CheckSequences(ctx context.Context) error {
+	var advanced bool
+	_, err := u.db.Write(ctx, db.Background, func(b *pgx.Batch) { db.ScanRow(b.Queue(`SELECT fn.advance_sequences()`), &advanced) })
+	if advanced {
+		u.db.Log.Warn("the sequences were behind the tables, as they are after logical replication, and have been moved ahead")
+	}
+	return err
+}
+
 // idleDeleter gives consumers time to come back after a start or an outage, before their
 // sources count as idle.
 func (u *Upkeep) idleDeleter() chore {
@@ -77,17 +87,30 @@ func (u *Upkeep) historyGrace() time.Duration {
 	return cmp.Or(u.config.HistoryGrace, defaultHistoryGrace)
 }
 
-// trimHistory gathers newly finished messages into lots, and removes the lots whose time
+// restPerDestination is about fifty times what trimming takes to ask one destination for its oldest lot.
+const restPerDestination = 300 * time.Microsecond
+
+// historyTrimmer gathers newly finished messages into lots, and removes the lots whose time
 // is up. When there are none it takes one transaction.
-func (u *Upkeep) trimHistory(ctx context.Context) error {
-	for gathering, trimming := true, true; gathering || trimming; {
-		_, err := u.db.Write(ctx, db.Background, func(b *pgx.Batch) {
-			db.ScanRow(b.Queue(`SELECT CASE WHEN $1 THEN fn.gather_lots() ELSE false END, fn.trim_history($2, $3)`,
-				gathering, u.historyGrace().Milliseconds(), u.config.HistoryMaxBytes), &gathering, &trimming)
-		})
-		if err != nil {
-			return err
+func (u *Upkeep) historyTrimmer() chore {
+	var nextTrim time.Time
+	return func(ctx context.Context) error {
+		due := time.Now().After(nextTrim)
+		var destinations int64
+		for gathering, trimming := true, due; gathering || trimming; {
+			_, err := u.db.Write(ctx, db.Background, func(b *pgx.Batch) {
+				db.ScanRow(b.Queue(`
+					SELECT CASE WHEN $1 THEN fn.gather_lots() ELSE false END, CASE WHEN $2 THEN fn.trim_history($3, $4) ELSE false END,
+						(SELECT reltuples::bigint FROM pg_class WHERE oid = 'postern_store.destinations'::regclass)`,
+					gathering, due, u.historyGrace().Milliseconds(), u.config.HistoryMaxBytes), &gathering, &trimming, &destinations)
+			})
+			if err != nil {
+				return err
+			}
 		}
+		if due {
+			nextTrim = time.Now().Add(time.Duration(destinations) * restPerDestination)
+		}
+		return nil
 	}
-	return nil
 }

@@ -99,10 +99,8 @@ func (t *timers) search(ctx context.Context) error {
 	var now time.Time
 	err := t.db.Read(ctx, func(b *pgx.Batch) {
 		db.ScanRows(b.Queue(`
-			SELECT s.id, d.due_at, clock_timestamp() FROM postern_store.sources s, LATERAL (
-				SELECT * FROM fn.next_due(s.id, CASE WHEN $1 THEN '-infinity' ELSE now() - fn.timer_horizon() END, now() + fn.timer_horizon())
-				OFFSET 0) d
-			WHERE d.due_at IS NOT NULL`, overdue),
+			SELECT *, clock_timestamp()
+			FROM fn.all_due(CASE WHEN $1 THEN '-infinity' ELSE now() - fn.timer_horizon() END, now() + fn.timer_horizon())`, overdue),
 			[]any{&due.Source, &due.At, &now}, func() error {
 				t.set(due, now)
 				return nil

@@ -42,8 +42,26 @@ func (u *Upkeep) Start() {
 	u.startChore("delete idle sources", sweepEvery, nil, u.idleDeleter())
 	u.startChore("forget old keys", 5*sweepEvery, nil, u.repeat(`SELECT fn.trim_dedup()`))
 	u.startChore("trim the journal", journalTrimEvery, nil, u.journalTrimmer())
-	u.startChore("trim history", u.historyGrace()/3, nil, u.trimHistory)
+	u.startChore("trim history", u.historyGrace()/3, nil, u.historyTrimmer())
 	u.db.Go(u.Quotas.run)
+	u.db.Go(u.followResets)
+}
+
+// followResets is for a gateway whose URL has come to lead to another server.
+func (u *Upkeep) followResets() {
+	reset := db.NewSignal()
+	u.db.Watch(func(c db.Changes) {
+		if c.Reset {
+			reset.Raise()
+		}
+	})
+	for wait := time.Hour; u.db.Pause(wait, reset); {
+		err := u.CheckSequences(u.db.Closing)
+		if wait = time.Hour; err != nil {
+			u.db.Report("check the sequences", err)
+			wait = sweepEvery
+		}
+	}
 }
 
 // SweepSoon is for when something has been deleted.

@@ -10,6 +10,9 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/pooler"
 	"github.com/postern/postern/pgstore/internal/db"
 )
 
@@ -35,10 +38,10 @@ func Start(ctx context.Context, d *db.DB, url, directURL string) (*Wakeups, erro
 		p.disconnect()
 		return nil, fmt.Errorf("read the database: %w", err)
 	}
-	if d.Pooler && directURL == "" {
+	if sharesSessions(ctx, d, direct.ConnConfig, directURL != "") {
 		p.every = pollEveryWithoutListener
-		d.Log.Warn("the database URL leads to a pooler, where LISTEN cannot work, so this gateway falls back to polling; "+
-			"set --direct-database-url for prompt wake-ups", "every", p.every)
+		d.Log.Warn("LISTEN cannot work through a pooler in transaction mode, so this gateway falls back to polling; "+
+			"for prompt wake-ups, have --direct-database-url lead past the pooler", "every", p.every)
 	} else {
 		d.Go(func() { w.listen(direct.ConnConfig) })
 	}
@@ -47,4 +50,15 @@ func Start(ctx context.Context, d *db.DB, url, directURL string) (*Wakeups, erro
 	d.Go(n.run)
 	d.Go(p.run)
 	return w, nil
+}
+
+// sharesSessions takes a URL that does not respond for a pooler's, unless it was given as direct.
+func sharesSessions(ctx context.Context, d *db.DB, config *pgx.ConnConfig, givenAsDirect bool) bool {
+	if !d.Pooler && !givenAsDirect {
+		return false
+	}
+	ctx, cancel := db.WithPatience(ctx, 3*db.ProbeTimeout)
+	defer cancel()
+	kept, err := pooler.KeepsSessions(ctx, config)
+	return !kept && (err == nil || !givenAsDirect)
 }

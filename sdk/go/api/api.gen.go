@@ -435,9 +435,13 @@ type AckRequest struct {
 // Backoff defines model for Backoff.
 type Backoff struct {
 	// MaxMs The longest wait. The default is 60 s.
+	//
+	// Examples: 60000
 	MaxMs *int64 `json:"max_ms,omitempty"`
 
 	// MinMs The first wait. The default is 1 s.
+	//
+	// Examples: 1000
 	MinMs *int64 `json:"min_ms,omitempty"`
 }
 
@@ -642,8 +646,6 @@ type Message struct {
 	Properties Properties `json:"properties,omitempty"`
 
 	// Receipt Settles it. Present while the caller holds its lease.
-	//
-	// Examples: AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri
 	Receipt string `json:"receipt,omitempty"`
 
 	// Redelivered Whether it has been handed out before.
@@ -765,8 +767,6 @@ type MessageTrail struct {
 	Properties Properties `json:"properties,omitempty"`
 
 	// Receipt Settles it. Present while the caller holds its lease.
-	//
-	// Examples: AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri
 	Receipt string `json:"receipt,omitempty"`
 
 	// Redelivered Whether it has been handed out before.
@@ -914,6 +914,9 @@ type Plugin struct {
 
 	// UpdatedAt When it was last uploaded.
 	UpdatedAt time.Time `json:"updated_at"`
+
+	// Warning Set by a PUT whose module refuses a source's config. The Postern-Warning header has it too.
+	Warning *string `json:"warning,omitempty"`
 }
 
 // PluginLog defines model for PluginLog.
@@ -1107,6 +1110,21 @@ type PushSettings struct {
 	// Headers Sent with every call, and never shown again. They replace all the earlier ones.
 	Headers *map[string]string `json:"headers,omitempty"`
 
+	// LastError Ignored.
+	LastError *string `json:"last_error,omitempty"`
+
+	// LastErrorAt Ignored.
+	LastErrorAt *string `json:"last_error_at,omitempty"`
+
+	// RetryAt Ignored.
+	RetryAt *string `json:"retry_at,omitempty"`
+
+	// Source Ignored.
+	Source *string `json:"source,omitempty"`
+
+	// State Ignored.
+	State *string `json:"state,omitempty"`
+
 	// TimeoutMs How long one call may take. The default is 30 s.
 	TimeoutMs *int64 `json:"timeout_ms,omitempty"`
 
@@ -1134,6 +1152,8 @@ type Queue struct {
 	DeadLetterTo string `json:"dead_letter_to"`
 
 	// DedupWindowMs How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
+	//
+	// Examples: 600000
 	DedupWindowMs int64 `json:"dedup_window_ms"`
 
 	// DefaultTTLMs The time to live of messages that name none. 0, the default, is for ever.
@@ -1182,6 +1202,9 @@ type Queue struct {
 
 	// Plugins Plugins applied for every consumer, in order.
 	Plugins []PluginRef `json:"plugins"`
+
+	// Warning What the PUT did that may not have been meant. The Postern-Warning header has it too.
+	Warning *string `json:"warning,omitempty"`
 }
 
 // QueueGroupOnDead block holds a group until its dead message is redriven or removed.
@@ -1201,6 +1224,9 @@ type QueueSettings struct {
 	// Backoff The doubling, jittered wait after a nack that names no delay.
 	Backoff *Backoff `json:"backoff,omitempty"`
 
+	// Counts Ignored.
+	Counts *map[string]int64 `json:"counts,omitempty"`
+
 	// DeadLetterExpired Treat expired messages as dead instead of dropping them.
 	DeadLetterExpired *bool `json:"dead_letter_expired,omitempty"`
 
@@ -1208,6 +1234,8 @@ type QueueSettings struct {
 	DeadLetterTo *string `json:"dead_letter_to,omitempty"`
 
 	// DedupWindowMs How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
+	//
+	// Examples: 600000
 	DedupWindowMs *int64 `json:"dedup_window_ms,omitempty"`
 
 	// DefaultTTLMs The time to live of messages that name none. 0, the default, is for ever.
@@ -1246,11 +1274,17 @@ type QueueSettings struct {
 	// MaxMessages A quota on unfinished messages, dead ones aside. 0 is off.
 	MaxMessages *int64 `json:"max_messages,omitempty"`
 
+	// Path Ignored.
+	Path *string `json:"path,omitempty"`
+
 	// Paused Keep accepting messages and hand out none.
 	Paused *bool `json:"paused,omitempty"`
 
 	// Plugins Plugins applied for every consumer, in order.
 	Plugins *[]PluginRef `json:"plugins,omitempty"`
+
+	// Warning Ignored.
+	Warning *string `json:"warning,omitempty"`
 }
 
 // QueueSettingsGroupOnDead block holds a group until its dead message is redriven or removed.
@@ -1370,6 +1404,8 @@ type RepliesRequest struct {
 // RepliesResult defines model for RepliesResult.
 type RepliesResult struct {
 	// Complete Whether all the replies came.
+	//
+	// Examples: true
 	Complete bool `json:"complete"`
 
 	// Messages The replies.
@@ -1427,6 +1463,9 @@ type Sent struct {
 
 	// Timestamp When it was sent, by the database's clock.
 	Timestamp time.Time `json:"timestamp"`
+
+	// Warning Set if it will expire before it is due. The Postern-Warning header has it too.
+	Warning *string `json:"warning,omitempty"`
 }
 
 // SettleCode gone: this very receipt has already finished the message. lease_lost: anything else.
@@ -1513,6 +1552,9 @@ type Subscription struct {
 	//
 	// Examples: region = 'eu'
 	Selector string `json:"selector"`
+
+	// Warning What the PUT did that may not have been meant. The Postern-Warning header has it too.
+	Warning *string `json:"warning,omitempty"`
 }
 
 // SubscriptionGroupOnDead block holds a group until its dead message is redriven or removed.
@@ -1531,6 +1573,9 @@ type SubscriptionPage struct {
 type SubscriptionSettings struct {
 	// Backoff The doubling, jittered wait after a nack that names no delay.
 	Backoff *Backoff `json:"backoff,omitempty"`
+
+	// Counts Ignored.
+	Counts *map[string]int64 `json:"counts,omitempty"`
 
 	// DeadLetterExpired Treat expired messages as dead instead of dropping them.
 	DeadLetterExpired *bool `json:"dead_letter_expired,omitempty"`
@@ -1557,6 +1602,9 @@ type SubscriptionSettings struct {
 	// MaxInFlight Leases at once, over all consumers. 1 gives strict order; 0 is off.
 	MaxInFlight *int64 `json:"max_in_flight,omitempty"`
 
+	// Path Ignored.
+	Path *string `json:"path,omitempty"`
+
 	// Paused Keep accepting messages and hand out none.
 	Paused *bool `json:"paused,omitempty"`
 
@@ -1567,6 +1615,9 @@ type SubscriptionSettings struct {
 	//
 	// Examples: region = 'eu'
 	Selector *string `json:"selector,omitempty"`
+
+	// Warning Ignored.
+	Warning *string `json:"warning,omitempty"`
 }
 
 // SubscriptionSettingsGroupOnDead block holds a group until its dead message is redriven or removed.
@@ -1588,6 +1639,9 @@ type TicketRequest struct {
 	// AckMode For a source. The default is client.
 	AckMode *AckMode `json:"ack_mode,omitempty"`
 
+	// LastEventID The last event that the holder has dealt with. The stream resumes from there, so a new ticket misses nothing. On a topic it can open all the history.
+	LastEventID *string `json:"last_event_id,omitempty"`
+
 	// Path A source, or a topic to listen to live.
 	//
 	// Examples: topics/prices
@@ -1606,6 +1660,8 @@ type TicketRequest struct {
 // Topic defines model for Topic.
 type Topic struct {
 	// DedupWindowMs How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
+	//
+	// Examples: 600000
 	DedupWindowMs int64 `json:"dedup_window_ms"`
 
 	// DefaultTTLMs The time to live of messages that name none. 0, the default, is for ever.
@@ -1632,6 +1688,9 @@ type Topic struct {
 	//
 	// Examples: topics/prices
 	Path string `json:"path"`
+
+	// Warning What the PUT did that may not have been meant. The Postern-Warning header has it too.
+	Warning *string `json:"warning,omitempty"`
 }
 
 // TopicPage defines model for TopicPage.
@@ -1645,7 +1704,12 @@ type TopicPage struct {
 
 // TopicSettings defines model for TopicSettings.
 type TopicSettings struct {
+	// Counts Ignored.
+	Counts *map[string]int64 `json:"counts,omitempty"`
+
 	// DedupWindowMs How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
+	//
+	// Examples: 600000
 	DedupWindowMs *int64 `json:"dedup_window_ms,omitempty"`
 
 	// DefaultTTLMs The time to live of messages that name none. 0, the default, is for ever.
@@ -1667,6 +1731,12 @@ type TopicSettings struct {
 
 	// MaxMessages A quota on unfinished messages, dead ones aside. 0 is off.
 	MaxMessages *int64 `json:"max_messages,omitempty"`
+
+	// Path Ignored.
+	Path *string `json:"path,omitempty"`
+
+	// Warning Ignored.
+	Warning *string `json:"warning,omitempty"`
 }
 
 // TransactionRequest defines model for TransactionRequest.
@@ -1902,7 +1972,7 @@ type StreamQueueParams struct {
 	// Consumer A label for reports.
 	Consumer *string `form:"consumer,omitempty" json:"consumer,omitempty"`
 
-	// LastEventIDQuery Stands in for the Last-Event-ID header, which wins.
+	// LastEventIDQuery Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId.
 	LastEventIDQuery *string `form:"last_event_id,omitempty" json:"last_event_id,omitempty"`
 
 	// Ticket Stands in for the Authorization header. POST /v1/tickets gives a URL that has it.
@@ -1995,7 +2065,7 @@ type StreamTopicParams struct {
 	// Typed Give every number among the properties with its JMS type.
 	Typed *bool `form:"typed,omitempty" json:"typed,omitempty"`
 
-	// LastEventIDQuery Stands in for the Last-Event-ID header, which wins.
+	// LastEventIDQuery Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId.
 	LastEventIDQuery *string `form:"last_event_id,omitempty" json:"last_event_id,omitempty"`
 
 	// Ticket Stands in for the Authorization header. POST /v1/tickets gives a URL that has it.
@@ -2055,7 +2125,7 @@ type StreamSubscriptionParams struct {
 	// Consumer A label for reports.
 	Consumer *string `form:"consumer,omitempty" json:"consumer,omitempty"`
 
-	// LastEventIDQuery Stands in for the Last-Event-ID header, which wins.
+	// LastEventIDQuery Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId.
 	LastEventIDQuery *string `form:"last_event_id,omitempty" json:"last_event_id,omitempty"`
 
 	// Ticket Stands in for the Authorization header. POST /v1/tickets gives a URL that has it.

@@ -818,11 +818,13 @@ export interface components {
             /**
              * Format: int64
              * @description The longest wait. The default is 60 s.
+             * @example 60000
              */
             max_ms?: number;
             /**
              * Format: int64
              * @description The first wait. The default is 1 s.
+             * @example 1000
              */
             min_ms?: number;
         };
@@ -1031,10 +1033,7 @@ export interface components {
             priority: number;
             /** @description Named values that selectors can test. */
             properties?: components["schemas"]["Properties"];
-            /**
-             * @description Settles it. Present while the caller holds its lease.
-             * @example AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri
-             */
+            /** @description Settles it. Present while the caller holds its lease. */
             receipt?: string;
             /** @description Whether it has been handed out before. */
             redelivered?: boolean;
@@ -1142,10 +1141,7 @@ export interface components {
             priority: number;
             /** @description Named values that selectors can test. */
             properties?: components["schemas"]["Properties"];
-            /**
-             * @description Settles it. Present while the caller holds its lease.
-             * @example AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri
-             */
+            /** @description Settles it. Present while the caller holds its lease. */
             receipt?: string;
             /** @description Whether it has been handed out before. */
             redelivered?: boolean;
@@ -1302,6 +1298,8 @@ export interface components {
              * @description When it was last uploaded.
              */
             updated_at: string;
+            /** @description Set by a PUT whose module refuses a source's config. The Postern-Warning header has it too. */
+            warning?: string;
         };
         PluginLog: {
             /**
@@ -1477,6 +1475,16 @@ export interface components {
             headers?: {
                 [key: string]: string;
             };
+            /** @description Ignored. */
+            readonly last_error?: string;
+            /** @description Ignored. */
+            readonly last_error_at?: string;
+            /** @description Ignored. */
+            readonly retry_at?: string;
+            /** @description Ignored. */
+            readonly source?: string;
+            /** @description Ignored. */
+            readonly state?: string;
             /**
              * Format: int64
              * @description How long one call may take. The default is 30 s.
@@ -1505,6 +1513,7 @@ export interface components {
             /**
              * Format: int64
              * @description How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
+             * @example 600000
              */
             dedup_window_ms: number;
             /**
@@ -1566,6 +1575,8 @@ export interface components {
             paused: boolean;
             /** @description Plugins applied for every consumer, in order. */
             plugins: components["schemas"]["PluginRef"][];
+            /** @description What the PUT did that may not have been meant. The Postern-Warning header has it too. */
+            warning?: string;
         };
         QueuePage: {
             /** @description Those on this page, in order. */
@@ -1576,6 +1587,10 @@ export interface components {
         QueueSettings: {
             /** @description The doubling, jittered wait after a nack that names no delay. */
             backoff?: components["schemas"]["Backoff"];
+            /** @description Ignored. */
+            readonly counts?: {
+                [key: string]: number;
+            };
             /** @description Treat expired messages as dead instead of dropping them. */
             dead_letter_expired?: boolean;
             /** @description A destination that dead messages are forwarded to. Empty keeps them here. */
@@ -1583,6 +1598,7 @@ export interface components {
             /**
              * Format: int64
              * @description How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
+             * @example 600000
              */
             dedup_window_ms?: number;
             /**
@@ -1635,10 +1651,14 @@ export interface components {
              * @description A quota on unfinished messages, dead ones aside. 0 is off.
              */
             max_messages?: number;
+            /** @description Ignored. */
+            readonly path?: string;
             /** @description Keep accepting messages and hand out none. */
             paused?: boolean;
             /** @description Plugins applied for every consumer, in order. */
             plugins?: components["schemas"]["PluginRef"][];
+            /** @description Ignored. */
+            readonly warning?: string;
         };
         ReadyEvent: {
             /** @description Empty. */
@@ -1742,7 +1762,10 @@ export interface components {
             wait_ms?: number;
         };
         RepliesResult: {
-            /** @description Whether all the replies came. */
+            /**
+             * @description Whether all the replies came.
+             * @example true
+             */
             complete: boolean;
             /** @description The replies. */
             messages: components["schemas"]["Message"][];
@@ -1797,6 +1820,8 @@ export interface components {
              * @description When it was sent, by the database's clock.
              */
             timestamp: string;
+            /** @description Set if it will expire before it is due. The Postern-Warning header has it too. */
+            warning?: string;
         };
         /**
          * @description gone: this very receipt has already finished the message. lease_lost: anything else.
@@ -1878,6 +1903,8 @@ export interface components {
              * @example region = 'eu'
              */
             selector: string;
+            /** @description What the PUT did that may not have been meant. The Postern-Warning header has it too. */
+            warning?: string;
         };
         SubscriptionPage: {
             /** @description Those on this page, in order. */
@@ -1888,6 +1915,10 @@ export interface components {
         SubscriptionSettings: {
             /** @description The doubling, jittered wait after a nack that names no delay. */
             backoff?: components["schemas"]["Backoff"];
+            /** @description Ignored. */
+            readonly counts?: {
+                [key: string]: number;
+            };
             /** @description Treat expired messages as dead instead of dropping them. */
             dead_letter_expired?: boolean;
             /** @description A destination that dead messages are forwarded to. Empty keeps them here. */
@@ -1919,6 +1950,8 @@ export interface components {
              * @description Leases at once, over all consumers. 1 gives strict order; 0 is off.
              */
             max_in_flight?: number;
+            /** @description Ignored. */
+            readonly path?: string;
             /** @description Keep accepting messages and hand out none. */
             paused?: boolean;
             /** @description Plugins applied for every consumer, in order. */
@@ -1928,6 +1961,8 @@ export interface components {
              * @example region = 'eu'
              */
             selector?: string;
+            /** @description Ignored. */
+            readonly warning?: string;
         };
         Ticket: {
             /**
@@ -1944,6 +1979,8 @@ export interface components {
         TicketRequest: {
             /** @description For a source. The default is client. */
             ack_mode?: components["schemas"]["AckMode"];
+            /** @description The last event that the holder has dealt with. The stream resumes from there, so a new ticket misses nothing. On a topic it can open all the history. */
+            last_event_id?: string;
             /**
              * @description A source, or a topic to listen to live.
              * @example topics/prices
@@ -1963,6 +2000,7 @@ export interface components {
             /**
              * Format: int64
              * @description How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
+             * @example 600000
              */
             dedup_window_ms: number;
             /**
@@ -1998,6 +2036,8 @@ export interface components {
              * @example topics/prices
              */
             path: string;
+            /** @description What the PUT did that may not have been meant. The Postern-Warning header has it too. */
+            warning?: string;
         };
         TopicPage: {
             /** @description Those on this page, in order. */
@@ -2006,9 +2046,14 @@ export interface components {
             next?: string;
         };
         TopicSettings: {
+            /** @description Ignored. */
+            readonly counts?: {
+                [key: string]: number;
+            };
             /**
              * Format: int64
              * @description How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
+             * @example 600000
              */
             dedup_window_ms?: number;
             /**
@@ -2039,6 +2084,10 @@ export interface components {
              * @description A quota on unfinished messages, dead ones aside. 0 is off.
              */
             max_messages?: number;
+            /** @description Ignored. */
+            readonly path?: string;
+            /** @description Ignored. */
+            readonly warning?: string;
         };
         TransactionRequest: {
             /** @description Receipts, all of which must be current. */
@@ -2410,7 +2459,6 @@ export interface operations {
                      *       "destination": "queues/orders",
                      *       "id": "ID:000000000000002a",
                      *       "priority": 4,
-                     *       "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
                      *       "source": "queues/orders",
                      *       "timestamp": "2030-01-31T09:00:00Z"
                      *     }
@@ -2783,7 +2831,10 @@ export interface operations {
                      * @example {
                      *       "items": [
                      *         {
-                     *           "backoff": {},
+                     *           "backoff": {
+                     *             "max_ms": 60000,
+                     *             "min_ms": 1000
+                     *           },
                      *           "counts": {
                      *             "dead": 0,
                      *             "leased": 0,
@@ -2792,7 +2843,7 @@ export interface operations {
                      *           },
                      *           "dead_letter_expired": false,
                      *           "dead_letter_to": "",
-                     *           "dedup_window_ms": 0,
+                     *           "dedup_window_ms": 600000,
                      *           "default_ttl_ms": 0,
                      *           "flow_control": {},
                      *           "group_on_dead": "continue",
@@ -2837,6 +2888,7 @@ export interface operations {
             content: {
                 /**
                  * @example {
+                 *       "dedup_window_ms": 600000,
                  *       "history_ms": 86400000,
                  *       "lease_ms": 30000,
                  *       "max_deliveries": 10
@@ -2854,7 +2906,10 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "backoff": {},
+                     *       "backoff": {
+                     *         "max_ms": 60000,
+                     *         "min_ms": 1000
+                     *       },
                      *       "counts": {
                      *         "dead": 0,
                      *         "leased": 0,
@@ -2863,7 +2918,7 @@ export interface operations {
                      *       },
                      *       "dead_letter_expired": false,
                      *       "dead_letter_to": "",
-                     *       "dedup_window_ms": 0,
+                     *       "dedup_window_ms": 600000,
                      *       "default_ttl_ms": 0,
                      *       "flow_control": {},
                      *       "group_on_dead": "continue",
@@ -2920,7 +2975,10 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "backoff": {},
+                     *       "backoff": {
+                     *         "max_ms": 60000,
+                     *         "min_ms": 1000
+                     *       },
                      *       "counts": {
                      *         "dead": 0,
                      *         "leased": 0,
@@ -2929,7 +2987,7 @@ export interface operations {
                      *       },
                      *       "dead_letter_expired": false,
                      *       "dead_letter_to": "",
-                     *       "dedup_window_ms": 0,
+                     *       "dedup_window_ms": 600000,
                      *       "default_ttl_ms": 0,
                      *       "flow_control": {},
                      *       "group_on_dead": "continue",
@@ -2978,6 +3036,7 @@ export interface operations {
             content: {
                 /**
                  * @example {
+                 *       "dedup_window_ms": 600000,
                  *       "history_ms": 86400000,
                  *       "lease_ms": 30000,
                  *       "max_deliveries": 10
@@ -2995,7 +3054,10 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "backoff": {},
+                     *       "backoff": {
+                     *         "max_ms": 60000,
+                     *         "min_ms": 1000
+                     *       },
                      *       "counts": {
                      *         "dead": 0,
                      *         "leased": 0,
@@ -3004,7 +3066,7 @@ export interface operations {
                      *       },
                      *       "dead_letter_expired": false,
                      *       "dead_letter_to": "",
-                     *       "dedup_window_ms": 0,
+                     *       "dedup_window_ms": 600000,
                      *       "default_ttl_ms": 0,
                      *       "flow_control": {},
                      *       "group_on_dead": "continue",
@@ -3035,7 +3097,10 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "backoff": {},
+                     *       "backoff": {
+                     *         "max_ms": 60000,
+                     *         "min_ms": 1000
+                     *       },
                      *       "counts": {
                      *         "dead": 0,
                      *         "leased": 0,
@@ -3044,7 +3109,7 @@ export interface operations {
                      *       },
                      *       "dead_letter_expired": false,
                      *       "dead_letter_to": "",
-                     *       "dedup_window_ms": 0,
+                     *       "dedup_window_ms": 600000,
                      *       "default_ttl_ms": 0,
                      *       "flow_control": {},
                      *       "group_on_dead": "continue",
@@ -3158,7 +3223,6 @@ export interface operations {
                      *           "destination": "queues/orders",
                      *           "id": "ID:000000000000002a",
                      *           "priority": 4,
-                     *           "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
                      *           "source": "queues/orders",
                      *           "timestamp": "2030-01-31T09:00:00Z"
                      *         }
@@ -3670,7 +3734,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "complete": false,
+                     *       "complete": true,
                      *       "messages": [
                      *         {
                      *           "body": {
@@ -3682,7 +3746,6 @@ export interface operations {
                      *           "destination": "queues/orders",
                      *           "id": "ID:000000000000002a",
                      *           "priority": 4,
-                     *           "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
                      *           "source": "queues/orders",
                      *           "timestamp": "2030-01-31T09:00:00Z"
                      *         }
@@ -3850,7 +3913,7 @@ export interface operations {
                 typed?: boolean;
                 /** @description A label for reports. */
                 consumer?: string;
-                /** @description Stands in for the Last-Event-ID header, which wins. */
+                /** @description Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId. */
                 last_event_id?: string;
                 /** @description Stands in for the Authorization header. POST /v1/tickets gives a URL that has it. */
                 ticket?: string;
@@ -4007,7 +4070,7 @@ export interface operations {
                      * @example {
                      *       "items": [
                      *         {
-                     *           "dedup_window_ms": 0,
+                     *           "dedup_window_ms": 600000,
                      *           "default_ttl_ms": 0,
                      *           "flow_control": {},
                      *           "history_ms": 86400000,
@@ -4041,6 +4104,7 @@ export interface operations {
             content: {
                 /**
                  * @example {
+                 *       "dedup_window_ms": 600000,
                  *       "history_ms": 86400000
                  *     }
                  */
@@ -4056,7 +4120,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "dedup_window_ms": 0,
+                     *       "dedup_window_ms": 600000,
                      *       "default_ttl_ms": 0,
                      *       "flow_control": {},
                      *       "history_ms": 86400000,
@@ -4102,7 +4166,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "dedup_window_ms": 0,
+                     *       "dedup_window_ms": 600000,
                      *       "default_ttl_ms": 0,
                      *       "flow_control": {},
                      *       "history_ms": 86400000,
@@ -4140,6 +4204,7 @@ export interface operations {
             content: {
                 /**
                  * @example {
+                 *       "dedup_window_ms": 600000,
                  *       "history_ms": 86400000
                  *     }
                  */
@@ -4155,7 +4220,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "dedup_window_ms": 0,
+                     *       "dedup_window_ms": 600000,
                      *       "default_ttl_ms": 0,
                      *       "flow_control": {},
                      *       "history_ms": 86400000,
@@ -4175,7 +4240,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "dedup_window_ms": 0,
+                     *       "dedup_window_ms": 600000,
                      *       "default_ttl_ms": 0,
                      *       "flow_control": {},
                      *       "history_ms": 86400000,
@@ -4363,7 +4428,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "complete": false,
+                     *       "complete": true,
                      *       "messages": [
                      *         {
                      *           "body": {
@@ -4375,7 +4440,6 @@ export interface operations {
                      *           "destination": "queues/orders",
                      *           "id": "ID:000000000000002a",
                      *           "priority": 4,
-                     *           "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
                      *           "source": "queues/orders",
                      *           "timestamp": "2030-01-31T09:00:00Z"
                      *         }
@@ -4490,7 +4554,7 @@ export interface operations {
                 plugin?: string[];
                 /** @description Give every number among the properties with its JMS type. */
                 typed?: boolean;
-                /** @description Stands in for the Last-Event-ID header, which wins. */
+                /** @description Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId. */
                 last_event_id?: string;
                 /** @description Stands in for the Authorization header. POST /v1/tickets gives a URL that has it. */
                 ticket?: string;
@@ -4560,7 +4624,10 @@ export interface operations {
                      * @example {
                      *       "items": [
                      *         {
-                     *           "backoff": {},
+                     *           "backoff": {
+                     *             "max_ms": 60000,
+                     *             "min_ms": 1000
+                     *           },
                      *           "counts": {
                      *             "dead": 0,
                      *             "leased": 0,
@@ -4626,7 +4693,10 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "backoff": {},
+                     *       "backoff": {
+                     *         "max_ms": 60000,
+                     *         "min_ms": 1000
+                     *       },
                      *       "counts": {
                      *         "dead": 0,
                      *         "leased": 0,
@@ -4701,7 +4771,10 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "backoff": {},
+                     *       "backoff": {
+                     *         "max_ms": 60000,
+                     *         "min_ms": 1000
+                     *       },
                      *       "counts": {
                      *         "dead": 0,
                      *         "leased": 0,
@@ -4736,7 +4809,10 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "backoff": {},
+                     *       "backoff": {
+                     *         "max_ms": 60000,
+                     *         "min_ms": 1000
+                     *       },
                      *       "counts": {
                      *         "dead": 0,
                      *         "leased": 0,
@@ -4864,7 +4940,6 @@ export interface operations {
                      *           "destination": "queues/orders",
                      *           "id": "ID:000000000000002a",
                      *           "priority": 4,
-                     *           "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
                      *           "source": "queues/orders",
                      *           "timestamp": "2030-01-31T09:00:00Z"
                      *         }
@@ -5348,7 +5423,7 @@ export interface operations {
                 typed?: boolean;
                 /** @description A label for reports. */
                 consumer?: string;
-                /** @description Stands in for the Last-Event-ID header, which wins. */
+                /** @description Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId. */
                 last_event_id?: string;
                 /** @description Stands in for the Authorization header. POST /v1/tickets gives a URL that has it. */
                 ticket?: string;

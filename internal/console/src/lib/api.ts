@@ -39,6 +39,15 @@ interface Options {
   signal?: AbortSignal;
 }
 
+let warning = "";
+
+/** Returns, once, what the gateway has warned of in a response that succeeded. */
+export function takeWarning(): string {
+  const taken = warning;
+  warning = "";
+  return taken;
+}
+
 /** Calls a route under /v1. The URL is relative, so that a proxy may add a prefix. */
 export async function request(method: string, path: string, options: Options = {}): Promise<Response> {
   const { query, body, signal } = options;
@@ -49,6 +58,7 @@ export async function request(method: string, path: string, options: Options = {
   const response = await fetch(url, { method, headers, body, signal, cache: "no-store" }).catch(() => {
     throw new Error("The gateway cannot be reached.");
   });
+  warning = JSON.parse(response.headers.get("Postern-Warning") ?? "null") ?? warning;
   if (response.ok) return response;
   const problem: Partial<Schemas["Problem"]> = await response.json().catch(() => ({}));
   const detail = problem.detail ?? `The response was HTTP ${response.status}, perhaps from a proxy.`;

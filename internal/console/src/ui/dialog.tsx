@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import { useEffect, useId, useLayoutEffect, useRef } from "preact/hooks";
+import { takeWarning } from "../lib/api";
 import { reload } from "../lib/load";
 import { route } from "../lib/route";
 import { session } from "../lib/session";
@@ -8,14 +9,14 @@ import { Form, type FormProps } from "./form";
 import type { Parent } from "./parts";
 
 const dialog = new Store<VNode | null>(null);
-const toast = new Store<{ text: string; link?: [string, string] } | null>(null);
+const toast = new Store<{ text: string; warning: string; link?: [string, string] } | null>(null);
 
 route.subscribe(() => dialog.set(null));
 session.subscribe(() => dialog.set(null));
 
 /** Reports a change that the gateway has made, and shows its effect. */
 export function done(text: string, link?: [label: string, href: string]) {
-  toast.set({ text, link });
+  toast.set({ text, warning: takeWarning(), link });
   reload();
 }
 
@@ -54,7 +55,7 @@ export function Overlays() {
   const open = useStore(dialog);
   const shown = useStore(toast);
   useEffect(() => {
-    const timer = shown ? setTimeout(() => toast.set(null), 8000) : undefined;
+    const timer = shown ? setTimeout(() => toast.set(null), shown.warning ? 30000 : 8000) : undefined;
     return () => clearTimeout(timer);
   }, [shown]);
   return (
@@ -63,7 +64,8 @@ export function Overlays() {
       <div role="status">
         {shown && (
           <p class="toast">
-            {shown.text} {shown.link && <a href={shown.link[1]}>{shown.link[0]}</a>}
+            {shown.text} {shown.warning && <strong>Warning: {shown.warning}.</strong>}
+            {shown.link && <a href={shown.link[1]}>{shown.link[0]}</a>}
           </p>
         )}
       </div>
