@@ -57,6 +57,7 @@ linters:
             - "!$test"
             - "!**/pgstore/**"
             - "!**/internal/migrate/**"
+            - "!**/internal/pooler/**"
             - "!**/internal/testkit/**"
             - "!**/e2e/**"
             - "!**/bench/**"
