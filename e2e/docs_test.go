@@ -140,7 +140,7 @@ func runDocsPage(t *testing.T, markdown string) error {
 	shell := exec.CommandContext(ctx, "bash", "-e", "-c", script+"example end")
 	shell.Dir = ".."
 	shell.Env = slices.Concat(gatewaytest.Environ(), environment, []string{
-		"EXAMPLES=" + dir, "PATH=" + filepath.Dir(gatewaytest.Binary(t)) + ":" + os.Getenv("PATH") + ":" + pgtest.BinDir(t),
+		"EXAMPLES=" + dir, "PATH=" + filepath.Dir(gatewaytest.Binary(t)) + ":" + pgtest.BinDir(t) + ":" + os.Getenv("PATH"),
 	})
 	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := shell.Start(); err != nil {

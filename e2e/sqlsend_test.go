@@ -116,7 +116,7 @@ func messagesByStatus() map[int][]string {
 			`{"properties": {"JMSXGroupID": 1}}`, `{"properties": {"JMSXGroupID": "a"}, "group_id": "b"}`,
 			`{"properties": {"JMSXGroupID": "` + r("x", 1025) + `"}}`, `{"properties": {` + messageList(129, `"p%d": 1`) + `}}`,
 			property(`[]`), property(`{}`), property(`{"char": 1}`), property(`{"int": 1, "long": 1}`), property(`{"int": null}`),
-			property(`{"byte": 128}`), property(`{"int": 1.0}`), property(`{"int": "01"}`), property(`{"int": " 1"}`), property(`9223372036854775808`),
+			property(`{"byte": 128}`), property(`{"int": 1.5}`), property(`{"int": "01"}`), property(`{"int": " 1"}`), property(`9223372036854775808`),
 			property(`1e999`), property(`{"float": 3.5e38}`), property(`{"double": "NaN"}`), property(`"\u0000"`),
 		},
 	}

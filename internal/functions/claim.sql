@@ -80,7 +80,8 @@ BEGIN
         (SELECT FROM run_members WHERE source_id = p_source LIMIT p_limit)
         UNION ALL
         (SELECT FROM deliveries WHERE p_limit = 1 AND source_id = p_source
-            AND state IN ('retrying', 'dead') AND state < 'dead' ORDER BY state, message_id LIMIT 1)
+            AND state IN ('scheduled', 'retrying', 'dead', 'parked') AND state BETWEEN 'retrying' AND 'retrying'
+         ORDER BY state, message_id LIMIT 1)
     ) taken;
 END $$;
 
