@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"bytes"
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -28,20 +30,34 @@ import (
 type issuer struct {
 	*httptest.Server
 	t        *testing.T
-	keys     [2]*ecdsa.PrivateKey
+	keys     [2]crypto.Signer
 	listed   atomic.Int32
 	down     atomic.Bool
 	requests atomic.Int32
 	hour     int64
 }
 
+// algorithms are those of an issuer's keys.
+var algorithms = [2]string{oidc.RS256, oidc.ES256}
+
+func newSigningKey(t *testing.T, algorithm string) (key crypto.Signer) {
+	t.Helper()
+	var err error
+	if algorithm == oidc.RS256 {
+		key, err = rsa.GenerateKey(rand.Reader, 2048)
+	} else {
+		key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return key
+}
+
 func startIssuer(t *testing.T) *issuer {
 	i := &issuer{t: t, hour: time.Now().Add(time.Hour).Unix()}
-	for n := range i.keys {
-		var err error
-		if i.keys[n], err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
-			t.Fatal(err)
-		}
+	for n, algorithm := range algorithms {
+		i.keys[n] = newSigningKey(t, algorithm)
 	}
 	i.Server = httptest.NewServer(i)
 	t.Cleanup(i.Close)
@@ -55,8 +71,8 @@ func (i *issuer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	n := i.listed.Load()
 	provider := &oidctest.Server{
-		Algorithms: []string{oidc.ES256},
-		PublicKeys: []oidctest.PublicKey{{PublicKey: i.keys[n].Public(), KeyID: fmt.Sprint(n), Algorithm: oidc.ES256}},
+		Algorithms: algorithms[:],
+		PublicKeys: []oidctest.PublicKey{{PublicKey: i.keys[n].Public(), KeyID: fmt.Sprint(n), Algorithm: algorithms[n]}},
 	}
 	provider.SetIssuer("http://" + r.Host)
 	provider.ServeHTTP(w, r)
@@ -75,7 +91,7 @@ func (i *issuer) token(key int, changes claims) string {
 	if err != nil {
 		i.t.Fatal(err)
 	}
-	return oidctest.SignIDToken(i.keys[key], fmt.Sprint(key), oidc.ES256, string(text))
+	return oidctest.SignIDToken(i.keys[key], fmt.Sprint(key), algorithms[key], string(text))
 }
 
 func TestOIDCTokensCarryTheirScopes(t *testing.T) {
@@ -89,7 +105,7 @@ func TestOIDCTokensCarryTheirScopes(t *testing.T) {
 	ann.SendText(t, "queues/q", "one")
 	wantBodiesInOrder(t, ann.Receive(t, "queues/q", `{"selector": "JMSXUserID = 'oidc:ann'"}`), "one")
 	ann.Do(t, "GET", "queues/q", nil).Problem(t, 403, core.Forbidden, "browse:queues/q")
-	forged := oidctest.SignIDToken(issuer.keys[1], "0", oidc.ES256, fmt.Sprintf(`{"iss": %q, "aud": "postern", "sub": "ann", "exp": %d, "scope": "admin"}`, issuer.URL, issuer.hour))
+	forged := oidctest.SignIDToken(newSigningKey(t, algorithms[0]), "0", algorithms[0], fmt.Sprintf(`{"iss": %q, "aud": "postern", "sub": "ann", "exp": %d, "scope": "admin"}`, issuer.URL, issuer.hour))
 	for _, refused := range []*apitest.Client{
 		client, client.As("nonsense"), client.As(forged), as(claims{"aud": "other"}), as(claims{"iss": issuer.URL + "/other"}),
 		as(claims{"exp": 1}), as(claims{"exp": nil}), as(claims{"sub": ""}), as(claims{"sub": "a\x00"}),
@@ -187,7 +203,7 @@ func TestOIDCKeyThatIsWithdrawnEndsStreamsAndTickets(t *testing.T) {
 	a, b := apitest.Start(t, database, follow), apitest.Start(t, database, follow)
 	ann := a.As(issuer.token(0, nil))
 	ann.Put(t, "queues/q", nil)
-	ticket := apitest.Decode[struct{ URL string }](t, ann.Post(t, "tickets", `{"path": "queues/q"}`).Body).URL
+	ticket := newTicket(t, ann, `{"path": "queues/q"}`)
 	streams := []*apitest.Stream{ann.Stream(t, "queues/q/stream"), b.Stream(t, ticket)}
 
 	issuer.down.Store(true)

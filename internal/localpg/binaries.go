@@ -73,7 +73,7 @@ func newFinder(binDir string, o owner) finder {
 // one is not pruned from its cache.
 type programs struct {
 	dir     string
-	release func() error
+	release func() error // nil for an installed one
 }
 
 // find returns the given major version's programs or, given 0, the newest version installed.
@@ -90,7 +90,7 @@ func (f finder) find(ctx context.Context, major int) (programs, error) {
 		}
 	}
 	if best != "" {
-		return programs{best, func() error { return nil }}, nil
+		return programs{dir: best}, nil
 	}
 
 	missing := fmt.Sprintf("found no PostgreSQL %d or later", oldestMajor)
@@ -124,7 +124,7 @@ func (f finder) majorIn(dir string) (int, error) {
 	return strconv.Atoi(string(match[1]))
 }
 
-func (f finder) download(ctx context.Context, major int) (_ programs, err error) {
+func (f finder) download(ctx context.Context, major int) (programs, error) {
 	version, ok := downloads[major]
 	if !ok {
 		return programs{}, fmt.Errorf("no build of version %d is known", major)
@@ -135,16 +135,24 @@ func (f finder) download(ctx context.Context, major int) (_ programs, err error)
 		return programs{}, err
 	}
 	dir := filepath.Join(installation.Dir, "bin")
-	if f.sharedCache != "" {
-		err = shareTree(f.sharedCache)
-	}
-	if err == nil {
-		_, err = f.majorIn(dir)
-	}
-	if err != nil {
+	if err := f.prepareDownload(dir, major); err != nil {
 		return programs{}, errors.Join(err, installation.Release())
 	}
 	return programs{dir, installation.Release}, nil
+}
+
+// prepareDownload makes sure that the owner can run the given major version from dir.
+func (f finder) prepareDownload(dir string, major int) error {
+	if f.sharedCache != "" {
+		if err := shareTree(f.sharedCache); err != nil {
+			return err
+		}
+	}
+	found, err := f.majorIn(dir)
+	if err == nil && found != major {
+		return fmt.Errorf("the build in %s is PostgreSQL %d, not %d", dir, found, major)
+	}
+	return err
 }
 
 // shareTree lets everyone read and run what is under root.

@@ -38,13 +38,18 @@ func TestADownloadIsLeasedWhileItsServerRuns(t *testing.T) {
 	}
 }
 
-func TestADownloadThatCannotRunQuotesTheLoader(t *testing.T) {
-	dir, leases := t.TempDir(), 0
+func TestADownloadThatWillNotDoSaysWhy(t *testing.T) {
 	const complaint = "error while loading shared libraries: libxml2.so.2"
-	must(t, os.Mkdir(filepath.Join(dir, "bin"), 0o755))
-	must(t, os.WriteFile(filepath.Join(dir, "bin", "postgres"), []byte("#!/bin/sh\necho '"+complaint+"' >&2; exit 127"), 0o755))
-	_, err := downloadOf(dir, &leases)("", owner{os.Geteuid(), os.Getegid()}).find(t.Context(), 0)
-	if wantError(t, err, complaint); leases != 0 {
-		t.Errorf("%d leases are left", leases)
+	for script, want := range map[string]string{
+		"echo '" + complaint + "' >&2; exit 127": complaint,
+		"echo 'postgres (PostgreSQL) 14.1'":      "is PostgreSQL 14, not",
+	} {
+		dir, leases := t.TempDir(), 0
+		must(t, os.Mkdir(filepath.Join(dir, "bin"), 0o755))
+		must(t, os.WriteFile(filepath.Join(dir, "bin", "postgres"), []byte("#!/bin/sh\n"+script), 0o755))
+		_, err := downloadOf(dir, &leases)("", owner{os.Geteuid(), os.Getegid()}).find(t.Context(), 0)
+		if wantError(t, err, want); leases != 0 {
+			t.Errorf("%d leases are left", leases)
+		}
 	}
 }

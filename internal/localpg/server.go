@@ -61,7 +61,7 @@ func startWith(ctx context.Context, config Config, newFinder func(binDir string,
 	}
 	s := &Server{dir: dir}
 	if err := s.start(ctx, config, newFinder(config.BinDir, dir.owner)); err != nil {
-		s.release.Do(s.unlock)
+		s.unlock()
 		return nil, err
 	}
 	return s, nil
