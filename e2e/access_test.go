@@ -61,7 +61,7 @@ func TestKeyCommandOnThePrivateDatabase(t *testing.T) {
 	if err != nil || !strings.Contains(warning, "a new private PostgreSQL") {
 		t.Fatalf("the first key, with no gateway running: %v: %s", err, warning)
 	}
-	client := apitest.NewClient(t, gatewaytest.Start(t, "", dir).URL)
+	client := serve(t, "", dir)
 	if said := runPosternProgram(t, "migrate", dir); !strings.Contains(said, "up to date") {
 		t.Errorf("migrate said %q", said)
 	}
@@ -186,7 +186,7 @@ func TestPagesOnOtherOriginsInChromium(t *testing.T) {
 	}
 	wantNoEffect("/v1/queues/q/stream?ack_mode=at_most_once")
 	client = client.As(apitest.CreateKey(t, database, "backend", "consume:queues/q", "browse:queues/q"))
-	ticket := apitest.Decode[struct{ URL string }](t, client.Post(t, "tickets", `{"path": "queues/q"}`).Body).URL
+	ticket := newTicket(t, client, `{"path": "queues/q"}`)
 	wantNoEffect(ticket)
 
 	page := browser.Open(t, listed)

@@ -32,8 +32,7 @@ func TestTheContributorsRouteWorks(t *testing.T) {
 		}
 		return path
 	}
-	_, code, _ := strings.Cut(read("docs/contributing.md"), "```go\n")
-	code, _, _ = strings.Cut(code, "```")
+	code := pageBlock(t, "contributing.md", "greetRoutes")
 	overlay, _ := json.Marshal(map[string]map[string]string{"Replace": {
 		"httpapi/greet.go": write("greet.go", "package httpapi\nimport \"net/http\"\n"+code),
 		"httpapi/api.go":   write("api.go", strings.Replace(read("httpapi/api.go"), "a.sendRoutes()", "a.sendRoutes(); a.greetRoutes()", 1)),

@@ -53,7 +53,7 @@ func TestTheDatabasesOwnDefaultsDoNotApply(t *testing.T) {
 
 func TestConnectionsToAServerThatTurnsReadOnlyAreDiscarded(t *testing.T) {
 	t.Parallel()
-	cluster := pgtest.NewCluster(t, map[string]string{"fsync": "off"})
+	cluster := pgtest.NewCluster(t, noFsync)
 	database := cluster.Database(t)
 	g, conn := apitest.Start(t, database), pgtest.Connect(t, cluster.URL())
 	setReadOnly := func(value string) {
@@ -82,7 +82,7 @@ func TestConnectionsToAServerThatTurnsReadOnlyAreDiscarded(t *testing.T) {
 func TestDumpInAClusterWhoseTransactionIDsAreBehind(t *testing.T) {
 	t.Parallel()
 	const source = "topics/t/subscriptions/s"
-	database, restored := pgtest.Database(t), pgtest.NewCluster(t, map[string]string{"fsync": "off"}).EmptyDatabase(t)
+	database, restored := pgtest.Database(t), pgtest.NewCluster(t, noFsync).EmptyDatabase(t)
 	from, to := pgtest.Connect(t, database), pgtest.Connect(t, restored)
 	useTransactionIDsUpTo(t, from, nextTransactionID(t, to)+5000)
 	old := apitest.Start(t, database)
@@ -94,8 +94,7 @@ func TestDumpInAClusterWhoseTransactionIDsAreBehind(t *testing.T) {
 	old.Ack(t, old.Take(t, source).Receipt)
 	old.Stop()
 
-	dump := filepath.Join(t.TempDir(), "dump")
-	runPostgresProgram(t, "pg_dump", "--format=custom", "--file="+dump, database)
+	dump := dumpDatabase(t, database)
 	runPostgresProgram(t, "pg_restore", "--dbname="+restored, dump)
 	g := apitest.Start(t, restored)
 	live, resumed := g.Stream(t, "topics/t/stream"), g.Stream(t, "topics/t/stream", "Last-Event-ID", listener.LastID)

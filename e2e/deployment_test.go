@@ -211,10 +211,9 @@ func TestOrdinaryRoleRunsBacksUpAndRestores(t *testing.T) {
 	passMessagesBetween(t, client, client)
 	client.Get(t, "/metrics")
 
-	dump := filepath.Join(t.TempDir(), "dump")
-	runPostgresProgram(t, "pg_dump", "--format=custom", "--schema=postern", "--schema=postern_store", "--file="+dump, database)
+	dump := dumpDatabase(t, database, "--schema=postern", "--schema=postern_store")
 	runPostgresProgram(t, "pg_restore", "--no-owner", "--single-transaction", "--dbname="+restored, dump)
-	client = apitest.NewClient(t, gatewaytest.Start(t, restored).URL).As(key)
+	client = serve(t, restored).As(key)
 	client.Send(t, "topics/t", `{"body": "new", "properties": {"n": 3}}`)
 	wantBodiesInOrder(t, client.Receive(t, "topics/t/subscriptions/s", `{"max": 10}`), "kept", "new")
 	if logs := g.Logs(); strings.Contains(logs, "permission denied") || strings.Contains(logs, "level=ERROR") {

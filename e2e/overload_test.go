@@ -23,7 +23,7 @@ func TestAFailedBatchDoesNotRerunItsCallsAllAtOnce(t *testing.T) {
 	const calls, limit = 40, 2
 	database := pgtest.Database(t)
 	// This gateway is a process, because apitest fails a test whose gateway responds with 500.
-	c, conn := apitest.NewClient(t, gatewaytest.Start(t, database).URL), pgtest.Connect(t, database)
+	c, conn := serve(t, database), pgtest.Connect(t, database)
 	c.Put(t, "queues/q", nil)
 	// The trigger fails any transaction that stores the poison, and counts those in a sequence,
 	// which a rollback leaves alone. Other transactions take a while, so that calls gather into

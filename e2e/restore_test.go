@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -118,9 +117,9 @@ func TestMoveByLogicalReplication(t *testing.T) {
 // pageBlock returns the code block of a page of the manual that holds some words.
 func pageBlock(t *testing.T, page, words string) string {
 	t.Helper()
-	for _, block := range regexp.MustCompile("(?s)```[^\n]*\n(.*?)```").FindAllStringSubmatch(string(readTestdata(t, "../docs", page)), -1) {
-		if strings.Contains(block[1], words) {
-			return block[1]
+	for _, block := range fencedBlock.FindAllStringSubmatch(string(readTestdata(t, "../docs", page)), -1) {
+		if strings.Contains(block[3], words) {
+			return block[3]
 		}
 	}
 	t.Fatalf("%s has no block with %q", page, words)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/testkit/apitest"
-	"github.com/postern/postern/internal/testkit/gatewaytest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
@@ -15,7 +14,7 @@ func TestNothingIsConfirmedBeforeTheStandbyHasIt(t *testing.T) {
 	// These are the defaults under which PostgreSQL would neither wait nor say so.
 	cluster := pgtest.NewCluster(t, map[string]string{"fsync": "off", "synchronous_commit": "local", "client_min_messages": "error"})
 	database := cluster.EmptyDatabase(t)
-	g, conn := apitest.NewClient(t, gatewaytest.Start(t, database).URL), pgtest.Connect(t, database)
+	g, conn := serve(t, database), pgtest.Connect(t, database)
 	g.Put(t, "queues/q", nil)
 	g.SendText(t, "queues/q", "to ack")
 	receipt := g.Take(t, "queues/q").Receipt

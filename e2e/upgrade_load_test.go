@@ -252,7 +252,7 @@ func (l *upgradeLoad) awaitMore(what string, count func(*loadClient) int64) {
 // finish starts this checkout's gateway beside the release's, ends the load, and checks what became of every message.
 func (l *upgradeLoad) finish() {
 	t := l.t
-	g := apitest.NewClient(t, gatewaytest.Start(t, l.database).URL)
+	g := serve(t, l.database)
 	l.awaitMore("answers", func(c *loadClient) int64 { return c.answers.Load() })
 	l.wantServingOrOutOfService(g)
 	// postern.send needs no gateway, so it has to work again in any case.

@@ -42,7 +42,7 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 	wantSameViews := storeOwnViews(t, conn)
 	release.Kill()
 
-	g := apitest.NewClient(t, gatewaytest.Start(t, database, pushToLoopback).URL).As(known.Admin)
+	g := serve(t, database, pushToLoopback).As(known.Admin)
 	// These two compare whole lists, so they go before anything is changed.
 	t.Run("views", func(t *testing.T) { wantSameViews(t, g) })
 	t.Run("every state", func(t *testing.T) { wantEveryStateKept(t, g, database, *known) })
@@ -73,7 +73,7 @@ func TestUpgradeFinishesWhatTheReleaseLeft(t *testing.T) {
 	sqlExec(t, conn, `SELECT postern.ack($1)`, head.Receipt)
 	sqlSend(t, conn, "queues/groups", `{"body": "b1", "group_id": "b"}`)
 
-	g := apitest.NewClient(t, gatewaytest.Start(t, database).URL)
+	g := serve(t, database)
 	g.AwaitCounts(t, "queues/groups", core.Counts{Ready: 2})
 	heads := []string{g.Take(t, "queues/groups").Text(), g.Take(t, "queues/groups").Text()}
 	if slices.Sort(heads); !slices.Equal(heads, []string{"a2", "b1"}) {
@@ -129,7 +129,7 @@ func storeOpenReceipts(t *testing.T, old *apitest.Client, conn *pgx.Conn) upgrad
 func storeTickets(t *testing.T, old *apitest.Client) upgradeCheck {
 	const queue, topic = "queues/ticketed", "topics/ticketed"
 	ticketFor := func(path string) string {
-		return apitest.Decode[struct{ URL string }](t, old.Post(t, "tickets", map[string]string{"path": path, "selector": "n = 1"}).Body).URL
+		return newTicket(t, old, map[string]string{"path": path, "selector": "n = 1"})
 	}
 	old.Put(t, queue, nil)
 	old.Put(t, topic, nil)

@@ -209,7 +209,7 @@ func TestViewsLookUpOneMessageByIndex(t *testing.T) {
 
 func TestViewsWorkOnAStandby(t *testing.T) {
 	t.Parallel()
-	primary := pgtest.NewCluster(t, map[string]string{"fsync": "off"})
+	primary := pgtest.NewCluster(t, noFsync)
 	database := primary.Database(t)
 	failOneDelivery(t, apitest.Start(t, database))
 	standby := primary.Standby(t)
