@@ -51,8 +51,7 @@ func unmarshal(data []byte, into any) (err error) {
 	case !ok:
 		return err
 	case errors.Is(err, json.ErrUnknownName):
-		return fmt.Errorf("unknown field %.100q; the fields of %s are %s",
-			e.JSONPointer.LastToken(), place(e.JSONPointer.Parent()), strings.Join(fieldNames(e.GoType), ", "))
+		return unknownField(e.JSONPointer.LastToken(), place(e.JSONPointer.Parent()), fieldNames(e.GoType))
 	}
 	schemas := newRegistry()
 	return fmt.Errorf("%.200s must be %s", place(e.JSONPointer), schemas.expectation(schemas.Schema(e.GoType, true, "")))

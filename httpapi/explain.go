@@ -57,6 +57,10 @@ func (r registry) schemaAt(s *huma.Schema, location string) *huma.Schema {
 	return s
 }
 
+func unknownField(name, parent string, known []string) error {
+	return fmt.Errorf("unknown field %.100q; the fields of %s are %s", name, parent, strings.Join(known, ", "))
+}
+
 // explainValue never quotes free text, which may be a credential.
 func (r registry) explainValue(name string, s *huma.Schema, value any) error {
 	wanted := r.expectation(s)
@@ -65,8 +69,7 @@ func (r registry) explainValue(name string, s *huma.Schema, value any) error {
 		if i := slices.IndexFunc(s.Required, func(field string) bool { return value[field] == nil }); i >= 0 {
 			for _, given := range slices.Sorted(maps.Keys(value)) {
 				if s.Properties[given] == nil { // most likely the missing one, misspelt
-					return core.Errorf(core.Invalid, "unknown field %.100q; the fields of %s are %s",
-						given, cmp.Or(name, "the request"), strings.Join(slices.Sorted(maps.Keys(s.Properties)), ", "))
+					return core.Errorf(core.Invalid, "%s", unknownField(given, cmp.Or(name, "the request"), slices.Sorted(maps.Keys(s.Properties))))
 				}
 			}
 			field := s.Required[i]

@@ -36,10 +36,11 @@ func (c *call) parseURL() (err error) {
 		return core.Errorf(core.Malformed, "the query does not parse (%v); percent-encode each value, as curl --url-query does", err)
 	}
 	// A polyfill adds this to the URL that it was first given, so it is the newer.
-	if id := c.query.Get(polyfillEventID); c.route.streams {
-		if c.query.Del(polyfillEventID); id != "" {
+	if c.route.streams {
+		if id := c.query.Get(polyfillEventID); id != "" {
 			c.query.Set("last_event_id", id)
 		}
+		c.query.Del(polyfillEventID)
 	}
 	known := c.route.parameters
 	for _, name := range slices.Sorted(maps.Keys(c.query)) {

@@ -112,8 +112,11 @@ func (p publisher) close(s *huma.Schema) {
 	for _, choice := range s.AnyOf {
 		p.close(choice)
 	}
+	if len(s.Properties) > 0 {
+		s.AdditionalProperties = false
+	}
 	for name, field := range s.Properties {
-		if s.AdditionalProperties = false; slices.Contains(p.Bodies[schemaName], name) {
+		if slices.Contains(p.Bodies[schemaName], name) {
 			p.constrain(name, field)
 		}
 		// Otherwise openapi-generator's Java client sends an empty one, which clears a setting or selects nothing.

@@ -94,11 +94,13 @@ func queueCreateSubscription(b *pgx.Batch, path core.Path, created *bool) {
 // Delete deletes a queue, a subscription, or a topic with its subscriptions. It returns
 // some of the sources that are left with it as their dead_letter_to.
 func (s *Catalog) Delete(ctx context.Context, path core.Path) (forwarding []core.Path, err error) {
-	defer s.upkeep.SweepSoon()
 	err = s.delete(ctx, path, db.Flushed, func(b *pgx.Batch) {
 		db.ScanRow(b.Queue(`
 			SELECT ARRAY(SELECT path FROM postern_store.sources WHERE dead_letter_to = $1 AND dead_letter_to <> '' LIMIT 20)`, path), &forwarding)
 	})
+	if core.CodeOf(err) != core.NotFound {
+		s.upkeep.SweepSoon()
+	}
 	return forwarding, err
 }
 

@@ -113,12 +113,17 @@ func (s *signers) askFor(name string) error {
 // refresh needs s.fetching. It logs a failure unless the last fetch failed in the same way.
 func (s *signers) refresh() {
 	keys, err := s.fetch()
+	previous := s.err
+	s.err = err
 	if err == nil {
 		s.replace(keys)
-	} else if s.url = ""; (s.err == nil || (misnamed(s.err) == nil) != (misnamed(err) == nil)) && s.closing.Err() == nil {
+		return
+	}
+	s.url = "" // the key set may have moved
+	sameAsBefore := previous != nil && (misnamed(previous) == nil) == (misnamed(err) == nil)
+	if !sameAsBefore && s.closing.Err() == nil {
 		s.log.Warn("could not fetch the OIDC issuer's signing keys", "issuer", s.issuer, "error", fmt.Sprintf("%.500v", cmp.Or(misnamed(err), err)))
 	}
-	s.err = err
 }
 
 // misnamed returns advice if err says that the issuer goes by another name, and otherwise nil.

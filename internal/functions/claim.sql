@@ -79,6 +79,7 @@ BEGIN
         UNION ALL
         (SELECT FROM run_members WHERE source_id = p_source LIMIT p_limit)
         UNION ALL
+        -- The list names the partial index. With = for BETWEEN, the order would no longer ask for that index.
         (SELECT FROM deliveries WHERE p_limit = 1 AND source_id = p_source
             AND state IN ('scheduled', 'retrying', 'dead', 'parked') AND state BETWEEN 'retrying' AND 'retrying'
          ORDER BY state, message_id LIMIT 1)

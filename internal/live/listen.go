@@ -44,10 +44,13 @@ func (h *Hub) Position(ctx context.Context, path core.Path, lastEventID string) 
 		return "", err
 	}
 	head, err := h.config.Topics.LiveHead(ctx, topic)
-	if last, ok := pgstore.ParsePosition(lastEventID); ok && last.SameTopic(head) {
-		return lastEventID, err
+	if err != nil {
+		return "", err
 	}
-	return head.String(), err
+	if last, ok := pgstore.ParsePosition(lastEventID); ok && last.SameTopic(head) {
+		return lastEventID, nil
+	}
+	return head.String(), nil
 }
 
 // Check returns the error that r would be refused with.

@@ -101,7 +101,8 @@ func (s Sending) End(sents []core.Sent, err error) {
 	}
 	s.telemetry.sent.Add(float64(stored))
 	for _, span := range s.spans {
-		span.End(string(core.CodeOf(err)), string(core.CodeOf(err)))
+		code := string(core.CodeOf(err))
+		span.End(code, code)
 	}
 }
 
