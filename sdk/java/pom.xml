@@ -12,6 +12,7 @@
   <url>https://github.com/postern/postern</url>
 
   <modules>
+    <module>postern-jms</module>
     <module>testkit</module>
   </modules>
 
@@ -133,7 +134,8 @@
               <compilerArgs>
                 <arg>-XDcompilePolicy=simple</arg>
                 <arg>--should-stop=ifError=FLOW</arg>
-                <arg>-Xplugin:ErrorProne -XepExcludedPaths:.*/target/.*</arg>
+                <!-- JMS's own interfaces call for Enumeration and JNDI. -->
+                <arg>-Xplugin:ErrorProne -Xep:JdkObsolete:OFF -Xep:BanJNDI:OFF -XepExcludedPaths:.*/target/.*</arg>
                 <arg>-J-XX:TieredStopAtLevel=1</arg>
                 <arg>-J--add-exports=jdk.compiler/com.sun.tools.javac.api=ALL-UNNAMED</arg>
                 <arg>-J--add-exports=jdk.compiler/com.sun.tools.javac.file=ALL-UNNAMED</arg>
