@@ -2,7 +2,6 @@ package io.github.postern.postern.jms;
 
 import jakarta.jms.JMSException;
 import java.util.HashMap;
-import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
@@ -23,15 +22,8 @@ final class Attachments {
     this.connection = connection;
   }
 
-  synchronized void attachQueue(String queue) throws JMSException {
-    if (!consumers.containsKey(queue)) {
-      connection.client().callCreating(List.of(queue), Request.put(pathAt(queue), Map.of()));
-    }
-    count(queue);
-  }
-
-  /** The action attaches. It runs for every consumer, since each may ask for other settings. */
-  synchronized void attachSubscription(String source, boolean sole, Unchecked.Action attach)
+  /** Counts a consumer, if the request that attaches it succeeds. No detaching can cross it. */
+  synchronized void attach(String source, boolean sole, Unchecked.Action request)
       throws JMSException {
     if (sole && consumers.containsKey(source)) {
       throw Problems.of(
@@ -39,11 +31,7 @@ final class Attachments {
           "the subscription " + source + " is not shared, and has a consumer already");
     }
     detachUnused();
-    attach.run();
-    count(source);
-  }
-
-  private void count(String source) {
+    request.run();
     consumers.merge(source, 1, Integer::sum);
     unused.remove(source);
   }
@@ -81,7 +69,7 @@ final class Attachments {
     return true;
   }
 
-  private String pathAt(String source) {
+  String pathAt(String source) {
     return source + "/consumers/" + connection.id();
   }
 }

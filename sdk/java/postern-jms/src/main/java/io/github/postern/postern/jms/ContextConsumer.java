@@ -6,7 +6,6 @@ import jakarta.jms.Message;
 import jakarta.jms.MessageFormatException;
 import jakarta.jms.MessageListener;
 import java.time.Duration;
-import java.util.Objects;
 
 /** The simplified API's consumer. */
 final class ContextConsumer implements JMSConsumer {
@@ -62,7 +61,7 @@ final class ContextConsumer implements JMSConsumer {
   }
 
   private <T> T bodyBy(Deadline deadline, Class<T> c) {
-    Objects.requireNonNull(c, "the body's class is null");
+
     return Unchecked.call(() -> consumer.receive(deadline, message -> bodyOf(message, c)));
   }
 

@@ -97,7 +97,7 @@ final class Heartbeat {
       client.call(
           Request.delete(path())
               .timeout(client.options().connectionTimeout())
-              .retryFor(Duration.ZERO));
+              .retryFor(SHORTEST_TIMEOUT));
     } catch (JMSException e) {
       if (!Problems.is(e, Problems.CONNECTION_LOST)) {
         Log.warn("cannot end the connection, which will time out: " + e.getMessage());

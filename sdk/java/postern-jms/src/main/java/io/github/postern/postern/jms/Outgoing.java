@@ -16,7 +16,7 @@ final class Outgoing {
   private final int bytes;
 
   private Outgoing(PosternDestination destination, SendOptions options, Map<String, Object> fields)
-      throws MessageFormatException {
+      throws JMSException {
     this.destination = destination;
     this.options = options;
     if (options.priority() != Message.DEFAULT_PRIORITY) {
@@ -27,6 +27,12 @@ final class Outgoing {
     }
     json = Json.write(fields);
     bytes = utf8Length(json.text());
+    // A gateway would close the socket on such a request, which looks like an outage.
+    if (bytes > Limits.REQUEST_BYTES) {
+      throw Problems.of(
+          Problems.TOO_LARGE,
+          "the message takes " + bytes + " bytes; store it elsewhere and send a reference");
+    }
   }
 
   /** A message to send now. It takes its ID and its times from the database. */

@@ -30,29 +30,62 @@ final class Sources {
       throws JMSException {
     connection.temporaries().checkConsumable(destination);
     if (destination instanceof Queue) {
-      connection.attachments().attachQueue(destination.path());
-      return new Feed.Query(destination.path(), selector);
+      String queue = destination.path();
+      Request request = Request.put(connection.attachments().pathAt(queue), Map.of());
+      connection
+          .attachments()
+          .attach(queue, false, () -> client.callCreating(List.of(queue), request));
+      return new Feed.Query(queue, selector);
     }
     if (subscription.isSole() && connection.clientId() == null) {
       throw new IllegalStateException("an unshared durable subscription needs a client ID");
     }
-    String source =
-        destination.path() + "/subscriptions/" + subscription.nameInTopic(connection.clientId());
     String filter =
         subscription.noLocal() ? withoutLocal(selector) : Objects.requireNonNullElse(selector, "");
+    String source =
+        destination.path()
+            + "/subscriptions/"
+            + subscription.nameInTopic(connection.clientId(), filter);
     connection
         .attachments()
-        .attachSubscription(
+        .attach(
             source,
             subscription.isSole(),
-            () -> subscribe(destination.path(), source, filter, subscription));
+            () -> {
+              if (subscription.name() == null || !join(source, subscription)) {
+                create(destination.path(), source, filter, subscription);
+              }
+            });
     return new Feed.Query(source, null);
   }
 
-  private void subscribe(String topic, String source, String selector, Subscription subscription)
+  /** Returns false if there is no such subscription. Joining one needs no scope to manage it. */
+  private boolean join(String source, Subscription subscription) throws JMSException {
+    try {
+      client.call(
+          Request.put(
+              connection.attachments().pathAt(source), Map.of("sole", subscription.isSole())));
+      return true;
+    } catch (JMSException e) {
+      // A key that may consume only from the topic is refused before the subscription is looked
+      // for.
+      if (Problems.is(e, Problems.NOT_FOUND)
+          || (Problems.is(e, Problems.FORBIDDEN) && !subscription.durable())) {
+        return false;
+      }
+      throw e;
+    }
+  }
+
+  /** Replaces one of the same name that has another topic or selector, unless that is in use. */
+  private void create(String topic, String source, String selector, Subscription subscription)
       throws JMSException {
-    if (subscription.durable() && resume(source, selector, subscription)) {
-      return;
+    JsonObject existing = subscription.durable() ? find(subscription) : null;
+    if (existing != null && !subscription.isSameKindAs(existing.text("path"))) {
+      throw Problems.of(
+          Problems.IN_USE,
+          "there is %s durable subscription named %s; unsubscribe it, or use another name"
+              .formatted(subscription.shared() ? "an unshared" : "a shared", subscription.name()));
     }
     Map<String, Object> body = new HashMap<>();
     body.put("connection", connection.id());
@@ -64,29 +97,6 @@ final class Sources {
     }
     String query = subscription.name() == null ? "" : "?replace=true";
     client.callCreating(List.of(topic), Request.put(source + query, body));
-  }
-
-  /** Attaches to a durable subscription that is as it should be, which needs no scope to manage. */
-  private boolean resume(String source, String selector, Subscription subscription)
-      throws JMSException {
-    JsonObject existing = find(subscription);
-    if (existing == null) {
-      return false;
-    }
-    if (!lastSegment(existing.text("path")).equals(lastSegment(source))) {
-      throw Problems.of(
-          Problems.IN_USE,
-          "there is %s durable subscription named %s; unsubscribe it, or use another name"
-              .formatted(subscription.shared() ? "an unshared" : "a shared", subscription.name()));
-    }
-    if (!existing.text("path").equals(source)
-        || !selector.equals(Objects.requireNonNullElse(existing.text("selector"), ""))) {
-      return false;
-    }
-    client.call(
-        Request.put(
-            source + "/consumers/" + connection.id(), Map.of("sole", subscription.isSole())));
-    return true;
   }
 
   void unsubscribe(String name) throws JMSException {
@@ -104,10 +114,6 @@ final class Sources {
     List<JsonObject> found =
         client.call(Request.get("subscriptions?alias=" + alias)).objects("items");
     return found.isEmpty() ? null : found.get(0);
-  }
-
-  private static String lastSegment(String path) {
-    return path.substring(path.lastIndexOf('/') + 1);
   }
 
   private String withoutLocal(String selector) {

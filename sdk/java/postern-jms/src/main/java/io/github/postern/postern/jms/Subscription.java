@@ -15,6 +15,8 @@ import java.util.UUID;
  * @param name null for the one kind that has none
  */
 record Subscription(String name, boolean durable, boolean shared, boolean noLocal) {
+  private static final int DIGEST_LENGTH = 12;
+
   static Subscription unnamed(boolean noLocal) {
     return new Subscription(null, false, false, noLocal);
   }
@@ -52,15 +54,29 @@ record Subscription(String name, boolean durable, boolean shared, boolean noLoca
     return String.join(":", "jms", durable ? "durable" : "shared", client, name);
   }
 
-  /** Returns its name under a topic: readable, and kept apart from others by a digest. */
-  String nameInTopic(String clientId) {
+  /**
+   * Returns its name under a topic, such as {@code client.audit.shared-0123456789ab}. The digest
+   * covers the selector, so a subscription that has this name is known to be the right one.
+   */
+  String nameInTopic(String clientId, String selector) {
     if (name == null) {
       return "jms." + UUID.randomUUID();
     }
+    String digest = sha256(sha256(alias(clientId)) + selector).substring(0, DIGEST_LENGTH);
+    String suffix = kind() + digest;
     String readable = Names.escape(clientId == null ? name : clientId + "." + name);
-    int length = Math.min(readable.codePointCount(0, readable.length()), Limits.NAME - 20);
-    String digest = sha256((shared ? "shared " : "sole ") + alias(clientId)).substring(0, 16);
-    return readable.substring(0, readable.offsetByCodePoints(0, length)) + "." + digest;
+    int length =
+        Math.min(readable.codePointCount(0, readable.length()), Limits.NAME - suffix.length());
+    return readable.substring(0, readable.offsetByCodePoints(0, length)) + suffix;
+  }
+
+  /** Says whether the subscription at a path is shared or unshared as this one is. */
+  boolean isSameKindAs(String path) {
+    return path.startsWith(kind(), path.length() - DIGEST_LENGTH - kind().length());
+  }
+
+  private String kind() {
+    return shared ? ".shared-" : ".unshared-";
   }
 
   private static String sha256(String text) {
