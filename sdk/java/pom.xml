@@ -14,6 +14,7 @@
   <modules>
     <module>postern-jms</module>
     <module>testkit</module>
+    <module>conformance</module>
   </modules>
 
   <properties>
