@@ -77,6 +77,8 @@ func newAPI(config Config) *api {
 	a.streamRoutes()
 	a.ticketRoutes()
 	a.settleRoutes()
+	a.connectionRoutes()
+	a.consumerRoutes()
 	a.browseRoutes()
 	a.selectorRoutes()
 	a.repairRoutes()
@@ -119,7 +121,7 @@ func misdirected(r *http.Request) string {
 	}
 	sends := action == "send" || action == "request" || action == "messages" && r.Method == http.MethodPost
 	reads := action == "messages" && r.Method == http.MethodGet ||
-		slices.Contains([]string{"receive", "redrive", "purge", "replay", "stats", "push"}, action)
+		slices.Contains([]string{"receive", "redrive", "purge", "replay", "stats", "push", "consumers"}, action)
 	switch {
 	case sends && target.Kind() == core.Subscription:
 		return fmt.Sprintf("a subscription gets what is sent to its topic, so use /v1/%s/%s", target.Destination(), action)

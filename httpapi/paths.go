@@ -16,12 +16,15 @@ type queueSettings struct {
 	core.SourceSettings
 	core.IdleSettings
 	core.ShownOnly
+	core.WithConnection
+	core.WithSole
 }
 
 type topicSettings struct {
 	core.DestinationSettings
 	core.IdleSettings
 	core.ShownOnly
+	core.WithConnection
 }
 
 type subscriptionSettings struct {
@@ -29,6 +32,8 @@ type subscriptionSettings struct {
 	core.SourceSettings
 	core.IdleSettings
 	core.ShownOnly
+	core.WithConnection
+	core.WithSole
 }
 
 // anySettings has the schema of one kind's settings. It takes any kind's, so that the
@@ -36,6 +41,8 @@ type subscriptionSettings struct {
 type anySettings[OneKind any] struct {
 	core.Settings
 	core.ShownOnly
+	core.WithConnection
+	core.WithSole
 }
 
 func (anySettings[OneKind]) Schema(r huma.Registry) *huma.Schema {
@@ -89,11 +96,22 @@ func (a *api) pathRoutes() {
 
 func (k pathKind[_, _]) routes() {
 	own, kind := []core.Kind{k.kind}, string(k.kind)
-	register(k.api, route{
+	put := route{
 		id: "put{Kind}", method: http.MethodPut, under: own, tag: k.tag, access: toManage,
 		summary:     "Create a {kind}, or change its settings",
 		description: "Changes only the settings that the request names, so an empty PUT is harmless.",
-	}, k.put)
+		problems:    connectionProblems,
+	}
+	if k.kind == core.Subscription {
+		put.access = toSubscribe
+		register(k.api, put, k.putSubscription)
+		register(k.api, route{
+			id: "findSubscriptions", method: http.MethodGet, path: "/v1/subscriptions", tag: k.tag, access: toTry,
+			summary: "Find the subscription that has an alias",
+		}, k.find)
+	} else {
+		register(k.api, put, k.put)
+	}
 	register(k.api, route{
 		id: "get{Kind}", method: http.MethodGet, under: own, tag: k.tag, access: toBrowse,
 		summary: "Show a {kind}",
@@ -101,7 +119,7 @@ func (k pathKind[_, _]) routes() {
 	register(k.api, route{
 		id: "delete{Kind}", method: http.MethodDelete, under: own, tag: k.tag, access: toManage,
 		summary:  "Delete a {kind} and what waits in it",
-		problems: []core.Code{core.Conflict},
+		problems: []core.Code{core.Conflict, core.InUse},
 	}, k.delete)
 
 	list := route{
@@ -113,9 +131,11 @@ func (k pathKind[_, _]) routes() {
 	} else {
 		register(k.api, route{
 			id: "createTemporary" + capitalize(kind), method: http.MethodPost, path: list.path, tag: k.tag, access: toCreate,
-			summary:     "Create a temporary " + kind,
-			description: "It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.",
-			status:      http.StatusCreated,
+			summary: "Create a temporary " + kind,
+			description: "It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. " +
+				"With connection, it goes with that instead.",
+			problems: connectionProblems,
+			status:   http.StatusCreated,
 		}, k.createTemporary)
 	}
 	register(k.api, list, k.list)
@@ -135,11 +155,26 @@ func (a *api) checkSettings(c *call, settings core.Settings) error {
 	return a.Plugins.CheckConfigs(c.ctx(), *settings.Plugins, c.caller.Name)
 }
 
+// change checks the body of a request that creates or changes path.
+func (k pathKind[Settings, _]) change(c *call, path core.Path, request anySettings[Settings]) (pgstore.Change, error) {
+	connection, err := core.ParseConnectionID(request.Connection)
+	if err == nil && request.Sole && connection == 0 {
+		err = core.Errorf(core.Invalid, "sole is said of an attachment, so it needs connection")
+	}
+	attachment := core.Attachment{Connection: connection, Caller: c.caller.Name, Label: c.caller.Name, Sole: request.Sole}
+	return pgstore.Change{Path: path, Settings: request.Settings, Attachment: attachment}, cmp.Or(err, k.checkSettings(c, request.Settings))
+}
+
 func (k pathKind[Settings, Shown]) put(c *call, in *body[anySettings[Settings]]) (*upserted[Shown], error) {
-	if err := k.checkSettings(c, in.Body.Settings); err != nil {
+	change, err := k.change(c, c.path, in.Body)
+	if err != nil {
 		return nil, err
 	}
-	d, created, err := k.Store.Catalog.Put(c.ctx(), c.path, in.Body.Settings)
+	return k.apply(c, change)
+}
+
+func (k pathKind[_, Shown]) apply(c *call, change pgstore.Change) (*upserted[Shown], error) {
+	d, created, err := k.Store.Catalog.Put(c.ctx(), change)
 	if err != nil {
 		return nil, err
 	}
@@ -148,10 +183,11 @@ func (k pathKind[Settings, Shown]) put(c *call, in *body[anySettings[Settings]])
 }
 
 func (k pathKind[Settings, Shown]) createTemporary(c *call, in *body[anySettings[Settings]]) (*body[Shown], error) {
-	if err := k.checkSettings(c, in.Body.Settings); err != nil {
+	change, err := k.change(c, core.TemporaryPath(k.kind), in.Body)
+	if err != nil {
 		return nil, err
 	}
-	d, err := k.Store.Catalog.CreateTemporary(c.ctx(), k.kind, c.caller.Name, in.Body.Settings)
+	d, err := k.Store.Catalog.CreateTemporary(c.ctx(), change)
 	if err != nil {
 		return nil, err
 	}
@@ -165,8 +201,12 @@ func (k pathKind[_, Shown]) get(c *call, _ *none) (*body[Shown], error) {
 	return &body[Shown]{k.show(d)}, err
 }
 
-func (k pathKind[_, _]) delete(c *call, _ *none) (*none, error) {
-	forwarding, err := k.Store.Catalog.Delete(c.ctx(), c.path)
+type deleteInput struct {
+	IfUnused bool `query:"if_unused" doc:"Refuse with in_use if it has a consumer or a lease."`
+}
+
+func (k pathKind[_, _]) delete(c *call, in *deleteInput) (*none, error) {
+	forwarding, err := k.Store.Catalog.Delete(c.ctx(), c.path, in.IfUnused)
 	if err == nil {
 		k.warnOfDeadLetters(c, forwarding)
 	}

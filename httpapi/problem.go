@@ -37,6 +37,8 @@ var problemKinds = map[core.Code]struct {
 	core.MethodNotAllowed: {http.StatusMethodNotAllowed, "Method not allowed"},
 	core.Conflict:         {http.StatusConflict, "Conflict"},
 	core.LeaseLost:        {http.StatusConflict, "Lease lost"},
+	core.InUse:            {http.StatusConflict, "In use"},
+	core.ConnectionLost:   {http.StatusConflict, "Connection lost"},
 	core.TooLarge:         {http.StatusRequestEntityTooLarge, "Too large"},
 	core.UnsupportedType:  {http.StatusUnsupportedMediaType, "Unsupported type"},
 	core.Invalid:          {http.StatusUnprocessableEntity, "Invalid request"},

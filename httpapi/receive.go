@@ -16,6 +16,7 @@ func (a *api) receiveRoutes() {
 		summary:     "Take messages from a {kind}",
 		description: "Responds as soon as there is at least one message, or with none at wait_ms.",
 		reads:       wire.ReceiveRequest{},
+		problems:    connectionProblems,
 	}, a.receive)
 }
 
@@ -24,8 +25,9 @@ func (a *api) receive(c *call, _ *none) (*body[receiveResult], error) {
 	if err != nil {
 		return nil, err
 	}
-	consumer, err := a.consumer(c, request.Selector, broker.Consumer{
+	consumer, err := a.consumer(c, request.Selector, request.Connection, broker.Consumer{
 		Plugins: request.Plugins, AckMode: request.AckMode, Lease: millis(request.LeaseMillis), Label: request.Consumer,
+		PerGroup: int(request.MaxPerGroup), Follow: parseReceipts(request.Follow),
 	})
 	if err != nil {
 		return nil, err
@@ -59,9 +61,11 @@ func (a *api) receive(c *call, _ *none) (*body[receiveResult], error) {
 }
 
 // consumer completes and checks what a receive or a stream asks for.
-func (a *api) consumer(c *call, selector string, consumer broker.Consumer) (_ broker.Consumer, err error) {
+func (a *api) consumer(c *call, selector, connection string, consumer broker.Consumer) (_ broker.Consumer, err error) {
 	consumer.Source, consumer.Caller, consumer.Memory = c.path, c.caller.Name, &c.memory
-	consumer.Selector, err = parseSelector(selector)
+	if consumer.Connection, err = core.ParseConnectionID(connection); err == nil {
+		consumer.Selector, err = parseSelector(selector)
+	}
 	return consumer, cmp.Or(
 		err,
 		core.CheckField("consumer", consumer.Label),

@@ -15,21 +15,23 @@ type rule struct {
 	scope     string      // one that names no path
 	onPath    []auth.Verb // all of these on the path in the URL
 	somewhere []auth.Verb // one of these, on any path
+	orOnTopic auth.Verb   // in place of onPath, this on the topic of the subscription in the URL
 	ticket    bool        // a ticket may stand in for a key
 }
 
 var (
-	public    = &rule{public: true}
-	toSend    = &rule{onPath: []auth.Verb{auth.Send}}
-	toReceive = &rule{onPath: []auth.Verb{auth.Consume}}
-	toStream  = &rule{onPath: []auth.Verb{auth.Consume}, ticket: true}
-	toBrowse  = &rule{onPath: []auth.Verb{auth.Browse}}
-	toManage  = &rule{onPath: []auth.Verb{auth.Manage}}
-	toPush    = &rule{onPath: []auth.Verb{auth.Consume, auth.Manage}}
-	toAdmin   = &rule{scope: auth.Admin}
-	toScrape  = &rule{scope: auth.Metrics}
-	toCreate  = &rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage}}
-	toTry     = &rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage, auth.Browse}}
+	public      = &rule{public: true}
+	toSend      = &rule{onPath: []auth.Verb{auth.Send}}
+	toReceive   = &rule{onPath: []auth.Verb{auth.Consume}}
+	toStream    = &rule{onPath: []auth.Verb{auth.Consume}, ticket: true}
+	toBrowse    = &rule{onPath: []auth.Verb{auth.Browse}}
+	toManage    = &rule{onPath: []auth.Verb{auth.Manage}}
+	toSubscribe = &rule{onPath: []auth.Verb{auth.Manage}, orOnTopic: auth.Consume}
+	toPush      = &rule{onPath: []auth.Verb{auth.Consume, auth.Manage}}
+	toAdmin     = &rule{scope: auth.Admin}
+	toScrape    = &rule{scope: auth.Metrics}
+	toCreate    = &rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage}}
+	toTry       = &rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage, auth.Browse}}
 
 	// With these, the handler checks each path that the request names or the response holds.
 	byContent = &rule{}
@@ -43,6 +45,9 @@ func (a *api) obey(c *call, rule *rule) error {
 	}
 	if rule.somewhere != nil && !slices.ContainsFunc(rule.somewhere, func(verb auth.Verb) bool { return scopes.AllowUnder(verb, "") }) {
 		return core.Errorf(core.Forbidden, "%s has no scope that starts with one of %q; use a key or token that has one", c.caller.Name, rule.somewhere)
+	}
+	if rule.orOnTopic != "" && !c.path.Temporary() && scopes.Allow(rule.orOnTopic, c.path.Destination()) {
+		return nil
 	}
 	for _, verb := range rule.onPath {
 		if err := a.allow(c, verb, c.path); err != nil {
@@ -71,8 +76,24 @@ func (a *api) allow(c *call, verb auth.Verb, path core.Path) error {
 		return a.allowTemporary(c, verb, path)
 	case c.caller.Scopes.Allow(verb, path):
 		return nil
+	case verb == auth.Consume:
+		if own, err := a.ownsSubscription(c, path); own || err != nil {
+			return err
+		}
 	}
 	return c.lacks(string(verb) + ":" + string(path))
+}
+
+// ownsSubscription reports whether path has auto_delete, and was made by the caller, who may consume its topic.
+func (a *api) ownsSubscription(c *call, path core.Path) (bool, error) {
+	if path.Kind() != core.Subscription || !c.caller.Scopes.Allow(auth.Consume, path.Destination()) {
+		return false, nil
+	}
+	if source := a.Broker.CachedSource(path); source != nil && source.Owner == c.caller.Name {
+		return true, nil
+	}
+	source, err := a.Store.Catalog.Source(c.ctx(), path)
+	return err == nil && source.Owner == c.caller.Name, err
 }
 
 func (a *api) allowTemporary(c *call, verb auth.Verb, path core.Path) error {

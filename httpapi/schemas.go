@@ -73,6 +73,9 @@ func schemaName(t reflect.Type) string {
 	if item, ok := strings.CutPrefix(name, "Page"); ok {
 		return item + "Page"
 	}
+	if item, ok := strings.CutPrefix(name, "List"); ok {
+		return item + "List"
+	}
 	return name
 }
 
@@ -106,6 +109,8 @@ func (r registry) special(name string, value any) *huma.Schema {
 		return enum(name, "The kind of a body, as in JMS.", core.BodyNone, core.BodyText, core.BodyBytes, core.BodyMap, core.BodyStream, core.BodyObject)
 	case core.PushState:
 		return enum(name, "unreachable: backing off, since no connection could be made. paused: the service responded with 410.", core.PushActive, core.PushUnreachable, core.PushPaused)
+	case core.ConsumerKind:
+		return enum(name, "How a consumer gets its messages.", core.ByReceive, core.ByStream, core.ByPush)
 	case deliveryMode:
 		return enum(name, "A non_persistent send is confirmed before the disk flush, so a database crash may lose it.", "persistent", nonPersistent)
 	case properties:

@@ -28,7 +28,7 @@ type typedNumber struct {
 }
 
 type outgoingMessage struct {
-	Body          json.RawMessage `json:"body,omitempty" example:"{\"item\":\"pizza\"}" doc:"A string for text, base64 for bytes, a flat object for map, a flat array for stream, any JSON for object."`
+	Body          json.RawMessage `json:"body,omitempty" example:"{\"item\":\"pizza\"}" doc:"A string for text, base64 for bytes, a flat object for map, a flat array for stream, any JSON for object. The items of a map or stream may name their JMS types."`
 	BodyType      core.BodyType   `json:"body_type,omitempty" doc:"The default is none for no body, text for a string, else object."`
 	ContentType   string          `json:"content_type,omitempty" doc:"Carried along."`
 	Properties    properties      `json:"properties,omitempty" example:"{\"region\":\"eu\",\"qty\":2}" doc:"Named values that selectors can test."`
@@ -42,6 +42,8 @@ type outgoingMessage struct {
 	Type          string          `json:"type,omitempty" example:"order" doc:"The application's name for this kind of message."`
 	GroupID       string          `json:"group_id,omitempty" doc:"One message of a group is out at a time, in send order."`
 	DedupID       string          `json:"dedup_id,omitempty" doc:"A repeat inside the destination's window stores nothing, and returns the first id."`
+	ExpiresAt     time.Time       `json:"expires_at,omitzero" doc:"In place of ttl_ms: hand it out no later than this."`
+	Origin        *core.Origin    `json:"origin,omitempty" doc:"The id and the time that it had before this send. They are carried along."`
 }
 
 type message struct {
@@ -60,6 +62,7 @@ type message struct {
 	DedupID        string           `json:"dedup_id,omitempty" doc:"As it was sent."`
 	Sender         string           `json:"sender,omitempty" doc:"The name of the caller that sent it."`
 	Traceparent    string           `json:"traceparent,omitempty" doc:"The W3C trace context of its send."`
+	Origin         *core.Origin     `json:"origin,omitempty" doc:"As it was sent."`
 	DeadLetter     *core.DeadLetter `json:"dead_letter,omitempty" doc:"Set on the forwarded copy of a dead message."`
 	DeliveryCount  int              `json:"delivery_count,omitempty" example:"1" doc:"1 the first time that it is handed out."`
 	Redelivered    bool             `json:"redelivered,omitempty" doc:"Whether it has been handed out before."`

@@ -21,6 +21,7 @@ const (
 	tagSending       = "Sending"
 	tagConsuming     = "Consuming"
 	tagSettling      = "Settling"
+	tagConnections   = "Connections"
 	tagBrowsing      = "Looking"
 	tagRepair        = "Mending"
 	tagPush          = "Push"
@@ -36,6 +37,7 @@ var tags = []*huma.Tag{
 	{Name: tagSending, Description: "A 2xx means committed. Nothing is created by sending."},
 	{Name: tagConsuming, Description: "By polling, by long polling or as Server-Sent Events."},
 	{Name: tagSettling, Description: "What a consumer does with a receipt."},
+	{Name: tagConnections, Description: "A connection is a row that a client keeps alive. When it ends, its messages go to others at once."},
 	{Name: tagBrowsing, Description: "Nothing here consumes or changes a message.", Extensions: map[string]any{displayName: "Browsing"}},
 	{Name: tagRepair, Description: "Redriving dead letters, purging and replaying.", Extensions: map[string]any{displayName: "Repair"}},
 	{Name: tagPush, Description: "The gateways call a service for each message, signed as Standard Webhooks specifies."},

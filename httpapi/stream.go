@@ -20,7 +20,8 @@ type streamInput struct {
 	LeaseMillis      int64        `query:"lease_ms" minimum:"100" maximum:"43200000" doc:"The time to settle. The default is the source's."`
 	Plugins          []string     `query:"plugin,explode" maxItems:"16" doc:"NAME or NAME:JSON, a plugin and its config. Repeat it for more."`
 	Typed            bool         `query:"typed" doc:"Give every number among the properties with its JMS type."`
-	Consumer         string       `query:"consumer" doc:"A label for reports."`
+	Consumer         string       `query:"consumer" doc:"A label for reports and the list of consumers. The default is the caller's name."`
+	Connection       string       `query:"connection" doc:"The id of a connection. The stream and its leases end when it does."`
 	LastEventIDQuery string       `query:"last_event_id" doc:"Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId."`
 	LastEventID      string       `header:"Last-Event-ID" doc:"The id of the last event that was dealt with. EventSource sends it when it reconnects."`
 }
@@ -40,6 +41,7 @@ func (a *api) streamRoutes() {
 		summary: "Take messages from a {kind} as Server-Sent Events",
 		description: "Leases outlive the stream that took them. A transient failure gives 200 with a problem event, " +
 			"since EventSource gives up for good on any other status.",
+		problems: connectionProblems,
 	}, a.stream)
 	register(a, route{
 		id: "streamTopic", method: http.MethodGet, under: []core.Kind{core.Topic}, path: "/stream", tag: tagConsuming, access: toStream,
@@ -56,7 +58,7 @@ func (a *api) stream(c *call, in *streamInput) (*body[eventStream], error) {
 	if err != nil {
 		return nil, err
 	}
-	consumer, err := a.consumer(c, terms.Selector, broker.Consumer{
+	consumer, err := a.consumer(c, terms.Selector, in.Connection, broker.Consumer{
 		Plugins: terms.Plugins, AckMode: terms.AckMode, Lease: millis(in.LeaseMillis), Label: in.Consumer,
 	})
 	if err != nil {

@@ -46,11 +46,11 @@ func (a *api) createTicket(c *call, in *body[ticketRequest]) (_ *body[ticket], e
 		return nil, err
 	}
 	life := *cmp.Or(request.TTLMillis, new(time.Hour.Milliseconds()))
-	consumer, err := a.consumer(c, request.Selector, broker.Consumer{Plugins: request.Plugins, AckMode: request.AckMode})
+	consumer, err := a.consumer(c, request.Selector, "", broker.Consumer{Plugins: request.Plugins, AckMode: request.AckMode})
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(checkEventID(request.LastEventID), a.checkStream(c, consumer)); err != nil {
+	if err := cmp.Or(checkEventID(request.LastEventID), a.checkTicket(c, consumer)); err != nil {
 		return nil, err
 	}
 	t := auth.Ticket{Path: c.path, Selector: request.Selector, Plugins: request.Plugins, AckMode: request.AckMode, LastEventID: request.LastEventID}
@@ -71,6 +71,18 @@ func (a *api) createTicket(c *call, in *body[ticketRequest]) (_ *body[ticket], e
 	}
 	stream := url.URL{Path: "/v1/" + string(c.path) + "/stream", RawQuery: ticketParameter + "=" + text}
 	return &body[ticket]{ticket{stream.String(), expiresAt}}, nil
+}
+
+// checkTicket leaves the source's terms for when the stream opens, since its holder may bring a connection.
+func (a *api) checkTicket(c *call, consumer broker.Consumer) error {
+	if c.path.Kind() == core.Topic {
+		return a.checkStream(c, consumer)
+	}
+	source, err := a.Store.Catalog.Source(c.ctx(), c.path)
+	if err != nil {
+		return err
+	}
+	return a.Plugins.Prepare(c.ctx(), source, consumer.Plugins, consumer.Caller)
 }
 
 // streamTerms returns what a ticket fixes, from the ticket or else from the query.

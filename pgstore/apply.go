@@ -103,6 +103,9 @@ func (e *Engine) apply(b Batch, allConditional bool) (result Result, again []int
 	if err != nil {
 		return result, nil, err
 	}
+	for _, id := range claims.lost {
+		e.db.Publish(Changes{Readied: []int64{-id}}) // in case the news has been missed; see EndedConnection
+	}
 	e.messages.recent.add(sends.completeStored())
 	result = Result{Settlements: settlements.results(), Claims: claims.results()}
 	result.Sends, again = sends.results()
@@ -117,10 +120,10 @@ func queueApply(tx *db.Tx, s *sendBatch, c *claimBatch) {
 	db.ScanRow(tx.Queue(`
 		SELECT * FROM fn.apply(
 			ROW($1, $2, $3, $4, $5, $6, $7, $8)::fn.send_columns,
-			ROW($9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28)::fn.message_columns,
-			ROW($29, $30, $31, $32, $33, $34, $35, $36, $37)::fn.claim_columns,
-			ROW($38, $39, $40, $41, $42, $43)::fn.share_columns,
-			$44, $45, $46)`,
+			ROW($9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32)::fn.message_columns,
+			ROW($33, $34, $35, $36, $37, $38, $39, $40, $41, $42, $43, $44)::fn.claim_columns,
+			ROW($45, $46, $47, $48, $49, $50, $51, $52, $53)::fn.share_columns,
+			$54, $55, $56)`,
 		slices.Concat(s.columns.arguments(), s.messageColumns.arguments(), c.columns.arguments(), c.shares.arguments(),
 			[]any{c.nonces, s.ids, zeronull.Timestamptz(s.now)})...),
 		append(s.targets(), c.targets()...)...)

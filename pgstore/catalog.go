@@ -17,20 +17,46 @@ type Catalog struct {
 	counts *counter
 }
 
+// Change is a PUT of a queue, topic or subscription, or the making of a temporary destination.
+type Change struct {
+	Path core.Path
+	core.Settings
+	// Attachment always has the caller. Its connection is attached to the source, or owns the temporary destination.
+	Attachment core.Attachment
+
+	// These are for subscriptions.
+	Replace   bool      // recreate it if its selector differs
+	Displaces core.Path // the one that may be deleted if it has the alias
+	OnlyOwn   bool      // if it exists, it must have auto_delete and be the caller's
+}
+
 // Put creates a queue, topic or subscription, or changes the settings that are named.
-func (s *Catalog) Put(ctx context.Context, path core.Path, settings core.Settings) (d core.Description, created bool, err error) {
-	patch, err := newPatch(path, settings)
+func (s *Catalog) Put(ctx context.Context, change Change) (d core.Description, created bool, err error) {
+	path, attachment := change.Path, change.Attachment
+	patch, err := newPatch(change)
 	if err != nil {
 		return d, false, err
 	}
-	err = s.transact(ctx, db.Flushed, func(tx *db.Tx) (err error) {
+	if attachment.Connection != 0 && path.Kind() == core.Topic {
+		return d, false, core.Errorf(core.Invalid, "a topic takes connection only when POST /v1/topics makes it; attach to one of its subscriptions")
+	}
+	err = s.transact(ctx, db.Flushed, func(tx *db.Tx) error {
 		created = false
+		if err := holdConnection(tx, attachment.Connection, attachment.Caller); err != nil {
+			return err
+		}
 		if path.Kind() == core.Subscription {
+			if err := patch.makeWay(tx); err != nil {
+				return err
+			}
 			queueCreateSubscription(tx.Batch, path, &created)
 		} else if !path.Temporary() {
 			queueCreateDestination(tx.Batch, path, nil, 0, &created)
 		}
-		return patch.apply(tx, &created)
+		if err := patch.apply(tx, &created); err != nil || attachment.Connection == 0 {
+			return err
+		}
+		return attach(tx, path, attachment)
 	})
 	if err != nil {
 		return d, false, err
@@ -43,14 +69,17 @@ func (s *Catalog) Put(ctx context.Context, path core.Path, settings core.Setting
 	return d, created, err
 }
 
-// CreateTemporary creates a queue or topic with a generated name.
-func (s *Catalog) CreateTemporary(ctx context.Context, kind core.Kind, owner string, settings core.Settings) (core.Description, error) {
-	path := core.TemporaryPath(kind)
-	patch, err := newPatch(path, settings)
+// CreateTemporary creates the queue or topic at a path from core.TemporaryPath.
+func (s *Catalog) CreateTemporary(ctx context.Context, change Change) (core.Description, error) {
+	path, maker := change.Path, change.Attachment
+	patch, err := newPatch(change)
 	if err == nil {
 		err = s.transact(ctx, db.Flushed, func(tx *db.Tx) error {
+			if err := holdConnection(tx, maker.Connection, maker.Caller); err != nil {
+				return err
+			}
 			var created bool
-			queueCreateDestination(tx.Batch, path, &owner, core.TemporaryIdleTimeout.Milliseconds(), &created)
+			queueCreateDestination(tx.Batch, path, &maker.Caller, maker.Connection, &created)
 			return patch.apply(tx, &created)
 		})
 	}
@@ -67,19 +96,23 @@ func (s *Catalog) CreateTemporary(ctx context.Context, kind core.Kind, owner str
 func (s *Catalog) CreateReplyQueue(ctx context.Context, owner string) (core.Path, error) {
 	path := core.TemporaryPath(core.Queue)
 	return path, s.write(ctx, db.Background, func(b *pgx.Batch) {
-		queueCreateDestination(b, path, &owner, core.TemporaryIdleTimeout.Milliseconds(), new(bool))
+		queueCreateDestination(b, path, &owner, 0, new(bool))
 	})
 }
 
-func queueCreateDestination(b *pgx.Batch, path core.Path, owner *string, idleMillis int64, created *bool) {
+func queueCreateDestination(b *pgx.Batch, path core.Path, owner *string, connection core.ConnectionID, created *bool) {
+	var idleMillis int64
+	if path.Temporary() && connection == 0 {
+		idleMillis = core.TemporaryIdleTimeout.Milliseconds()
+	}
 	db.ScanRow(b.Queue(`
 		WITH d AS (
-			INSERT INTO postern_store.destinations (id, path, topic, owner)
-			SELECT nextval('postern_store.path_ids'), $1::text, $2, $3
+			INSERT INTO postern_store.destinations (id, path, topic, owner, connection_id)
+			SELECT nextval('postern_store.path_ids'), $1::text, $2, $3, nullif($5::bigint, 0)
 			WHERE NOT EXISTS (SELECT FROM postern_store.destinations WHERE path = $1::text)
 			ON CONFLICT (path) DO NOTHING RETURNING id, path)
 		INSERT INTO postern_store.sources (id, destination_id, path, idle_timeout_ms) SELECT id, id, path, $4 FROM d
-		RETURNING true`, path, path.Kind() == core.Topic, owner, idleMillis), created)
+		RETURNING true`, path, path.Kind() == core.Topic, owner, idleMillis, connection), created)
 }
 
 func queueCreateSubscription(b *pgx.Batch, path core.Path, created *bool) {
@@ -93,33 +126,28 @@ func queueCreateSubscription(b *pgx.Batch, path core.Path, created *bool) {
 
 // Delete deletes a queue, a subscription, or a topic with its subscriptions. It returns
 // some of the sources that are left with it as their dead_letter_to.
-func (s *Catalog) Delete(ctx context.Context, path core.Path) (forwarding []core.Path, err error) {
-	err = s.delete(ctx, path, db.Flushed, func(b *pgx.Batch) {
-		db.ScanRow(b.Queue(`
+func (s *Catalog) Delete(ctx context.Context, path core.Path, ifUnused bool) (forwarding []core.Path, err error) {
+	var found bool
+	err = s.transact(ctx, db.Flushed, func(tx *db.Tx) (err error) {
+		if ifUnused {
+			err = checkUnused(tx, path, "nothing has been deleted")
+		}
+		queueDelete(tx.Batch, path, &found)
+		db.ScanRow(tx.Queue(`
 			SELECT ARRAY(SELECT path FROM postern_store.sources WHERE dead_letter_to = $1 AND dead_letter_to <> '' LIMIT 20)`, path), &forwarding)
+		return err
 	})
-	if core.CodeOf(err) != core.NotFound {
-		s.upkeep.SweepSoon()
+	if err == nil && !found {
+		return nil, path.NotFound()
 	}
+	s.upkeep.SweepSoon()
 	return forwarding, err
 }
 
 // DeleteReplyQueue is Delete without waiting for a flush. If a crash brings the
 // queue back, its idle timeout deletes it again.
 func (s *Catalog) DeleteReplyQueue(ctx context.Context, path core.Path) error {
-	return s.delete(ctx, path, db.Unflushed, func(*pgx.Batch) {})
-}
-
-func (s *Catalog) delete(ctx context.Context, path core.Path, m db.Mode, then func(*pgx.Batch)) error {
-	var found bool
-	err := s.write(ctx, m, func(b *pgx.Batch) {
-		db.ScanRow(b.Queue(`SELECT fn.delete_path(id) FROM postern_store.sources WHERE path = $1`, path), &found)
-		then(b)
-	})
-	if err == nil && !found {
-		return path.NotFound()
-	}
-	return err
+	return s.write(ctx, db.Unflushed, func(b *pgx.Batch) { queueDelete(b, path, new(bool)) })
 }
 
 // Touch notes that sources are in use, which holds off their idle timeouts.
@@ -177,11 +205,13 @@ func (s *Catalog) List(ctx context.Context, l Listing) (items []core.Description
 
 func nameCursor(name string) string { return base64.RawURLEncoding.EncodeToString([]byte(name)) }
 
+var errNoCursor = core.Errorf(core.Invalid, `after is not a cursor of this list; pass the "next" of the previous page`)
+
 // parsePage returns the name in a cursor from nameCursor.
 func parsePage(cursor string, limit int) (after string, err error) {
 	name, err := base64.RawURLEncoding.DecodeString(cursor)
 	if cursor != "" && (err != nil || core.CheckName(string(name)) != nil) {
-		return "", core.Errorf(core.Invalid, `after is not a cursor of this list; pass the "next" of the previous page`)
+		return "", errNoCursor
 	}
 	return string(name), core.CheckRange("limit", int64(limit), 1, core.MaxBatch)
 }

@@ -25,6 +25,8 @@ type messageColumns struct {
 	contentTypes, correlationIDs    sparseText
 	replyTos, types, groupIDs       sparseText
 	dedupIDs, traceparents          sparseText
+	originIDs, itemTypes            sparseText
+	originAts, expiresAts           sparse[time.Time]
 
 	scratch []byte
 }
@@ -80,6 +82,12 @@ func (c *messageColumns) add(m *core.Message) {
 	if !m.DeliverAt.IsZero() {
 		c.deliverAts.set(row, m.DeliverAt)
 	}
+	if !m.ExpiresAt.IsZero() {
+		c.expiresAts.set(row, m.ExpiresAt)
+	}
+	if !m.Origin.Timestamp.IsZero() {
+		c.originAts.set(row, m.Origin.Timestamp)
+	}
 	if len(m.Properties) > 0 {
 		c.scratch = wire.AppendProperties(c.scratch[:0], m.Properties, false)
 		c.sizes[row] += int32(len(c.scratch))
@@ -96,6 +104,8 @@ func (c *messageColumns) add(m *core.Message) {
 	c.groupIDs.setUnlessEmpty(row, m.GroupID)
 	c.dedupIDs.setUnlessEmpty(row, m.DedupID)
 	c.traceparents.setUnlessEmpty(row, m.Traceparent)
+	c.originIDs.setUnlessEmpty(row, m.Origin.ID)
+	c.itemTypes.setUnlessEmpty(row, m.ItemTypes)
 }
 
 func (c *messageColumns) arguments() []any {
@@ -105,10 +115,11 @@ func (c *messageColumns) arguments() []any {
 	}
 	for _, texts := range []sparseText{
 		c.properties, c.propertyTypes, c.keys, c.contentTypes, c.correlationIDs, c.replyTos, c.types, c.groupIDs, c.dedupIDs, c.traceparents,
+		c.originIDs, c.itemTypes,
 	} {
 		arguments = append(arguments, pgtype.FlatArray[pgtype.Text](texts))
 	}
-	return arguments
+	return append(arguments, c.originAts, c.expiresAts)
 }
 
 func propertyTypes(properties []core.Property) string {

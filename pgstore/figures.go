@@ -46,13 +46,14 @@ type Figures struct {
 	Path                          core.Path
 	Counts                        core.Counts
 	OldestReady, OldestUnfinished time.Duration
-	Arrived, Acked, Failed        int64          // since it was created
+	Arrived, Acked, Failed        int64 // since it was created
+	Consumers                     int64
 	Push                          core.PushState // empty if it has none
 
 	id int64
 }
 
-// Figures returns those of every source that is not temporary, and the plugins' names.
+// Figures returns those of every source that is not temporary and has no auto_delete, and the plugins' names.
 func (s *Monitor) Figures(ctx context.Context) (sources []Figures, plugins []string, err error) {
 	err = s.db.Read(ctx, func(b *pgx.Batch) {
 		sources = nil
@@ -60,10 +61,14 @@ func (s *Monitor) Figures(ctx context.Context) (sources []Figures, plugins []str
 		db.ScanRows(b.Queue(`
 			SELECT s.id, s.path, c.ready, c.scheduled, c.leased, c.dead, t.*,
 				coalesce((SELECT state FROM postern_store.pushes WHERE source_id = s.id), ''),
-				greatest(now() - c.ready_since, '0'), greatest(now() - c.unfinished_since, '0')
+				greatest(now() - c.ready_since, '0'), greatest(now() - c.unfinished_since, '0'),
+				CASE WHEN c.leased > 0 OR s.id IN (
+					SELECT source_id FROM postern_store.presence UNION SELECT source_id FROM postern_store.attachments
+					UNION SELECT source_id FROM postern_store.pushes
+				) THEN (SELECT count(*) FROM fn.consumers(s.id)) ELSE 0 END
 			FROM (
 				SELECT id, path FROM postern_store.sources s
-				WHERE (SELECT owner IS NULL AND NOT (topic AND id = s.id) FROM postern_store.destinations WHERE id = s.destination_id)
+				WHERE NOT auto_delete AND (SELECT owner IS NULL AND NOT (topic AND id = s.id) FROM postern_store.destinations WHERE id = s.destination_id)
 				OFFSET 0
 			) s, fn.survey(s.id, `+exactCountsSQL+`) c, LATERAL (
 				SELECT coalesce(sum(arrived), 0)::bigint, coalesce(sum(acked), 0)::bigint, coalesce(sum(failed), 0)::bigint FROM (
@@ -75,7 +80,7 @@ func (s *Monitor) Figures(ctx context.Context) (sources []Figures, plugins []str
 			) t`),
 			[]any{
 				&f.id, &f.Path, &f.Counts.Ready, &f.Counts.Scheduled, &f.Counts.Leased, &f.Counts.Dead,
-				&f.Arrived, &f.Acked, &f.Failed, &f.Push, &f.OldestReady, &f.OldestUnfinished,
+				&f.Arrived, &f.Acked, &f.Failed, &f.Push, &f.OldestReady, &f.OldestUnfinished, &f.Consumers,
 			}, func() error {
 				sources = append(sources, f)
 				return nil

@@ -14,7 +14,7 @@ import (
 // body. A query adds m.body, or NULL::bytea if it has no use for it.
 const headerColumns = `m.id, m.sent_at, m.deliver_at, m.expires_at, m.priority, NOT m.persistent, m.body_type,
 	m.content_type, m.correlation_id, m.reply_to, m.type, m.group_id, m.dedup_id, m.sender, m.traceparent,
-	m.dead_letter, m.properties, m.property_types`
+	m.origin_id, m.origin_at, m.item_types, m.dead_letter, m.properties, m.property_types`
 
 // messageRow receives headerColumns and the body, row after row.
 type messageRow struct {
@@ -30,6 +30,7 @@ func (r *messageRow) targets() []any {
 		(*zeronull.Text)(&m.ContentType), (*zeronull.Text)(&m.CorrelationID), (*zeronull.Text)(&m.ReplyTo),
 		(*zeronull.Text)(&m.Type), (*zeronull.Text)(&m.GroupID), (*zeronull.Text)(&m.DedupID),
 		(*zeronull.Text)(&m.Sender), (*zeronull.Text)(&m.Traceparent),
+		(*zeronull.Text)(&m.Origin.ID), (*zeronull.Timestamptz)(&m.Origin.Timestamp), (*zeronull.Text)(&m.ItemTypes),
 		&r.deadLetter, &r.properties, &r.propertyTypes, &m.Body,
 	}
 }

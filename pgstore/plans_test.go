@@ -66,7 +66,7 @@ func (r *rig) buffers(call func()) (n int) {
 }
 
 func (r *rig) source(path core.Path, settings core.Settings) *Source {
-	_, _, err := r.Catalog.Put(r.t.Context(), path, settings)
+	_, _, err := r.Catalog.Put(r.t.Context(), Change{Path: path, Settings: settings})
 	r.ok(err)
 	source, err := r.Catalog.Source(r.t.Context(), path)
 	r.ok(err)

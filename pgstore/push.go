@@ -37,13 +37,17 @@ func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.Push
 		var id int64
 		var oldURL string
 		var hasHeaders bool
-		db.ScanRow(tx.Queue(`SELECT id FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`, path), &id)
+		var terms core.Terms
+		db.ScanRow(tx.Queue(`SELECT s.id, `+termsColumns+` FROM postern_store.sources s WHERE path = $1 FOR NO KEY UPDATE`, path),
+			append([]any{&id}, termsTargets(&terms)...)...)
 		db.ScanRow(tx.Queue(`SELECT p.url, p.headers <> '{}'`+fromPush, path), &oldURL, &hasHeaders)
 		switch err := tx.Send(); {
 		case err != nil:
 			return err
 		case id == 0:
 			return path.NotFound()
+		case terms != core.Terms{}:
+			return core.Errorf(core.InUse, "%s is exclusive, or is kept for one connection, and a push has no connection", path)
 		case oldURL == "" && settings.URL == nil:
 			return core.Errorf(core.Invalid, `%s has no push yet, so "url" is needed`, path)
 		case hasHeaders && settings.Headers == nil && settings.URL != nil && origin(*settings.URL) != origin(oldURL):

@@ -181,7 +181,8 @@ func (s *sendBatch) leasable(queue core.Path) (first, end int) {
 	}
 	bytes := 0
 	for i, m := range s.messages[first:end] {
-		if bytes += int(s.messageColumns.sizes[first+i]); bytes > maxBytes || m.Priority != s.messages[first].Priority || m.GroupID != "" || m.Delayed() {
+		if bytes += int(s.messageColumns.sizes[first+i]); bytes > maxBytes || m.Priority != s.messages[first].Priority || m.GroupID != "" ||
+			m.Delayed() || !m.ExpiresAt.IsZero() {
 			return 0, 0
 		}
 	}
@@ -219,19 +220,23 @@ func (s *sendBatch) markExpiringFirst() {
 		sent := s.committed[send.transaction].Sent
 		for i := send.first; i < send.end && s.statuses[n] == "stored"; i++ {
 			m := s.messages[i]
-			if !m.Delayed() {
+			if !m.Delayed() && m.ExpiresAt.IsZero() {
 				continue
 			}
-			if ttl := s.ttl(send, m); ttl > 0 && ttl <= max(time.Duration(m.DelayMillis)*time.Millisecond, m.DeliverAt.Sub(s.now)) {
+			expiry := s.expiry(send, m)
+			if !expiry.IsZero() && expiry.Sub(s.now) <= max(time.Duration(m.DelayMillis)*time.Millisecond, m.DeliverAt.Sub(s.now)) {
 				sent[slices.IndexFunc(sent, func(one core.Sent) bool { return int64(one.ID) == s.ids[i] })].ExpiresFirst = true
 			}
 		}
 	}
 }
 
-// ttl returns 0 for a message that never expires.
-func (s *sendBatch) ttl(send send, m *core.Message) time.Duration {
-	return time.Duration(*cmp.Or(m.TTLMillis, &s.ttls[send.destination].Int64)) * time.Millisecond
+// expiry is zero for a message that never expires.
+func (s *sendBatch) expiry(send send, m *core.Message) time.Time {
+	if ttl := *cmp.Or(m.TTLMillis, &s.ttls[send.destination].Int64); ttl > 0 && m.ExpiresAt.IsZero() {
+		return s.now.Add(time.Duration(ttl) * time.Millisecond)
+	}
+	return m.ExpiresAt
 }
 
 // completeStored fills in the messages that have been stored and are due, as a read would
@@ -246,9 +251,7 @@ func (s *sendBatch) completeStored() []*core.Message {
 			m := s.messages[i]
 			stored = append(stored, m)
 			m.ID, m.Destination, m.Timestamp = core.MessageID(s.ids[i]), core.Path(s.columns.paths[send.destination]), s.now
-			if ttl := s.ttl(send, m); ttl > 0 {
-				m.ExpiresAt = s.now.Add(ttl)
-			}
+			m.ExpiresAt = s.expiry(send, m)
 			if m.CorrelateToSelf && m.CorrelationID == "" {
 				m.CorrelationID = m.ID.String()
 			}

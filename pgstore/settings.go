@@ -14,13 +14,13 @@ import (
 // settingColumns are the settings in a destination d and a source s.
 const settingColumns = `d.default_ttl_ms, d.history_ms, d.dedup_window_ms, d.max_messages, d.max_bytes, d.flow_control,
 	s.lease_ms, s.max_deliveries, s.backoff, s.dead_letter_to, s.dead_letter_expired, s.max_in_flight,
-	s.group_on_dead, s.paused, s.plugins, s.idle_timeout_ms, s.selector`
+	s.group_on_dead, s.paused, s.plugins, s.idle_timeout_ms, s.selector, s.max_rate, s.exclusive, s.auto_delete, s.alias`
 
 func settingTargets(s *core.Settings) []any {
 	return []any{
 		&s.DefaultTTLMillis, &s.HistoryMillis, &s.DedupWindowMillis, &s.MaxMessages, &s.MaxBytes, &s.FlowControl,
 		&s.LeaseMillis, &s.MaxDeliveries, &s.Backoff, &s.DeadLetterTo, &s.DeadLetterExpired, &s.MaxInFlight,
-		&s.GroupOnDead, &s.Paused, &s.Plugins, &s.IdleTimeoutMillis, &s.Selector,
+		&s.GroupOnDead, &s.Paused, &s.Plugins, &s.IdleTimeoutMillis, &s.Selector, &s.MaxRate, &s.Exclusive, &s.AutoDelete, &s.Alias,
 	}
 }
 
@@ -28,9 +28,9 @@ func settingTargets(s *core.Settings) []any {
 func applicable(path core.Path, s core.Settings) core.Settings {
 	switch path.Kind() {
 	case core.Queue:
-		s.Selector = nil
+		s.SubscriptionSettings = core.SubscriptionSettings{}
 	case core.Topic:
-		s.Selector, s.SourceSettings = nil, core.SourceSettings{}
+		s.SubscriptionSettings, s.SourceSettings = core.SubscriptionSettings{}, core.SourceSettings{}
 		if !path.Temporary() {
 			s.IdleTimeoutMillis = nil
 		}
@@ -42,19 +42,18 @@ func applicable(path core.Path, s core.Settings) core.Settings {
 
 // patch is a checked change to a path's settings.
 type patch struct {
-	path core.Path
-	core.Settings
+	Change
 	selector *selectors.Selector // nil for none, or for no change
 	id       int64               // the path's, once apply has found it
 	warning  string              // from apply
 }
 
-func newPatch(path core.Path, settings core.Settings) (p patch, err error) {
-	p = patch{path: path, Settings: settings}
-	if err := settings.Check(path); err != nil {
+func newPatch(change Change) (p patch, err error) {
+	p = patch{Change: change}
+	if err := p.Check(p.Path); err != nil {
 		return p, err
 	}
-	if text := settings.Selector; text != nil && strings.Trim(*text, " \t\f\r\n") != "" {
+	if text := p.Selector; text != nil && strings.Trim(*text, " \t\f\r\n") != "" {
 		if strings.ContainsRune(*text, 0) {
 			return p, core.Errorf(core.Invalid, "selector holds a NUL character, which no property can")
 		}
@@ -70,7 +69,7 @@ func (p *patch) apply(tx *db.Tx, created *bool) error {
 	var selector, groupOnDead, deadLetterTo string
 	db.ScanRow(tx.Queue(`
 		SELECT id, destination_id, backoff, selector, group_on_dead, dead_letter_to FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`,
-		p.path), &id, &destination, &backoff, &selector, &groupOnDead, &deadLetterTo)
+		p.Path), &id, &destination, &backoff, &selector, &groupOnDead, &deadLetterTo)
 	var pluginNames, stored []string
 	if p.Plugins != nil {
 		pluginNames = []string{}
@@ -84,11 +83,23 @@ func (p *patch) apply(tx *db.Tx, created *bool) error {
 	if p.DeadLetterTo != nil && *p.DeadLetterTo != "" {
 		db.ScanRow(tx.Queue(`SELECT EXISTS (SELECT FROM postern_store.destinations WHERE path = $1)`, p.DeadLetterTo), &deadLetterExists)
 	}
+	var pushed bool
+	if p.Exclusive != nil && *p.Exclusive {
+		db.ScanRow(tx.Queue(`SELECT true`+fromPush, p.Path), &pushed)
+	}
 	if err := tx.Send(); err != nil {
 		return err
 	}
 	if id == 0 {
-		return p.path.Destination().NotFound()
+		return p.Path.Destination().NotFound()
+	}
+	if !*created {
+		if err := p.checkOwner(tx); err != nil {
+			return err
+		}
+	}
+	if pushed {
+		return core.Errorf(core.InUse, "%s has a push, which has no connection, so it cannot be exclusive; delete the push, or set max_in_flight to 1", p.Path)
 	}
 	if p.id = id; !deadLetterExists && *p.DeadLetterTo != deadLetterTo {
 		return core.Errorf(core.Invalid, "dead_letter_to names %s, which does not exist; create it first", *p.DeadLetterTo)
@@ -113,16 +124,22 @@ func (p *patch) apply(tx *db.Tx, created *bool) error {
 	if p.changesLimits() {
 		tx.Queue(`SELECT fn.wake(ARRAY[$1::bigint])`, id) // so that every gateway counts the backlog
 	}
-	if p.SourceSettings != (core.SourceSettings{}) || p.IdleTimeoutMillis != nil {
+	if p.SourceSettings != (core.SourceSettings{}) || p.IdleTimeoutMillis != nil || p.AutoDelete != nil || p.Alias != nil {
 		tx.Queue(`
 			UPDATE postern_store.sources SET version = gen_random_uuid(),
 				lease_ms = coalesce($2, lease_ms), max_deliveries = coalesce($3, max_deliveries), backoff = coalesce($4, backoff),
 				dead_letter_to = coalesce($5, dead_letter_to), dead_letter_expired = coalesce($6, dead_letter_expired),
 				max_in_flight = coalesce($7, max_in_flight), group_on_dead = coalesce($8, group_on_dead), paused = coalesce($9, paused),
-				plugins = coalesce($10, plugins), plugin_names = coalesce($11, plugin_names), idle_timeout_ms = coalesce($12, idle_timeout_ms)
+				plugins = coalesce($10, plugins), plugin_names = coalesce($11, plugin_names), idle_timeout_ms = coalesce($12, idle_timeout_ms),
+				max_rate = coalesce($13, max_rate), exclusive = coalesce($14, exclusive), alias = coalesce($15, alias),
+				auto_delete = coalesce($16, auto_delete), owner = CASE WHEN $16 AND $17 THEN $18 WHEN coalesce($16, true) THEN owner END
 			WHERE id = $1`, id, p.LeaseMillis, p.MaxDeliveries, merged, p.DeadLetterTo, p.DeadLetterExpired,
-			p.MaxInFlight, p.GroupOnDead, p.Paused, p.Plugins, pluginNames, p.IdleTimeoutMillis)
+			p.MaxInFlight, p.GroupOnDead, p.Paused, p.Plugins, pluginNames, p.IdleTimeoutMillis,
+			p.MaxRate, p.Exclusive, p.Alias, p.AutoDelete, *created, p.Attachment.Caller)
 		tx.Queue(`SELECT fn.wake(ARRAY[$1::bigint])`, id)
+	}
+	if p.Exclusive != nil && !*p.Exclusive {
+		tx.Queue(`UPDATE postern_store.attachments SET active = false WHERE source_id = $1 AND active`, id)
 	}
 	if p.IdleTimeoutMillis != nil {
 		// used_at may lie ahead by a share of the old timeout.
@@ -131,7 +148,7 @@ func (p *patch) apply(tx *db.Tx, created *bool) error {
 	if groupOnDead == "block" && p.GroupOnDead != nil && *p.GroupOnDead != "block" {
 		tx.Queue(`SELECT fn.unblock_groups($1)`, id)
 	}
-	if p.path.Kind() == core.Subscription && (*created || (p.Selector != nil && *p.Selector != selector)) {
+	if p.Path.Kind() == core.Subscription && (*created || (p.Selector != nil && *p.Selector != selector)) {
 		return p.route(tx, id, destination)
 	}
 	return nil

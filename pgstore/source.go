@@ -15,12 +15,14 @@ import (
 type Source struct {
 	ID      int64
 	Path    core.Path
-	Owner   string // who made it, if it is temporary
+	Owner   string // who made it, if it is temporary or has auto_delete
 	Lease   time.Duration
 	Plugins []core.PluginRef
-	Gated   bool // it has a max_in_flight
+	Terms   core.Terms
+	Gated   bool // it has a max_in_flight or a max_rate, or is exclusive
 	Idles   bool // it needs Touch while in use
 
+	capped        bool // it has a max_in_flight
 	destinationID int64
 	version       [16]byte
 }
@@ -55,15 +57,24 @@ func (s database) findSource(ctx context.Context, condition string, arg any) (*S
 	var leaseMillis int64
 	err := s.db.Read(ctx, func(b *pgx.Batch) {
 		db.ScanRow(b.Queue(`
-			SELECT s.id, s.path, (SELECT coalesce(owner, '') FROM postern_store.destinations WHERE id = s.destination_id),
-				s.lease_ms, s.plugins, s.max_in_flight > 0, s.idle_timeout_ms > 0, s.destination_id, s.version
+			SELECT s.id, s.path, (SELECT coalesce(owner, s.owner, '') FROM postern_store.destinations WHERE id = s.destination_id),
+				s.lease_ms, s.plugins, s.max_in_flight > 0, s.max_rate > 0, s.idle_timeout_ms > 0, s.destination_id, s.version, `+termsColumns+`
 			FROM postern_store.sources s WHERE `+condition, arg),
-			&source.ID, &source.Path, &source.Owner, &leaseMillis, &source.Plugins, &source.Gated, &source.Idles, &source.destinationID, &source.version)
+			append([]any{
+				&source.ID, &source.Path, &source.Owner, &leaseMillis, &source.Plugins, &source.capped, &source.Gated, &source.Idles, &source.destinationID, &source.version,
+			}, termsTargets(&source.Terms)...)...)
 	})
 	if err != nil || source.ID == 0 {
 		return nil, err
 	}
 	source.Lease = time.Duration(leaseMillis) * time.Millisecond
 	source.Idles = source.Idles || source.Path.Temporary()
+	source.Gated = source.Gated || source.capped || source.Terms.Exclusive
 	return &source, nil
 }
+
+// termsColumns are the core.Terms of a source s.
+const termsColumns = `s.exclusive, coalesce(s.sole_connection, 0),
+	(SELECT coalesce(connection_id, 0) FROM postern_store.destinations WHERE id = s.destination_id)`
+
+func termsTargets(t *core.Terms) []any { return []any{&t.Exclusive, &t.Sole, &t.Owner} }

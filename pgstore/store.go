@@ -35,6 +35,9 @@ type Store struct {
 	Access   *Access
 	Monitor  *Monitor
 
+	Connections *Connections
+	Consumers   *Consumers
+
 	database
 }
 
@@ -93,6 +96,9 @@ func newStore(ctx context.Context, config core.StoreConfig) (*Store, error) {
 		Access:   newAccess(d),
 		Monitor:  &Monitor{database: d, counts: counts},
 		database: d,
+
+		Connections: newConnections(d, config.MaxConnections),
+		Consumers:   &Consumers{d},
 	}, nil
 }
 

@@ -28,6 +28,7 @@ type serveCommand struct {
 	DirectDatabaseURL string   `group:"Database" placeholder:"URL" help:"The same database without a pooler, for LISTEN and migrations."`
 	DataDir           string   `group:"Database" default:"${dataDir}" help:"Where the private PostgreSQL keeps its data."`
 	HistoryMaxBytes   byteSize `group:"Database" default:"10GiB" help:"Trim the oldest finished messages once they take more than this. 0 is no bound."`
+	MaxConnections    int      `group:"Database" default:"100000" help:"Refuse POST /v1/connections while clients have this many open, over all gateways."`
 
 	accessFlags
 
@@ -48,6 +49,8 @@ func (s *serveCommand) Validate() error {
 	switch {
 	case s.DirectDatabaseURL != "" && s.DatabaseURL == "":
 		return errors.New("--direct-database-url goes with --database-url; give both, or only the second")
+	case s.MaxConnections < 1:
+		return errors.New("--max-connections must be at least 1")
 	case s.PluginTimeout <= 0 || s.PluginMemory == 0:
 		return errors.New("--plugin-timeout and --plugin-memory must be above 0")
 	case s.PluginTotalMemory < s.PluginMemory:
@@ -128,7 +131,7 @@ func unlessStopped(ctx context.Context, err error) error {
 
 func (s *serveCommand) config(log *slog.Logger) gateway.Config {
 	return gateway.Config{
-		Store:   core.StoreConfig{URL: s.DatabaseURL, DirectURL: s.DirectDatabaseURL, HistoryMaxBytes: int64(s.HistoryMaxBytes), Log: log},
+		Store:   core.StoreConfig{URL: s.DatabaseURL, DirectURL: s.DirectDatabaseURL, HistoryMaxBytes: int64(s.HistoryMaxBytes), MaxConnections: s.MaxConnections, Log: log},
 		Plugins: core.PluginLimits{Time: s.PluginTimeout, Memory: int64(s.PluginMemory), TotalMemory: int64(s.PluginTotalMemory)},
 
 		PushAllow: s.PushAllow,

@@ -13,6 +13,8 @@ type Limits struct {
 	Rows, Bytes, Running int
 	// Overlap is the rows at which a batch is worth starting beside one other. 0 is never.
 	Overlap int
+	// Spacing is how long a batch keeps the next from starting, even if it is over sooner.
+	Spacing time.Duration
 }
 
 // stuckAfter is how long a running batch may keep the next one waiting.
@@ -95,10 +97,11 @@ func (b *Batcher[Call]) work() {
 		b.running++
 		b.mu.Unlock()
 
-		watch := time.AfterFunc(stuckAfter, func() { b.markStuck(next) })
+		began, watch := time.Now(), time.AfterFunc(stuckAfter, func() { b.markStuck(next) })
 		b.run(next.calls)
 		watch.Stop()
 		close(next.done)
+		time.Sleep(b.limits.Spacing - time.Since(began))
 
 		b.mu.Lock()
 		b.running--

@@ -5,7 +5,7 @@
 //
 // Locks are taken in this order: selection.mu, sourceState.scanning, Broker.mu, sourceState.mu,
 // committers.mu, and last that of a batch.Batcher. Only the first two are held during a call
-// to the store.
+// to the store. connections.mu and presence.mu are never held with another.
 package broker
 
 import (
@@ -44,22 +44,26 @@ type Engine interface {
 
 // Config is what a Broker works with.
 type Config struct {
-	Engine    Engine
-	Catalog   *pgstore.Catalog
-	Messages  *pgstore.Messages
-	Plugins   *chain.Registry
-	Telemetry *telemetry.Telemetry
-	Log       *slog.Logger
+	Engine      Engine
+	Catalog     *pgstore.Catalog
+	Messages    *pgstore.Messages
+	Connections *pgstore.Connections
+	Consumers   *pgstore.Consumers
+	Plugins     *chain.Registry
+	Telemetry   *telemetry.Telemetry
+	Log         *slog.Logger
 
 	AuditEvery time.Duration // 0 is a minute; tests shorten it
 }
 
 // Broker is one gateway's senders and consumers.
 type Broker struct {
-	config     Config
-	committers *committers
-	longScans  *semaphore.Weighted
-	polledAt   atomic.Pointer[time.Time] // every change before this has been handled
+	config      Config
+	committers  *committers
+	connections connections
+	presence    presence
+	longScans   *semaphore.Weighted
+	polledAt    atomic.Pointer[time.Time] // every change before this has been handled
 
 	mu      sync.RWMutex
 	sources map[int64]*sourceState
@@ -78,12 +82,14 @@ func New(config Config) *Broker {
 		config: config, longScans: semaphore.NewWeighted(int64(max(2, runtime.GOMAXPROCS(0)/2))),
 		sources: map[int64]*sourceState{}, byPath: map[core.Path]*sourceState{}, used: map[int64]struct{}{},
 	}
+	b.connections.known, b.presence.entries = map[core.ConnectionID]*connection{}, map[pgstore.Presence]*presenceEntry{}
 	b.committers = newCommitters(config.Engine, b.lookWithSend)
 	b.polledAt.Store(new(time.Time))
 	b.closing, b.stop = context.WithCancel(context.Background())
 	b.draining, b.drain = context.WithCancel(b.closing)
 	b.running.Go(b.runTicks)
 	b.running.Go(b.runAudits)
+	b.running.Go(b.reportPresence)
 	return b
 }
 
@@ -98,6 +104,7 @@ func (b *Broker) Close() {
 
 // HandleChanges wakes the consumers whom changes concern. It does not block.
 func (b *Broker) HandleChanges(c pgstore.Changes) {
+	b.connections.handleChanges(c)
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	if c.Reset {
@@ -113,6 +120,11 @@ func (b *Broker) HandleChanges(c pgstore.Changes) {
 	for _, id := range c.Settled {
 		if s := b.sources[id]; s != nil {
 			s.settled()
+		}
+	}
+	for _, g := range c.Grouped {
+		if s := b.sources[g.Source]; s != nil {
+			s.grouped()
 		}
 	}
 	if c.Poll != nil {

@@ -68,8 +68,8 @@ type committers struct {
 	isolated map[core.Path]*isolated
 }
 
-// isolated commits for one path: the sends to a costly topic, or the claims on a source
-// with a max_in_flight, which wait for other gateways' claims.
+// isolated commits for one path: the sends to a costly topic, or the claims on a gated
+// source, which wait for other gateways' claims.
 type isolated struct {
 	*committer
 	cost    int // a topic's FanOutCost
@@ -93,8 +93,8 @@ func (c *committers) newLeasing() *committer {
 	})
 }
 
-// passOnIfGated gives a claim to its source's own committer, if the source has been given a
-// max_in_flight since the claim was queued. Its wait for other gateways would hold up the batch.
+// passOnIfGated gives a claim to its source's own committer, if the source has become
+// gated since the claim was queued. Its wait for other gateways would hold up the batch.
 func (c *committers) passOnIfGated(next *call) bool {
 	gated := next.claim != nil && next.claim.Source.Gated
 	if gated {

@@ -21,18 +21,24 @@ type Consumer struct {
 	Plugins  []core.PluginRef
 	AckMode  core.AckMode  // empty is core.AckClient
 	Lease    time.Duration // 0 is the source's
-	Label    string
+	Label    string        // empty is the caller's name
 	Caller   string
 
-	// OneByOne says that it settles each message on its own, however many it takes.
-	OneByOne bool
+	Kind       core.ConsumerKind // empty is a receive
+	Connection core.ConnectionID
+
+	// For message groups: how many of one to take at once, and receipts whose groups it may go on with.
+	PerGroup int
+	Follow   []core.Receipt
 
 	// Memory is where room for the messages is reserved before they are loaded.
 	// The caller releases it once it has written them.
 	Memory *memory.Reservation
 
-	unflushed bool // its leases need not survive a crash of the database
-	patient   bool // it waits for memory however long that takes
+	unflushed bool            // its leases need not survive a crash of the database
+	patient   bool            // it waits for memory however long that takes
+	unlisted  bool            // it is the gateway's own, and no news for the list of consumers
+	lost      <-chan struct{} // closed when its connection ends; see Broker.connect
 }
 
 func (c *Consumer) check() error {
@@ -44,7 +50,9 @@ func (c *Consumer) check() error {
 	}
 	// Such a message is leased, run through its plugins, and acked before it goes out.
 	c.unflushed = c.unflushed || c.AckMode == core.AckAtMostOnce
-	return core.CheckField("consumer", c.Label)
+	err := core.CheckField("consumer", c.Label)
+	c.Label, c.Kind = cmp.Or(c.Label, c.Caller), cmp.Or(c.Kind, core.ByReceive)
+	return err
 }
 
 // Check returns the error that c would be refused with, and consumes nothing.
@@ -52,45 +60,93 @@ func (b *Broker) Check(ctx context.Context, c Consumer) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	s, err := b.source(ctx, c.Source)
+	disconnect, err := b.connect(ctx, &c)
 	if err != nil {
 		return err
 	}
-	return b.config.Plugins.Prepare(ctx, s.settings.Load(), c.Plugins, c.Caller)
+	defer disconnect()
+	_, err = b.admit(ctx, c)
+	return err
 }
 
-// ask puts a waiter for c in the group of those who want the same messages.
-func (s *sourceState) ask(ctx context.Context, c Consumer, share pgstore.Share) (*waiter, error) {
-	key := anyMessage
-	var filters []core.PluginRef
-	if c.Selector != nil {
-		key = c.Selector.String()
+// admit returns the state of c's source, if c may consume there.
+func (b *Broker) admit(ctx context.Context, c Consumer) (*sourceState, error) {
+	s, err := b.source(ctx, c.Source)
+	if err == nil && c.refusedBy(s.settings.Load()) != nil {
+		s, err = b.lookUp(ctx, c.Source) // a refusal must not rest on old settings
 	}
-	for _, ref := range c.Plugins {
-		p, err := s.broker.config.Plugins.Get(ctx, ref.Name)
-		if err != nil {
-			return nil, err
-		}
-		if p.Filter {
-			filters, key = c.Plugins, fmt.Sprintf("%q %q %q", key, c.Caller, c.Plugins)
-			break
-		}
+	if err != nil {
+		return nil, err
 	}
-	share.Lease, share.Label = c.Lease, c.Label
+	source := s.settings.Load()
+	if err := c.refusedBy(source); err != nil {
+		return nil, err
+	}
+	return s, b.config.Plugins.Prepare(ctx, source, c.Plugins, c.Caller)
+}
+
+func (c *Consumer) refusedBy(source *pgstore.Source) error {
+	return source.Terms.Admit(source.Path, c.Connection)
+}
+
+// share fills in the part of a share that is the same for each of c's claims.
+func (c *Consumer) share(share pgstore.Share, source *pgstore.Source) pgstore.Share {
+	share.Lease, share.Label, share.Caller, share.Kind, share.Connection = c.Lease, c.Label, c.Caller, c.Kind, c.Connection
 	if c.AckMode == core.AckAtMostOnce {
 		// The lease has to last until the gateway acks, and is what a crash before then costs.
-		source, least := s.settings.Load(), 5*time.Second
+		least := 5 * time.Second
 		if len(source.Plugins)+len(c.Plugins) > 0 {
 			least = time.Minute
 		}
 		share.Lease = max(c.Lease, source.Lease, least)
 	}
-	w := &waiter{Share: share, unflushed: c.unflushed}
+	return share
+}
+
+// filters returns c's plugins if one of them is a filter.
+func (b *Broker) filters(ctx context.Context, c Consumer) ([]core.PluginRef, error) {
+	for _, ref := range c.Plugins {
+		switch p, err := b.config.Plugins.Get(ctx, ref.Name); {
+		case err != nil:
+			return nil, err
+		case p.Filter && (c.PerGroup > 1 || len(c.Follow) > 0):
+			return nil, core.Errorf(core.Invalid, "follow and max_per_group cannot go with %s, which is a filter; use a selector, or set the plugin on the source", ref.Name)
+		case p.Filter:
+			return c.Plugins, nil
+		}
+	}
+	return nil, nil
+}
+
+// ask puts a waiter for c in the group of those who want the same messages.
+func (s *sourceState) ask(ctx context.Context, c Consumer, share pgstore.Share) (*waiter, error) {
+	filters, err := s.broker.filters(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	var key groupKey
+	if c.Selector != nil {
+		key.selector = c.Selector.String()
+	}
+	if filters != nil {
+		key.filters = fmt.Sprintf("%q %q", c.Caller, filters)
+	}
+	if c.PerGroup > 1 {
+		key.perGroup = c.PerGroup
+	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	source := s.settings.Load()
+	if err := c.refusedBy(source); err != nil {
+		return nil, err
+	}
+	if source.Terms.Exclusive {
+		key.connection = c.Connection
+	}
+	w := &waiter{Share: c.share(share, source), unflushed: c.unflushed}
 	if w.group = s.groups[key]; w.group == nil {
-		if w.group = (&group{source: s}); key != anyMessage {
+		if w.group = (&group{source: s, groupKey: key}); c.Selector != nil || filters != nil {
 			w.group.selection = &selection{selector: c.Selector, keys: pgstore.KeysOf(c.Selector), plugins: filters, caller: c.Caller}
 		}
 		s.groups[key] = w.group
@@ -148,9 +204,11 @@ func (b *Broker) sift(ctx context.Context, c Consumer, source *pgstore.Source, h
 	var kept, unread []delivery
 	var finished []core.Receipt
 	failures := map[string][]core.Receipt{}
+	stopped := map[string]bool{} // groups in which nothing may pass a message that is going back
 	bytes := 0
 	for _, d := range h.deliveries {
-		if bytes >= core.MaxResponseBytes*3/4 { // transforms have made them grow
+		group := d.Message.GroupID
+		if bytes >= core.MaxResponseBytes*3/4 || stopped[group] { // transforms may have made them grow
 			d.Outcome = chain.Skipped
 		} else if !d.judged {
 			if d.Result, err = plugins.Run(ctx, d.Message); err != nil {
@@ -158,6 +216,7 @@ func (b *Broker) sift(ctx context.Context, c Consumer, source *pgstore.Source, h
 			}
 		}
 		h.problems = chain.AddProblem(h.problems, d.Problem)
+		stopped[group] = group != "" && (d.Outcome == chain.Skipped || d.Outcome == chain.Failed)
 		switch d.Outcome {
 		case chain.Delivered:
 			kept, bytes = append(kept, d), bytes+d.Message.Footprint()

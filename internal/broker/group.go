@@ -8,10 +8,21 @@ import (
 	"github.com/postern/postern/pgstore"
 )
 
+// groupKey is what the consumers of a waiter group have in common.
+type groupKey struct {
+	selector, filters string
+	perGroup          int               // 0 if they take only the heads of message groups
+	connection        core.ConnectionID // set on an exclusive source
+}
+
+// anyMessage is the key of the consumers who ask for nothing special.
+var anyMessage groupKey
+
 // group is a waiter group: the consumers of one source who want the same messages. It
 // runs the looks that its waitlist asks for. source.mu guards it, and its methods need
 // that unless they say otherwise.
 type group struct {
+	groupKey
 	source    *sourceState
 	selection *selection // nil if any message will do
 
@@ -20,6 +31,8 @@ type group struct {
 	begun     uint64        // how many looks it has had
 	behind    bool          // the last one left messages for the next
 	retryIn   time.Duration // while it is blocked
+	retry     *time.Timer
+	throttled bool // by max_rate, at its last look
 	usedAt    time.Time
 	servedAt  time.Time // when a look last took something
 	served    int       // how many messages that was
@@ -43,8 +56,9 @@ type look struct {
 // finding is what a look came to.
 type finding struct {
 	status   pgstore.Status
-	caughtUp bool         // the cursor or search is now up to date
-	taken    [][]delivery // for each waiter
+	wait     time.Duration // if it is throttled
+	caughtUp bool          // the cursor or search is now up to date
+	taken    [][]delivery  // for each waiter
 	problems []*core.Error
 }
 
@@ -114,7 +128,10 @@ const fewMessages = 200
 // enough is how many messages the waiters of a look should want between them. Any further
 // waiters stay out of it, and so are free to take the next batch of sends.
 func (g *group) enough(expected int) int {
-	if g.behind || g.selection != nil {
+	switch {
+	case g.perGroup > 0: // a message group must not be divided between two
+		return 1
+	case g.behind || g.selection != nil:
 		return core.MaxBatch
 	}
 	return expected
@@ -158,6 +175,9 @@ func (g *group) begin(enough int) *look {
 	s.broker.running.Add(1)
 	l := &look{group: g, turn: t, fromStart: !g.valid(), began: time.Now(), resets: s.resets}
 	l.claim = pgstore.Claim{Source: s.settings.Load(), Cursor: g.cursor, Unflushed: true}
+	if l.claim.Followers.PerGroup = g.perGroup; g.selection != nil {
+		l.claim.Followers.Selector = g.selection.selector
+	}
 	for _, w := range l.waiters {
 		l.claim.Shares, l.claim.Unflushed = append(l.claim.Shares, w.Share), l.claim.Unflushed && w.unflushed
 	}
@@ -179,7 +199,7 @@ func (l *look) claimed(claimed pgstore.Claimed, err error) {
 		// The fault may lie with the send. If not, the group's own look will meet it again.
 		claimed.Status, err = pgstore.More, nil
 	}
-	f := finding{status: claimed.Status, caughtUp: !claimed.Cursor.Fresh(), taken: deliveriesOf(l.claim, claimed.Leases, nil)}
+	f := finding{status: claimed.Status, wait: claimed.Wait, caughtUp: !claimed.Cursor.Fresh(), taken: deliveriesOf(l.claim, claimed.Leases, nil)}
 	if l.claim.Cursor = claimed.Cursor; f.status == pgstore.Stale {
 		go l.end(f, err)
 	} else {
@@ -219,17 +239,39 @@ func (l *look) end(f finding, err error) {
 	if served > 0 {
 		g.servedAt, g.served = l.began, served
 	}
-	if g.list.end(l.turn, f.status); g.list.state != blocked {
+	g.list.end(l.turn, f.status)
+	g.setRetry(f)
+}
+
+const (
+	// A standby looks at most this often, however busy its source is.
+	standbyRest = 250 * time.Millisecond
+	// A throttled group looks again within these bounds. The upper one is how long a new max_rate may go unnoticed.
+	leastThrottle, mostThrottle = 10 * time.Millisecond, time.Second
+)
+
+// setRetry sets the timer that ends a rest, or wakes a blocked group, if a look has left the need for one.
+func (g *group) setRetry(f finding) {
+	g.throttled = f.status == pgstore.Throttled
+	switch {
+	case g.throttled:
+		g.retryIn = min(max(f.wait, leastThrottle), mostThrottle)
+	case f.status == pgstore.Standby:
+		g.retryIn = standbyRest
+	case g.list.state == blocked:
+		g.retryIn = min(2*g.retryIn+time.Millisecond, 250*time.Millisecond)
+	default:
 		g.retryIn = 0
 		return
 	}
-	g.retryIn = min(2*g.retryIn+time.Millisecond, 250*time.Millisecond)
-	time.AfterFunc(g.retryIn, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if g.list.state == blocked {
-			g.wake()
-		}
+	if g.retry != nil {
+		g.retry.Stop()
+	}
+	g.retry = time.AfterFunc(g.retryIn, func() {
+		g.source.mu.Lock()
+		defer g.source.mu.Unlock()
+		g.list.retry()
+		g.update()
 	})
 }
 
@@ -251,6 +293,13 @@ func (w *waiter) expire() {
 	defer g.source.mu.Unlock()
 	g.list.expire(w)
 	g.update()
+}
+
+// throttled reports whether max_rate is holding back w's group. It takes source.mu itself.
+func (w *waiter) throttled() bool {
+	w.group.source.mu.Lock()
+	defer w.group.source.mu.Unlock()
+	return w.group.throttled
 }
 
 // leave withdraws w, and releases whatever has been or is being claimed for it. It takes source.mu itself.

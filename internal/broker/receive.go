@@ -14,8 +14,9 @@ import (
 
 // Batch is the response to a Receive.
 type Batch struct {
-	Messages []*core.Message
-	Problems []*core.Error // failures of the consumer's own plugins
+	Messages  []*core.Message
+	Problems  []*core.Error // failures of the consumer's own plugins
+	Throttled bool          // it is empty, and the source's max_rate may be the reason
 }
 
 // Receive returns up to limit messages as soon as there is one, or none after wait.
@@ -27,10 +28,20 @@ func (b *Broker) Receive(ctx context.Context, c Consumer, limit int, wait time.D
 	if c.AckMode == core.AckDupsOK {
 		return batch, core.Errorf(core.Invalid, "ack_mode dups_ok is for streams only; use client or at_most_once")
 	}
+	disconnect, err := b.connect(ctx, &c)
+	if err != nil {
+		return batch, err
+	}
+	defer disconnect()
 	deadline := time.Now().Add(wait)
 	for {
-		a, err := b.await(ctx, c, limit, time.Until(deadline))
-		if errors.Is(a.err, errGone) {
+		var a answer
+		if len(c.Follow) > 0 {
+			a, err = b.follow(ctx, c, limit, deadline)
+		} else {
+			a, err = b.await(ctx, c, limit, time.Until(deadline), nil)
+		}
+		if a.void() {
 			continue
 		}
 		if err != nil {
@@ -43,7 +54,7 @@ func (b *Broker) Receive(ctx context.Context, c Consumer, limit int, wait time.D
 		// Messages that the plugins stopped are no answer, unless they may come straight back.
 		nothing := len(a.deliveries)+len(a.problems) == 0
 		if err != nil || nothing || len(h.deliveries) > 0 || (h.failures && time.Until(deadline) < -time.Second) {
-			batch.Messages = messagesOf(h.deliveries)
+			batch.Messages, batch.Throttled = messagesOf(h.deliveries), a.throttled
 			return batch, err
 		}
 	}
@@ -91,7 +102,7 @@ func (b *Broker) AckAndReceive(ctx context.Context, c Consumer, receipts []core.
 func (b *Broker) flowing(c Consumer) bool {
 	const justNow = 50 * time.Millisecond
 	s := b.cachedSource(c.Source)
-	if s == nil || c.Selector != nil || len(c.Plugins) > 0 {
+	if s == nil || c.Selector != nil || len(c.Plugins)+len(c.Follow) > 0 || c.PerGroup > 1 {
 		return false
 	}
 	s.mu.Lock()
@@ -100,15 +111,18 @@ func (b *Broker) flowing(c Consumer) bool {
 	return g.takesNew() && time.Since(g.servedAt) < justNow
 }
 
-func (b *Broker) await(ctx context.Context, c Consumer, limit int, wait time.Duration) (answer, error) {
-	s, err := b.source(ctx, c.Source)
-	if err == nil {
-		err = b.config.Plugins.Prepare(ctx, s.settings.Load(), c.Plugins, c.Caller)
-	}
+// void reports whether the waiter must ask again, since its source has been deleted or has new terms.
+func (a answer) void() bool { return errors.Is(a.err, errGone) || errors.Is(a.err, errNewTerms) }
+
+// await waits for ready messages. sooner, which may be nil, ends the wait early.
+func (b *Broker) await(ctx context.Context, c Consumer, limit int, wait time.Duration, sooner <-chan struct{}) (answer, error) {
+	s, err := b.admit(ctx, c)
 	if err != nil {
 		return answer{}, err
 	}
-	w, err := s.ask(ctx, c, pgstore.Share{Max: limit, Together: limit > 1 && !c.OneByOne})
+	defer b.presence.enter(s.id, c)()
+	// A push settles each message on its own, however many it takes.
+	w, err := s.ask(ctx, c, pgstore.Share{Max: limit, Together: limit > 1 && c.Kind != core.ByPush})
 	if err != nil {
 		return answer{}, err
 	}
@@ -117,12 +131,22 @@ func (b *Broker) await(ctx context.Context, c Consumer, limit int, wait time.Dur
 	} else {
 		w.expire()
 	}
-	select {
-	case a := <-w.answer:
-		return a, nil
-	case <-ctx.Done():
-	case <-b.draining.Done():
+	for {
+		select {
+		case a := <-w.answer:
+			a.throttled = len(a.deliveries) == 0 && w.throttled()
+			return a, nil
+		case <-sooner:
+			sooner = nil
+			w.expire()
+			continue
+		case <-c.lost:
+			err = c.Connection.Lost()
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-b.draining.Done():
+		}
+		w.leave()
+		return answer{}, err
 	}
-	w.leave()
-	return answer{}, ctx.Err()
 }

@@ -3,7 +3,6 @@ package broker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/postern/postern/internal/core"
@@ -63,7 +62,7 @@ func (b *Broker) Request(ctx context.Context, send core.Send, caller string, rep
 	awaited := cmp.Or(replies, stored)
 
 	// The replies are never acked: their leases outlast the queue.
-	c := Consumer{Source: queue, Caller: caller, Lease: 2 * core.MaxWait, Memory: room, unflushed: true, patient: true}
+	c := Consumer{Source: queue, Caller: caller, Lease: 2 * core.MaxWait, Memory: room, unflushed: true, patient: true, unlisted: true}
 	r.Messages, err = b.gather(ctx, c, awaited, deadline)
 	// The messages have been sent, which a transient failure must not hide.
 	if code := core.CodeOf(err); code != "" && code != core.Unavailable {
@@ -88,8 +87,8 @@ func (b *Broker) gather(ctx context.Context, c Consumer, awaited int, deadline t
 	}
 	for bytes := 0; err == nil && awaited > 0 && bytes < core.MaxResponseBytes; {
 		var a answer
-		a, err = b.await(ctx, c, awaited, time.Until(deadline))
-		if errors.Is(a.err, errGone) {
+		a, err = b.await(ctx, c, awaited, time.Until(deadline), nil)
+		if a.void() {
 			continue
 		}
 		if err = cmp.Or(err, a.err); len(a.deliveries) == 0 {

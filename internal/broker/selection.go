@@ -89,8 +89,8 @@ func (c *selection) look(l *look) (finding, error) {
 	} else {
 		c.stride, c.spare = 2*c.stride, min(2*len(keep), maxStride)
 	}
-	switch f.status = claimed.Status; {
-	case f.status == pgstore.Full || f.status == pgstore.Paused || f.status == pgstore.Stale:
+	switch f.status, f.wait = claimed.Status, claimed.Wait; {
+	case f.status != pgstore.Drained && f.status != pgstore.More && f.status != pgstore.Blocked:
 	case !atEnd || (len(keep) > 0 && (len(leases) > 0 || f.status == pgstore.More)):
 		f.status = pgstore.More
 	case len(keep) > 0:
@@ -177,12 +177,14 @@ func pick(b *Broker, plugins chain.Chain, candidates []pgstore.Candidate, enough
 	return p, nil
 }
 
-// without returns the places that leases, which are in the same order, did not take.
+// without returns the places that leases did not take.
 func (p *picks) without(leases []pgstore.Lease) (rest []int64) {
+	taken := make(map[core.MessageID]bool, len(leases))
+	for _, lease := range leases {
+		taken[lease.Receipt.MessageID] = true
+	}
 	for i, place := range p.places {
-		if len(leases) > 0 && leases[0].Receipt.MessageID == p.ids[i] {
-			leases = leases[1:]
-		} else {
+		if !taken[p.ids[i]] {
 			rest = append(rest, place)
 		}
 	}

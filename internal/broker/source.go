@@ -11,6 +11,9 @@ import (
 // errGone says that a source has been deleted. Its path may name another by now.
 var errGone = errors.New("the source has been deleted")
 
+// errNewTerms says that a waiter may now be refused, or belong in another group.
+var errNewTerms = errors.New("the source's terms have changed")
+
 // Source returns a source or topic, as this gateway last saw it.
 func (b *Broker) Source(ctx context.Context, path core.Path) (*pgstore.Source, error) {
 	s, err := b.source(ctx, path)
@@ -18,6 +21,14 @@ func (b *Broker) Source(ctx context.Context, path core.Path) (*pgstore.Source, e
 		return nil, err
 	}
 	return s.settings.Load(), nil
+}
+
+// CachedSource is Source without a look at the database. It returns nil if the gateway has nothing going on there.
+func (b *Broker) CachedSource(path core.Path) *pgstore.Source {
+	if s := b.cachedSource(path); s != nil {
+		return s.settings.Load()
+	}
+	return nil
 }
 
 // SourceByID is Source for a receipt's SourceID.
@@ -81,7 +92,7 @@ func (b *Broker) adopt(source *pgstore.Source) *sourceState {
 		s = newSourceState(b, source)
 		b.sources[s.id], b.byPath[s.path] = s, s
 	}
-	s.settings.Store(source)
+	s.setSettings(source)
 	s.used.Store(true)
 	return s
 }

@@ -8,12 +8,8 @@ import (
 	"github.com/postern/postern/pgstore"
 )
 
-const (
-	// anyMessage is the key of the group whose consumers have no selector and no filter.
-	anyMessage = ""
-	// With fewer groups than this waiting on keys, each might as well look for itself.
-	worthKeyWatch = 4
-)
+// With fewer groups than this waiting on keys, each might as well look for itself.
+const worthKeyWatch = 4
 
 // sourceState is all that one gateway has going on one source.
 type sourceState struct {
@@ -28,11 +24,12 @@ type sourceState struct {
 	mu        sync.Mutex
 	gone      bool // dropped from the broker, so it is told of no more changes
 	resets    uint64
-	groups    map[string]*group
+	groups    map[groupKey]*group
 	waiting   map[*group]struct{} // the groups that have waiters
 	windows   windows
 	keyWatch  keyWatch
 	idleTicks int
+	regrouped chan struct{} // closed when a message group changes; nil if nobody waits for that
 }
 
 // keyWatch wakes only the groups whose keys have come in, so that hundreds of consumers
@@ -45,7 +42,7 @@ type keyWatch struct {
 func newSourceState(b *Broker, source *pgstore.Source) *sourceState {
 	return &sourceState{
 		broker: b, id: source.ID, path: source.Path,
-		groups: map[string]*group{}, waiting: map[*group]struct{}{}, windows: windows{open: map[*window]struct{}{}},
+		groups: map[groupKey]*group{}, waiting: map[*group]struct{}{}, windows: windows{open: map[*window]struct{}{}},
 	}
 }
 
@@ -107,6 +104,18 @@ func (s *sourceState) settled() {
 		}
 	}
 	s.recheckWindows()
+}
+
+// setSettings has the waiters ask again if their terms have changed, so no look is begun for one whom the settings refuse.
+func (s *sourceState) setSettings(source *pgstore.Source) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old := s.settings.Swap(source); old != nil && old.Terms != source.Terms {
+		for g := range s.waiting {
+			g.list.fail(errNewTerms)
+			g.update()
+		}
+	}
 }
 
 // reset forgets all that rests on the database's transaction ids.

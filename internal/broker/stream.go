@@ -32,19 +32,27 @@ type stream struct {
 // Stream sends a source's messages to sink, with at most prefetch unsettled. It
 // returns nil when a dups_ok stream ends so that its client will reconnect.
 func (b *Broker) Stream(ctx context.Context, c Consumer, prefetch int, lastEventID string, sink core.Sink) error {
+	c.Kind = core.ByStream
 	if err := c.check(); err != nil {
 		return err
 	}
 	if b.draining.Err() != nil {
 		return core.ErrDraining
 	}
+	disconnect, err := b.connect(ctx, &c)
+	if err != nil {
+		return err
+	}
+	defer disconnect()
+	// Fresh settings let a refusal come as a status, before the stream has begun.
 	source, err := b.lookUp(ctx, c.Source)
 	if err == nil {
-		err = b.config.Plugins.Prepare(ctx, source.settings.Load(), c.Plugins, c.Caller)
+		source, err = b.admit(ctx, c)
 	}
 	if err != nil {
 		return err
 	}
+	defer b.presence.enter(source.id, c)()
 	s := &stream{Consumer: c, source: source, sink: sink}
 	if c.AckMode == core.AckDupsOK {
 		var previous, seq int64
@@ -108,7 +116,7 @@ func (s *stream) run(ctx context.Context) (err error) {
 		select {
 		case a := <-answers:
 			w = nil
-			if err := s.write(ctx, a); err != nil {
+			if err := s.write(ctx, a); err != nil && !errors.Is(err, errNewTerms) {
 				return err
 			}
 		case err := <-s.window.freed:
@@ -121,6 +129,8 @@ func (s *stream) run(ctx context.Context) (err error) {
 			return nil
 		case <-s.halfUp:
 			return nil
+		case <-s.lost:
+			return s.Connection.Lost()
 		case <-b.draining.Done():
 			return core.ErrDraining
 		case <-ctx.Done():

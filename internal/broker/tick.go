@@ -10,7 +10,8 @@ const (
 	tickEvery = time.Second
 
 	// How long an unused group keeps its cursor. One that the key index serves
-	// starts afresh cheaply, and there may be a new one for every request.
+	// starts afresh cheaply, and there may be a new one for every request. One that is
+	// for a single connection is of no use to others.
 	groupLife      = 10 * time.Minute
 	keyedGroupLife = 10 * time.Second
 	maxGroups      = 1024 // of a source, before unused ones go at once
@@ -43,6 +44,7 @@ func (b *Broker) runTicks() {
 		for _, g := range filtering {
 			g.wakeIfReplaced()
 		}
+		b.connections.forgetUnused()
 		b.committers.checkCosts(b.closing)
 	}
 }
@@ -59,7 +61,7 @@ func (s *sourceState) tick(filtering *[]*group) (inUse, keep bool) {
 		}
 		filters := g.selection != nil && g.selection.plugins != nil
 		life := groupLife
-		if g.keyed() && !filters {
+		if (g.keyed() && !filters) || g.connection != 0 {
 			life = keyedGroupLife
 		}
 		if waiting := g.list.waiters.Len() > 0; waiting && filters {

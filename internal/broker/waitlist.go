@@ -20,8 +20,9 @@ const (
 	due     state = iota // there may be messages, so look as soon as somebody waits
 	looking              // nothing has changed since the latest look began
 	drained              // there are none until a change wakes it
-	blocked              // others have locked the ones there are, so a timer must wake it
-	full                 // the source is at its max_in_flight
+	blocked              // others have locked the ones there are, or max_rate holds them back, so a timer must wake it
+	full                 // the source must wait for leases to end
+	standby              // the source serves another connection, until a change wakes it
 )
 
 // waitlist decides when to look at a source on behalf of waiters who want the same
@@ -31,6 +32,7 @@ const (
 // It asks for one look at a time, but each batch of sends may bring another.
 type waitlist struct {
 	state      state
+	resting    bool      // until retry, it looks only for a waiter whose time is up
 	looks      int       // under way
 	sawSettled bool      // since the latest look began
 	waiters    list.List // of *waiter
@@ -62,10 +64,13 @@ type answer struct {
 	source     *pgstore.Source // with the settings that the claim ran under
 	deliveries []delivery
 	problems   []*core.Error
+	throttled  bool // it is empty because of max_rate
 	err        error
 }
 
-func (l *waitlist) needsLook() bool { return l.state == due && l.looks == 0 && l.waiters.Len() > 0 }
+func (l *waitlist) needsLook() bool {
+	return l.state == due && l.looks == 0 && l.waiters.Len() > 0 && (!l.resting || len(l.overdue) > 0)
+}
 
 func (l *waitlist) join(w *waiter) {
 	l.joined++
@@ -109,6 +114,13 @@ func (l *waitlist) expire(w *waiter) {
 // wake is for when the source may have more to hand out.
 func (l *waitlist) wake() { l.state = due }
 
+// retry is for the timer that follows a look which was blocked, throttled or made as a standby.
+func (l *waitlist) retry() {
+	if l.resting = false; l.state == blocked {
+		l.state = due
+	}
+}
+
 // settled is for when one of the source's leases may have ended.
 func (l *waitlist) settled() {
 	if l.sawSettled = true; l.state == full {
@@ -145,6 +157,7 @@ func (l *waitlist) begin(enough int) (t turn, begun bool) {
 // end takes the status that a look found, once its waiters have been given what it took.
 func (l *waitlist) end(t turn, status pgstore.Status) {
 	l.looks--
+	l.resting = status == pgstore.Throttled || status == pgstore.Standby
 	for _, w := range t.waiters {
 		w.inLook = false
 	}
@@ -167,8 +180,10 @@ func (l *waitlist) end(t turn, status pgstore.Status) {
 		l.state = due
 	case status == pgstore.Full:
 		l.state = full
-	case status == pgstore.Blocked:
+	case status == pgstore.Blocked || status == pgstore.Throttled:
 		l.state = blocked
+	case status == pgstore.Standby:
+		l.state = standby
 	default:
 		l.state = drained
 	}

@@ -11,5 +11,6 @@ type StoreConfig struct {
 	DirectURL       string        // for LISTEN, when URL leads to a pooler; empty means URL
 	HistoryMaxBytes int64         // 0 is no bound
 	HistoryGrace    time.Duration // how long finished messages outlive history_ms; 0 is the default, and tests shorten it
+	MaxConnections  int           // 0 is DefaultMaxConnections
 	Log             *slog.Logger
 }

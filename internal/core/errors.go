@@ -22,6 +22,8 @@ const (
 	MethodNotAllowed Code = "method_not_allowed"
 	Conflict         Code = "conflict"
 	LeaseLost        Code = "lease_lost"
+	InUse            Code = "in_use"
+	ConnectionLost   Code = "connection_lost"
 	TooLarge         Code = "too_large"
 	UnsupportedType  Code = "unsupported_type"
 	Invalid          Code = "invalid"

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -64,6 +65,9 @@ type Message struct {
 	GroupID       string
 	DedupID       string
 	DeliverAt     time.Time
+	ExpiresAt     time.Time // from the sender, or else from the time to live
+	Origin        Origin
+	ItemTypes     string // a letter for each item of a map or stream body, if any named its type; see wire/items.go
 
 	// Read by a send only.
 	TTLMillis       *int64 // nil takes the destination's default
@@ -74,7 +78,6 @@ type Message struct {
 	ID          MessageID
 	Destination Path
 	Timestamp   time.Time
-	ExpiresAt   time.Time
 	Sender      string
 	Traceparent string
 	DeadLetter  *DeadLetter
@@ -85,6 +88,12 @@ type Message struct {
 	Receipt        Receipt
 	LeaseExpiresAt time.Time
 	LastError      string
+}
+
+// Origin is the id and the time that a sender gave a message before Postern had it.
+type Origin struct {
+	ID        string    `json:"id,omitempty" example:"ID:billing-17" doc:"Selectors see it as JMSMessageID."`
+	Timestamp time.Time `json:"timestamp,omitzero" doc:"Selectors see it as JMSTimestamp."`
 }
 
 // DeadLetter says where a forwarded dead message came from.
@@ -114,7 +123,8 @@ func (m *Message) Delayed() bool { return m.DelayMillis != 0 || !m.DeliverAt.IsZ
 
 // Footprint is about the memory that the message takes.
 func (m *Message) Footprint() int {
-	bytes := 512 + len(m.Body) + len(m.ContentType) + len(m.CorrelationID) + len(m.Type) + len(m.GroupID) + len(m.DedupID)
+	bytes := 512 + len(m.Body) + len(m.ContentType) + len(m.CorrelationID) + len(m.Type) + len(m.GroupID) + len(m.DedupID) +
+		len(m.Origin.ID) + len(m.ItemTypes)
 	for _, p := range m.Properties {
 		text, _ := p.Value.(string)
 		bytes += 64 + len(p.Name) + len(text)
@@ -133,9 +143,9 @@ func (m *Message) Lookup(name string) any {
 		}
 		return "PERSISTENT"
 	case "JMSTimestamp":
-		return m.Timestamp.UnixMilli()
+		return cmp.Or(m.Origin.Timestamp, m.Timestamp).UnixMilli()
 	case "JMSMessageID":
-		return m.ID.String()
+		return cmp.Or(m.Origin.ID, m.ID.String())
 	case "JMSCorrelationID":
 		return unlessEmpty(m.CorrelationID)
 	case "JMSType":
@@ -171,7 +181,7 @@ func (m *Message) Check() error {
 	}
 	for _, field := range [...]struct{ name, value string }{
 		{"content_type", m.ContentType}, {"correlation_id", m.CorrelationID}, {"type", m.Type},
-		{"group_id", m.GroupID}, {"dedup_id", m.DedupID},
+		{"group_id", m.GroupID}, {"dedup_id", m.DedupID}, {"origin.id", m.Origin.ID},
 	} {
 		if err := CheckField(field.name, field.value); err != nil {
 			return err

@@ -32,6 +32,8 @@ type SourceSettings struct {
 	DeadLetterTo      *string      `json:"dead_letter_to,omitempty" doc:"A destination that dead messages are forwarded to. Empty keeps them here."`
 	DeadLetterExpired *bool        `json:"dead_letter_expired,omitempty" doc:"Treat expired messages as dead instead of dropping them."`
 	MaxInFlight       *int64       `json:"max_in_flight,omitempty" minimum:"0" maximum:"2147483647" doc:"Leases at once, over all consumers. 1 gives strict order; 0 is off."`
+	MaxRate           *float64     `json:"max_rate,omitempty" minimum:"0" maximum:"1000000" doc:"Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off."`
+	Exclusive         *bool        `json:"exclusive,omitempty" doc:"One connection at a time gets messages, and the others wait as standbys."`
 	GroupOnDead       *string      `json:"group_on_dead,omitempty" enum:"continue,block" doc:"block holds a group until its dead message is redriven or removed."`
 	Paused            *bool        `json:"paused,omitempty" doc:"Keep accepting messages and hand out none."`
 	Plugins           *[]PluginRef `json:"plugins,omitempty" maxItems:"16" doc:"Plugins applied for every consumer, in order."`
@@ -44,7 +46,9 @@ type IdleSettings struct {
 
 // SubscriptionSettings belong to subscriptions alone.
 type SubscriptionSettings struct {
-	Selector *string `json:"selector,omitempty" example:"region = 'eu'" doc:"Filters at send time. Changing it keeps the backlog."`
+	Selector   *string `json:"selector,omitempty" example:"region = 'eu'" doc:"Filters at send time. Changing it keeps the backlog."`
+	AutoDelete *bool   `json:"auto_delete,omitempty" doc:"Delete it when its last attachment ends."`
+	Alias      *string `json:"alias,omitempty" doc:"A second name, unique over all topics, by which GET /v1/subscriptions finds it. Empty is none."`
 }
 
 // Backoff bounds the wait before a retry. A bound left out keeps its value.
@@ -90,6 +94,8 @@ type Description struct {
 // TemporaryIdleTimeout is a temporary destination's default idle_timeout_ms.
 const TemporaryIdleTimeout = time.Minute
 
+const leastRate = 0.00001
+
 // Check refuses settings that do not belong to p, or that contradict each other. The ranges
 // in their tags have been checked with the request.
 func (s *Settings) Check(p Path) error {
@@ -102,6 +108,15 @@ func (s *Settings) Check(p Path) error {
 		return Errorf(Invalid, "idle_timeout_ms is for queues, subscriptions and temporary topics")
 	case kind != Subscription && s.Selector != nil:
 		return Errorf(Invalid, "selector is a setting of subscriptions; a queue's consumers pass their own")
+	case kind != Subscription && s.SubscriptionSettings != (SubscriptionSettings{}):
+		return Errorf(Invalid, "auto_delete and alias are settings of subscriptions; a temporary queue can end with its connection")
+	case s.MaxRate != nil && *s.MaxRate > 0 && *s.MaxRate < leastRate:
+		return Errorf(Invalid, "max_rate is %g; it must be 0 for off, or at least %.5f, which is about one a day", *s.MaxRate, leastRate)
+	}
+	if s.Alias != nil {
+		if err := CheckField("alias", *s.Alias); err != nil {
+			return err
+		}
 	}
 	return cmp.Or(s.FlowControl.check(), s.check(p))
 }

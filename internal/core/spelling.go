@@ -12,7 +12,7 @@ import (
 // TimeForm says what ParseTime takes, for errors.
 const TimeForm = "an RFC 3339 time with its zone, such as 2030-01-31T09:00:00Z"
 
-// The twin of the pattern in fn.parse_deliver_at.
+// The twin of the pattern in fn.parse_time.
 var timeSpelling = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)[Tt ](\d\d?:\d\d)(:\d\d(?:[.,]\d+)?)? ?(?:[Zz]|UTC|([+-]\d\d)(?::?(\d\d))?)$`)
 
 // RespellTime returns a time as RFC 3339 has it, if it is written as Python, Java, Ruby, PostgreSQL

@@ -50,7 +50,9 @@ BEGIN
         PERFORM fn.refuse(429, '%s', v_to.refusals[1]);
     END IF;
 
-    IF fn.millis(nullif(coalesce(v_parsed.ttl_ms, v_to.ttls[1]), 0)) <= greatest(fn.millis(v_parsed.delay_ms), m.deliver_at - v_now) THEN
+    IF coalesce(m.expires_at - v_now, fn.millis(nullif(coalesce(v_parsed.ttl_ms, v_to.ttls[1]), 0)))
+        <= greatest(fn.millis(v_parsed.delay_ms), m.deliver_at - v_now)
+    THEN
         RAISE WARNING 'message % will expire before it is due, and so never be delivered', fn.message_id(m.id)
             USING HINT = 'ttl_ms, or the destination''s default_ttl_ms, counts from the send and must be longer than the delay.';
     END IF;
@@ -61,7 +63,8 @@ BEGIN
         m.body, ARRAY[1], ARRAY[length(m.body) + coalesce(octet_length(m.properties::text), 0)], ARRAY[m.body_type], ARRAY[m.sender],
         ARRAY[m.priority], ARRAY[m.persistent], ARRAY[v_parsed.ttl_ms], ARRAY[v_parsed.delay_ms], ARRAY[m.deliver_at],
         ARRAY[m.properties::text], ARRAY[m.property_types::text], ARRAY[m.keys::text], ARRAY[m.content_type],
-        ARRAY[m.correlation_id], ARRAY[m.reply_to], ARRAY[m.type], ARRAY[m.group_id], ARRAY[m.dedup_id], NULL
+        ARRAY[m.correlation_id], ARRAY[m.reply_to], ARRAY[m.type], ARRAY[m.group_id], ARRAY[m.dedup_id], NULL,
+        ARRAY[m.origin_id], ARRAY[m.item_types], ARRAY[m.origin_at], ARRAY[m.expires_at]
     ), ARRAY[m.id], ARRAY[1], v_to, v_now, '{}'), v_now);
     RETURN m.id;
 END $$;

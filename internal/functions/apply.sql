@@ -52,7 +52,7 @@ CREATE FUNCTION fn.apply(
     p_sends fn.send_columns, p_messages fn.message_columns, p_claims fn.claim_columns, p_shares fn.share_columns,
     p_nonces bigint[], INOUT ids bigint[], INOUT stored_at timestamptz,
     OUT send_statuses text[], OUT destination_ids bigint[], OUT refusals text[], OUT ttls bigint[],
-    OUT claim_statuses text[], OUT seens text[], OUT floors text[],
+    OUT claim_statuses text[], OUT seens text[], OUT floors text[], OUT waits float8[], OUT lost_connections bigint[],
     OUT lease_shares integer[], OUT lease_lengths integer[], OUT lease_times timestamptz[],
     OUT lease_ids bigint[], OUT lease_nonces bigint[], OUT lease_sizes integer[], OUT lease_counts integer[]
 )
@@ -92,6 +92,8 @@ BEGIN
         claim_statuses := v_claimed.statuses;
         seens := v_claimed.seens;
         floors := v_claimed.floors;
+        waits := v_claimed.waits;
+        lost_connections := v_claimed.lost;
         v_ready := v_claimed.leases;
         v_spent := v_claimed.spent;
         FOR n IN 1 .. cardinality(claim_statuses) LOOP

@@ -87,6 +87,11 @@ CREATE FUNCTION fn.timer_horizon() RETURNS interval
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN interval '10 seconds';
 
+-- The most bytes of messages that one claim takes. A response may hold 32 MiB, and base64 makes 4 bytes of 3.
+CREATE FUNCTION fn.max_response_bytes() RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN 24 << 20;
+
 -- Refuses a call, with the HTTP status that the same fault would get.
 CREATE FUNCTION fn.refuse(p_status integer, p_format text, VARIADIC p_values text[] DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql AS $$

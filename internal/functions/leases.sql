@@ -11,7 +11,11 @@ CREATE TYPE fn.share_columns AS (
     consumers    text[],
     awaited      boolean[], -- see core.Receipt.Awaited
     streams      bigint[], -- these two number the deliveries of a dups_ok stream
-    seqs         bigint[]
+    seqs         bigint[],
+    -- These three may end early, or be NULL.
+    connections  bigint[],
+    callers      text[],
+    kinds        text[] -- NULL for a receive
 );
 
 -- Leases on some messages of one source, in the order of handing out.
@@ -67,26 +71,28 @@ END $$;
 CREATE FUNCTION fn.insert_runs(p_parts fn.leases[], p_shares fn.share_columns) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO runs (source_id, first_id, last_id, leased_at, leased_until, consumer, message_ids, nonces, sizes, available_ats)
+    INSERT INTO runs (source_id, first_id, last_id, leased_at, leased_until, consumer, connection_id, caller,
+        message_ids, nonces, sizes, available_ats)
     SELECT source_id, message_ids[1], message_ids[cardinality(message_ids)], leased_at, leased_at + fn.millis(p_shares.lease_ms[share]),
-        nullif(p_shares.consumers[share], ''), message_ids, nonces, sizes, available_ats
+        nullif(p_shares.consumers[share], ''), p_shares.connections[share], p_shares.callers[share], message_ids, nonces, sizes, available_ats
     FROM unnest(p_parts) WHERE as_run;
 END $$;
 
 -- The leases that are not runs, each with what its row in deliveries must say.
 CREATE FUNCTION fn.single_leases(p_parts fn.leases[], p_shares fn.share_columns)
 RETURNS TABLE (source_id bigint, message_id bigint, row_id tid, nonce bigint, leased_at timestamptz, leased_until timestamptz,
-    consumer text, stream_id bigint, stream_seq bigint)
+    consumer text, connection_id bigint, caller text, kind text, stream_id bigint, stream_seq bigint)
 LANGUAGE sql STABLE AS $$
     SELECT p.source_id, u.message_id, u.row_id, u.nonce, p.leased_at, p.leased_at + fn.millis(p_shares.lease_ms[p.share]),
-        nullif(p_shares.consumers[p.share], ''), nullif(p_shares.streams[p.share], 0),
+        nullif(p_shares.consumers[p.share], ''), p_shares.connections[p.share], p_shares.callers[p.share], p_shares.kinds[p.share],
+        nullif(p_shares.streams[p.share], 0),
         CASE WHEN p_shares.streams[p.share] <> 0
             THEN p_shares.seqs[p.share] + p.first_slot - p_shares.first_slots[p.share] + u.n - 1 END
     FROM unnest(p_parts) p, unnest(p.message_ids, p.row_ids, p.nonces) WITH ORDINALITY u (message_id, row_id, nonce, n)
     WHERE NOT p.as_run
 $$;
 
--- Leases rows that lock_ready has locked.
+-- Leases rows that lock_claim has locked.
 CREATE FUNCTION fn.lease_ready(p_parts fn.leases[], p_shares fn.share_columns) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -108,7 +114,8 @@ BEGIN
     IF v_singles THEN
         UPDATE deliveries d SET state = 'leased', nonce = l.nonce, delivery_count = d.delivery_count + 1, leased_until = l.leased_until,
             first_delivered_at = coalesce(d.first_delivered_at, l.leased_at), last_delivered_at = l.leased_at,
-            consumer = l.consumer, stream_id = l.stream_id, stream_seq = l.stream_seq
+            consumer = l.consumer, connection_id = l.connection_id, caller = l.caller, consumer_kind = l.kind,
+            follower = d.state = 'parked', stream_id = l.stream_id, stream_seq = l.stream_seq
         FROM fn.single_leases(p_parts, p_shares) l WHERE d.ctid = l.row_id;
     END IF;
 END $$;
@@ -132,10 +139,11 @@ BEGIN
     END IF;
     IF v_singles THEN
         INSERT INTO deliveries (message_id, source_id, destination_id, available_at, expires_at, size, priority, keys,
-            state, delivery_count, nonce, leased_until, first_delivered_at, last_delivered_at, consumer, stream_id, stream_seq)
+            state, delivery_count, nonce, leased_until, first_delivered_at, last_delivered_at,
+            consumer, connection_id, caller, consumer_kind, stream_id, stream_seq)
         SELECT m.id, l.source_id, l.source_id, l.leased_at, m.expires_at, m.size, m.priority,
             CASE WHEN m.keys IS NOT NULL THEN ARRAY(SELECT key FROM fn.source_keys(m.keys, l.source_id)) END,
-            'leased', 1, l.nonce, l.leased_until, l.leased_at, l.leased_at, l.consumer, l.stream_id, l.stream_seq
+            'leased', 1, l.nonce, l.leased_until, l.leased_at, l.leased_at, l.consumer, l.connection_id, l.caller, l.kind, l.stream_id, l.stream_seq
         FROM fn.single_leases(p_parts, p_shares) l, LATERAL (
             SELECT * FROM messages WHERE destination_id = l.source_id AND id = l.message_id OFFSET 0) m;
     END IF;

@@ -118,7 +118,41 @@ BEGIN
     property_types := '{' || array_to_string(v_types, ',') || '}';
 END $$;
 
-CREATE FUNCTION fn.parse_body(p_body json, INOUT body_type text, OUT body bytea)
+-- The bytes in standard base64, or NULL if it is not that.
+CREATE FUNCTION fn.parse_base64(p_text text) RETURNS bytea
+LANGUAGE sql AS $$
+    SELECT CASE WHEN digits !~ '[^A-Za-z0-9+/]' AND length(digits) % 4 <> 1 THEN decode(digits || repeat('=', -length(digits) & 3), 'base64') END
+    FROM (SELECT rtrim(replace(replace(p_text, E'\r', ''), E'\n', ''), '=') COLLATE "C" AS digits) d
+$$;
+
+-- One item of a map or stream body, as plain JSON and its letter. The twin of wire.appendPlainItem.
+CREATE FUNCTION fn.parse_item(p_item json, OUT plain text, OUT letter text)
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_type text;
+    v_value json;
+BEGIN
+    IF json_typeof(p_item) NOT IN ('object', 'array') THEN
+        SELECT p_item::text, '-' INTO plain, letter;
+        RETURN;
+    END IF;
+    SELECT min(key), min(value::text) INTO v_type, v_value FROM json_each(CASE WHEN json_typeof(p_item) = 'object' THEN p_item END) HAVING count(*) = 1;
+    letter := '{"byte": "b", "short": "s", "int": "i", "long": "l", "float": "f", "double": "d", "char": "c", "bytes": "x"}'::jsonb ->> v_type;
+    plain := v_value::text;
+    IF v_type IN ('char', 'bytes') THEN
+        IF json_typeof(v_value) <> 'string' OR (CASE v_type WHEN 'bytes' THEN fn.parse_base64(v_value #>> '{}') IS NULL
+            ELSE length(v_value #>> '{}') <> 1 OR ascii(v_value #>> '{}') > 65535 END)
+        THEN
+            PERFORM fn.refuse(422, 'the body: %s does not fit the type %s', left(plain, 40), v_type);
+        ELSIF v_type = 'bytes' THEN
+            plain := '"' || replace(encode(fn.parse_base64(v_value #>> '{}'), 'base64'), E'\n', '') || '"';
+        END IF;
+    ELSIF letter IS NOT NULL AND NOT (v_type IN ('float', 'double') AND plain IN ('"NaN"', '"Infinity"', '"-Infinity"')) THEN
+        plain := fn.parse_number('the body', v_type, btrim(plain, '"'));
+    END IF;
+END $$;
+
+CREATE FUNCTION fn.parse_body(p_body json, INOUT body_type text, OUT body bytea, OUT item_types text)
 LANGUAGE plpgsql AS $$
 DECLARE
     c_string CONSTANT text := '"(?:[^"\\]|\\.)*"';
@@ -126,6 +160,7 @@ DECLARE
     v_kind text := coalesce(json_typeof(p_body), 'null');
     v_text text COLLATE "C";
     v_brackets text;
+    v_flat boolean := v_kind = CASE body_type WHEN 'map' THEN 'object' ELSE 'array' END;
 BEGIN
     body_type := coalesce(body_type, CASE v_kind WHEN 'null' THEN 'none' WHEN 'string' THEN 'text' ELSE 'object' END);
     IF body_type = 'none' THEN
@@ -138,11 +173,10 @@ BEGIN
     ELSIF body_type = 'text' THEN
         body := convert_to(p_body #>> '{}', 'UTF8');
     ELSIF body_type = 'bytes' THEN
-        v_text := rtrim(replace(replace(p_body #>> '{}', E'\r', ''), E'\n', ''), '=');
-        IF v_text ~ '[^A-Za-z0-9+/]' OR length(v_text) % 4 = 1 THEN
+        body := fn.parse_base64(p_body #>> '{}');
+        IF body IS NULL THEN
             PERFORM fn.refuse(422, 'body must be standard base64 when body_type is bytes, as encode(value, ''base64'') writes it');
         END IF;
-        body := decode(v_text || repeat('=', -length(v_text) & 3), 'base64');
     ELSIF body_type IN ('object', 'map', 'stream') THEN
         v_text := regexp_replace(coalesce(p_body::text, 'null') COLLATE "C", '(' || c_string || ')|[ \t\r\n]+', '\1', 'g');
         body := convert_to(v_text, 'UTF8');
@@ -150,8 +184,20 @@ BEGIN
             v_brackets := regexp_replace(v_text, '(?:' || c_string || '|[^][{}"])+', '', 'g');
         END IF;
         IF v_brackets <> (CASE body_type WHEN 'map' THEN '{}' WHEN 'stream' THEN '[]' END) THEN
-            PERFORM fn.refuse(422, 'a %s body must be a flat %s of strings, numbers, booleans and nulls; use body_type object for anything else',
-                body_type, CASE body_type WHEN 'map' THEN 'object' ELSE 'array' END);
+            IF v_flat THEN
+                SELECT convert_to(left(v_text, 1) || string_agg(e.name || i.plain, ',') || right(v_text, 1), 'UTF8'),
+                    string_agg(i.letter, ''), bool_and(i.letter IS NOT NULL)
+                INTO body, item_types, v_flat
+                FROM (
+                    SELECT to_json(key) || ':' AS name, value FROM json_each(CASE v_kind WHEN 'object' THEN p_body END)
+                    UNION ALL
+                    SELECT '', value FROM json_array_elements(CASE v_kind WHEN 'array' THEN p_body END)
+                ) e, fn.parse_item(e.value) i;
+            END IF;
+            IF NOT v_flat THEN
+                PERFORM fn.refuse(422, 'a %s body must be a flat %s of strings, numbers, booleans, nulls and typed values such as {"int": 1}; '
+                    'use body_type object for anything else', body_type, CASE body_type WHEN 'map' THEN 'object' ELSE 'array' END);
+            END IF;
         ELSIF length(v_brackets) > 2 * c_max_depth THEN
             PERFORM fn.refuse(400, 'the body is nested more than %s deep', c_max_depth::text) FROM (
                 SELECT sum(CASE WHEN bracket IN ('[', '{') THEN 1 ELSE -1 END) OVER (ROWS UNBOUNDED PRECEDING) AS depth
@@ -167,7 +213,7 @@ BEGIN
 END $$;
 
 -- A cast would also take "tomorrow", and times with no zone.
-CREATE FUNCTION fn.parse_deliver_at(p_text text) RETURNS timestamptz
+CREATE FUNCTION fn.parse_time(p_what text, p_text text) RETURNS timestamptz
 LANGUAGE plpgsql AS $$
 DECLARE
     v_parts text[] := regexp_match(p_text COLLATE "C",
@@ -181,9 +227,56 @@ BEGIN
         NULL; -- no such day
     END;
     IF v_utc IS NULL OR v_utc < '0001-01-01' OR v_utc >= '10000-01-01' THEN
-        PERFORM fn.refuse(422, 'deliver_at is %L; write an RFC 3339 time with its zone, such as 2030-01-31T09:00:00Z', left(p_text, 60));
+        PERFORM fn.refuse(422, '%s is %L; write an RFC 3339 time with its zone, such as 2030-01-31T09:00:00Z', p_what, left(p_text, 60));
     END IF;
     RETURN v_utc AT TIME ZONE 'UTC';
+END $$;
+
+-- A time that JMS counts in milliseconds since 1970.
+CREATE FUNCTION fn.parse_epoch_time(p_what text, p_text text) RETURNS timestamptz
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_time timestamptz := fn.parse_time(p_what, p_text);
+BEGIN
+    IF v_time < 'epoch' THEN
+        PERFORM fn.refuse(422, '%s must lie in the years 1970 to 9999', p_what);
+    END IF;
+    RETURN v_time;
+END $$;
+
+CREATE FUNCTION fn.parse_text(p_what text, p_value json) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF json_typeof(p_value) <> 'string' THEN
+        PERFORM fn.refuse(422, '%s must be a string', p_what);
+    ELSIF octet_length(p_value #>> '{}') > 1024 THEN
+        PERFORM fn.refuse(422, '%s is %s bytes long; the limit is 1024', p_what, octet_length(p_value #>> '{}')::text);
+    END IF;
+    RETURN p_value #>> '{}';
+END $$;
+
+CREATE FUNCTION fn.parse_origin(p_origin json, OUT origin_id text, OUT origin_at timestamptz)
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_name text;
+    v_value json;
+BEGIN
+    IF json_typeof(p_origin) <> 'object' THEN
+        PERFORM fn.refuse(422, 'origin must be an object');
+    ELSIF (SELECT count(*) > count(DISTINCT name) FROM json_object_keys(p_origin) name) THEN
+        PERFORM fn.refuse(422, 'origin has a field twice');
+    END IF;
+    FOR v_name, v_value IN SELECT * FROM json_each(p_origin) LOOP
+        IF v_name NOT IN ('id', 'timestamp') THEN
+            PERFORM fn.refuse(422, 'origin: unknown field %s; the fields are id, timestamp', to_json(left(v_name, 100))::text);
+        END IF;
+        CONTINUE WHEN json_typeof(v_value) = 'null';
+        IF v_name = 'id' THEN
+            origin_id := nullif(fn.parse_text('origin.id', v_value), '');
+        ELSE
+            origin_at := fn.parse_epoch_time('origin.timestamp', fn.parse_text('origin.timestamp', v_value));
+        END IF;
+    END LOOP;
 END $$;
 
 -- Checks a message as a sender writes it, and fills in the columns that it decides.
@@ -192,7 +285,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     c_max_millis CONSTANT bigint := 100::bigint * 365 * 24 * 60 * 60 * 1000;
     c_fields CONSTANT text[] := '{body, body_type, content_type, properties, priority, delivery_mode, ttl_ms, delay_ms,
-        deliver_at, correlation_id, reply_to, type, group_id, dedup_id}';
+        deliver_at, expires_at, correlation_id, reply_to, type, group_id, dedup_id, origin}';
     v_name text;
     v_value json;
     v_text text;
@@ -222,14 +315,9 @@ BEGIN
             WHEN 'priority' THEN m.priority := fn.parse_integer(v_name, v_value::text, 0, 9);
             WHEN 'ttl_ms' THEN ttl_ms := fn.parse_integer(v_name, v_value::text, 0, c_max_millis);
             WHEN 'delay_ms' THEN delay_ms := fn.parse_integer(v_name, v_value::text, 0, c_max_millis);
+            WHEN 'origin' THEN SELECT * INTO m.origin_id, m.origin_at FROM fn.parse_origin(v_value);
             ELSE
-                IF json_typeof(v_value) <> 'string' THEN
-                    PERFORM fn.refuse(422, '%s must be a string', v_name);
-                END IF;
-                v_text := v_value #>> '{}';
-                IF octet_length(v_text) > 1024 THEN
-                    PERFORM fn.refuse(422, '%s is %s bytes long; the limit is 1024', v_name, octet_length(v_text)::text);
-                END IF;
+                v_text := fn.parse_text(v_name, v_value);
                 CASE v_name
                     WHEN 'body_type' THEN m.body_type := nullif(v_text, '');
                     WHEN 'content_type' THEN m.content_type := nullif(v_text, '');
@@ -238,7 +326,8 @@ BEGIN
                     WHEN 'type' THEN m.type := nullif(v_text, '');
                     WHEN 'group_id' THEN m.group_id := nullif(v_text, '');
                     WHEN 'dedup_id' THEN m.dedup_id := nullif(v_text, '');
-                    WHEN 'deliver_at' THEN m.deliver_at := fn.parse_deliver_at(v_text);
+                    WHEN 'deliver_at' THEN m.deliver_at := fn.parse_time(v_name, v_text);
+                    WHEN 'expires_at' THEN m.expires_at := fn.parse_epoch_time(v_name, v_text);
                     WHEN 'delivery_mode' THEN
                         IF v_text NOT IN ('persistent', 'non_persistent') THEN
                             PERFORM fn.refuse(422, 'delivery_mode is %L; it must be "persistent" or "non_persistent"', left(v_text, 40));
@@ -251,6 +340,7 @@ BEGIN
     v_parsed := fn.parse_body(v_body, m.body_type);
     m.body_type := v_parsed.body_type;
     m.body := v_parsed.body;
+    m.item_types := v_parsed.item_types;
     IF v_properties IS NOT NULL THEN
         SELECT * INTO m.group_id, m.properties, m.property_types FROM fn.parse_properties(v_properties, m.group_id);
         IF octet_length(m.group_id) > 1024 THEN
@@ -262,6 +352,8 @@ BEGIN
     END IF;
     IF delay_ms <> 0 AND m.deliver_at IS NOT NULL THEN
         PERFORM fn.refuse(422, 'delay_ms and deliver_at are both set; give one of them');
+    ELSIF ttl_ms IS NOT NULL AND m.expires_at IS NOT NULL THEN
+        PERFORM fn.refuse(422, 'ttl_ms and expires_at are both set; give one of them');
     END IF;
     m.keys := fn.message_keys(m.properties, m.correlation_id, m.type, m.group_id);
 EXCEPTION

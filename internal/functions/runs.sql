@@ -14,6 +14,14 @@ CREATE FUNCTION fn.run_overlaps(first_id bigint, last_id bigint, p_low bigint, p
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN first_id BETWEEN fn.block_start(fn.block_of(p_low)) AND p_high AND last_id >= p_low;
 
+-- How many members a run still has.
+CREATE FUNCTION fn.run_length(r runs) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN cardinality(r.message_ids) - count(*) FROM run_exits
+    WHERE source_id = r.source_id AND message_id BETWEEN r.first_id AND r.last_id AND nonce + 0 = ANY (r.nonces);
+END $$;
+
 -- The run that a message was leased in, though it may have left since.
 CREATE FUNCTION fn.runs_with(p_source bigint, p_message bigint) RETURNS TABLE (run tid, nonce bigint)
 LANGUAGE sql STABLE AS $$
@@ -54,10 +62,10 @@ DECLARE
 BEGIN
     WITH added AS (
         INSERT INTO deliveries (message_id, source_id, destination_id, available_at, expires_at, size, priority, keys,
-            state, delivery_count, nonce, leased_until, first_delivered_at, last_delivered_at, consumer)
+            state, delivery_count, nonce, leased_until, first_delivered_at, last_delivered_at, consumer, connection_id, caller)
         SELECT message_id, source_id, destination_id, available_at, expires_at, size, priority, keys,
-            'leased', delivery_count, nonce, leased_until, leased_at, leased_at, consumer
-        FROM unnest(p_members)
+            'leased', delivery_count, nonce, leased_until, leased_at, leased_at, consumer, r.connection_id, r.caller
+        FROM (SELECT connection_id, caller FROM runs WHERE ctid = (p_members[1]).run) r, unnest(p_members)
         RETURNING ctid AS row_id
     )
     SELECT coalesce(array_agg(row_id), '{}') INTO v_rows FROM added;

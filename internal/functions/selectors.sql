@@ -263,7 +263,7 @@ CREATE FUNCTION fn.message_matches(p_program jsonb, m messages) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT fn.selector_matches(p_program, m.properties, json_strip_nulls(json_build_object(
         'JMSDeliveryMode', CASE WHEN m.persistent THEN 'PERSISTENT' ELSE 'NON_PERSISTENT' END,
-        'JMSPriority', m.priority, 'JMSTimestamp', floor(extract(epoch FROM m.sent_at) * 1000)::bigint,
-        'JMSMessageID', fn.message_id(m.id), 'JMSCorrelationID', m.correlation_id, 'JMSType', m.type,
+        'JMSPriority', m.priority, 'JMSTimestamp', floor(extract(epoch FROM coalesce(m.origin_at, m.sent_at)) * 1000)::bigint,
+        'JMSMessageID', coalesce(m.origin_id, fn.message_id(m.id)), 'JMSCorrelationID', m.correlation_id, 'JMSType', m.type,
         'JMSXGroupID', m.group_id, 'JMSXUserID', m.sender)))
 $$;

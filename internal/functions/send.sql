@@ -23,7 +23,11 @@ CREATE TYPE fn.message_columns AS (
     types            text[],
     group_ids        text[],
     dedup_ids        text[],
-    traceparents     text[]
+    traceparents     text[],
+    origin_ids       text[],
+    item_types       text[],
+    origin_ats       timestamptz[],
+    expires_ats      timestamptz[] -- in place of a ttl
 );
 
 -- What a send needs to know of some destinations, as one array for each column.
@@ -188,15 +192,15 @@ BEGIN
     WITH stored AS (
         INSERT INTO messages AS stored (id, destination_id, sent_at, deliver_at, expires_at, live_tx, live_cluster,
             size, priority, persistent, body_type, content_type, correlation_id, reply_to, type, group_id,
-            dedup_id, sender, traceparent, properties, property_types, keys, body)
-        SELECT m.id, v_destinations[m.n], p_now, t.deliver_at, p_now + fn.millis(nullif(coalesce(m.ttl, v_ttls[m.n]), 0)),
+            dedup_id, sender, traceparent, origin_id, origin_at, item_types, properties, property_types, keys, body)
+        SELECT m.id, v_destinations[m.n], p_now, t.deliver_at, coalesce(m.expires_at, p_now + fn.millis(nullif(coalesce(m.ttl, v_ttls[m.n]), 0))),
             CASE WHEN v_topics[m.n] AND t.deliver_at IS NULL THEN pg_current_xact_id() END,
             CASE WHEN v_topics[m.n] THEN fn.cluster_id() END,
             m.size, coalesce(m.priority, p_messages.priorities[1]), coalesce(m.persistent, p_messages.persistent[1]),
             coalesce(m.body_type, p_messages.body_types[1]), m.content_type,
             CASE m.correlation_id WHEN '' THEN fn.message_id(m.id) ELSE m.correlation_id END,
             m.reply_to, m.type, m.group_id, m.dedup_id, nullif(coalesce(m.sender, p_messages.senders[1]), ''), m.traceparent,
-            m.properties::json, m.property_types::json,
+            m.origin_id, m.origin_at, m.item_types, m.properties::json, m.property_types::json,
             CASE m.correlation_id WHEN '' THEN m.keys::bigint[] || fn.message_keys(NULL, fn.message_id(m.id), NULL, NULL)
                 ELSE m.keys::bigint[] END,
             substr(v_bodies, m.body_start, m.size - coalesce(octet_length(m.properties), 0))
@@ -210,7 +214,9 @@ BEGIN
                 unnest(p_messages.correlation_ids) AS correlation_id, unnest(p_messages.reply_tos) AS reply_to,
                 unnest(p_messages.types) AS type, unnest(p_messages.group_ids) AS group_id,
                 unnest(p_messages.dedup_ids) AS dedup_id, unnest(p_messages.senders) AS sender,
-                unnest(p_messages.traceparents) AS traceparent
+                unnest(p_messages.traceparents) AS traceparent, unnest(p_messages.origin_ids) AS origin_id,
+                unnest(p_messages.item_types) AS item_types, unnest(p_messages.origin_ats) AS origin_at,
+                unnest(p_messages.expires_ats) AS expires_at
         ) m, LATERAL (
             SELECT nullif(greatest(m.deliver_at, p_now + fn.millis(m.delay), p_now), p_now) AS deliver_at
         ) t
@@ -233,14 +239,14 @@ BEGIN
     WITH stored AS (
         INSERT INTO messages AS stored (id, destination_id, sent_at, live_tx, live_cluster, size, priority, persistent,
             body_type, content_type, correlation_id, reply_to, type, group_id, dedup_id, sender, traceparent,
-            dead_letter, properties, property_types, keys, body)
+            dead_letter, origin_id, origin_at, item_types, properties, property_types, keys, body)
         SELECT v_ids[d.n], t.id, v_now,
             CASE WHEN t.topic THEN pg_current_xact_id() END, CASE WHEN t.topic THEN fn.cluster_id() END,
             m.size, m.priority, m.persistent, m.body_type, m.content_type, m.correlation_id, m.reply_to, m.type,
             m.group_id, m.dedup_id, m.sender, m.traceparent,
             CASE WHEN p_dead THEN json_build_object('id', fn.message_id(m.id),
                 'source', (SELECT path FROM sources WHERE id = d.source_id), 'reason', d.last_error) END,
-            m.properties, m.property_types, m.keys, m.body
+            m.origin_id, m.origin_at, m.item_types, m.properties, m.property_types, m.keys, m.body
         FROM (SELECT *, row_number() OVER (ORDER BY message_id + 0) AS n FROM deliveries WHERE ctid = ANY (p_rows)) d,
             LATERAL (SELECT * FROM messages WHERE destination_id = d.destination_id AND id = d.message_id OFFSET 0) m,
             (SELECT * FROM destinations WHERE id = p_destination OFFSET 0) t

@@ -126,6 +126,7 @@ DECLARE
     v_dead tid[];
     v_retried tid[];
     v_waits float8[];
+    v_parked tid[] := fn.recall_followers(p_rows, false, p_lapsed);
     v_changes fn.change[];
 BEGIN
     -- A row that is no longer leased had this failure recorded when its lease lapsed.
@@ -144,11 +145,14 @@ BEGIN
 
     IF v_retried IS NOT NULL THEN
         WITH retried AS (
-            UPDATE deliveries d SET state = CASE WHEN r.wait > 0 THEN 'retrying' ELSE 'ready' END::delivery_state,
-                available_at = v_now + fn.millis(r.wait), due_at = CASE WHEN r.wait > 0 THEN v_now + fn.millis(r.wait) END,
+            UPDATE deliveries d SET state = r.state,
+                available_at = v_now + fn.millis(r.wait), due_at = CASE WHEN r.state = 'retrying' THEN v_now + fn.millis(r.wait) END,
                 leased_until = NULL, last_error = p_reason,
                 nonce = CASE WHEN p_lapsed THEN nonce END, stream_id = CASE WHEN p_lapsed THEN stream_id END
-            FROM unnest(v_retried, v_waits) r (row_id, wait) WHERE d.ctid = r.row_id
+            FROM (
+                SELECT *, CASE WHEN row_id = ANY (v_parked) THEN 'parked' WHEN wait > 0 THEN 'retrying' ELSE 'ready' END::delivery_state AS state
+                FROM unnest(v_retried, v_waits) u (row_id, wait)
+            ) r WHERE d.ctid = r.row_id
             RETURNING fn.changed(d) AS change
         )
         SELECT array_agg(change) INTO v_changes FROM retried;
@@ -164,10 +168,12 @@ END $$;
 CREATE FUNCTION fn.release(p_rows tid[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
+    v_parked tid[] := fn.recall_followers(p_rows, true, false);
     v_changes fn.change[];
 BEGIN
     WITH released AS (
-        UPDATE deliveries d SET state = 'ready', nonce = NULL, leased_until = NULL, stream_id = NULL,
+        UPDATE deliveries d SET state = CASE WHEN ctid = ANY (v_parked) THEN 'parked' ELSE 'ready' END::delivery_state,
+            nonce = NULL, leased_until = NULL, stream_id = NULL,
             delivery_count = delivery_count - (state = 'leased')::integer,
             first_delivered_at = CASE WHEN delivery_count > 1 OR state <> 'leased' THEN first_delivered_at END,
             last_delivered_at = CASE WHEN delivery_count > 1 OR state <> 'leased' THEN last_delivered_at END

@@ -128,6 +128,8 @@ BEGIN
         INSERT INTO tombstones (id, destination) VALUES (p_id, false);
         v_sources := ARRAY[p_id];
     END IF;
+    DELETE FROM attachments WHERE source_id = ANY (v_sources);
+    DELETE FROM rates WHERE source_id = ANY (v_sources);
     PERFORM fn.wake(v_sources);
     RETURN true;
 END $$;
@@ -146,7 +148,7 @@ BEGIN
 END $$;
 
 -- Deletes sources that have been idle past their timeout, and past the two seconds
--- that a gateway may take to call touch. A lease counts as use, and so does a push.
+-- that a gateway may take to call touch. A lease counts as use, and so do a push and an attachment.
 CREATE FUNCTION fn.delete_idle() RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -161,7 +163,8 @@ BEGIN
                 SELECT FROM deliveries WHERE source_id = s.id AND leased_until IS NOT NULL ORDER BY leased_until DESC LIMIT 1) d
             WHERE v_id IN (s.id, s.destination_id)
         ) OR (SELECT true FROM run_members WHERE source_id = v_id LIMIT 1) OR EXISTS (
-            SELECT FROM sources s, LATERAL (SELECT FROM pushes WHERE source_id = s.id AND state <> 'paused' OFFSET 0) p
+            SELECT FROM sources s, LATERAL (
+                SELECT FROM pushes WHERE source_id = s.id AND state <> 'paused' UNION ALL SELECT FROM attachments WHERE source_id = s.id OFFSET 0) p
             WHERE v_id IN (s.id, s.destination_id)
         ) THEN
             PERFORM fn.touch(ARRAY[v_id]);

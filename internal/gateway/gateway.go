@@ -85,7 +85,7 @@ func Open(ctx context.Context, config Config) (*Gateway, error) {
 	g.responses = memory.NewBudget(requestMemory)
 	registry := chain.NewRegistry(store.Plugins, g.host, g.telemetry)
 	g.Broker = broker.New(broker.Config{
-		Engine: store.Engine, Catalog: store.Catalog, Messages: store.Messages,
+		Engine: store.Engine, Catalog: store.Catalog, Messages: store.Messages, Connections: store.Connections, Consumers: store.Consumers,
 		Plugins: registry, Telemetry: g.telemetry, Log: g.log, AuditEvery: config.AuditEvery,
 	})
 	store.Watch(g.Broker.HandleChanges)

@@ -21,7 +21,7 @@ const (
 
 	// minLease leaves time to extend, whatever the source's lease_ms.
 	minLease = 2 * time.Second
-	// label is what reports show as the consumer. Nothing else depends on it.
+	// label is what reports show as the consumer. fn.consumers has the same word.
 	label = "push"
 )
 
@@ -89,10 +89,10 @@ func (r *runner) step() (idle bool, err error) {
 	}
 	room := r.config.Responses.NewReservation()
 	defer room.Release()
-	consumer := broker.Consumer{OneByOne: true, Source: r.grant.Path, Lease: max(r.grant.Lease, minLease), Label: label, Caller: r.grant.Owner, Memory: &room}
+	consumer := broker.Consumer{Kind: core.ByPush, Source: r.grant.Path, Lease: max(r.grant.Lease, minLease), Label: label, Caller: r.grant.Owner, Memory: &room}
 	batch, err := r.config.Broker.Receive(r.draining, consumer, r.grant.Slots-busy, renewEvery)
 	if len(batch.Messages) == 0 {
-		return err == nil && r.inUse() == 0, err
+		return err == nil && r.inUse() == 0 && !batch.Throttled, err
 	}
 	return false, r.start(batch.Messages, consumer.Lease, &room)
 }

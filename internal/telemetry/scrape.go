@@ -70,6 +70,7 @@ func sourceFamilies(sources []pgstore.Figures, success bool) (families []*dto.Me
 		arrived    = family(counter, "postern_source_arrived_total", "Messages that have come to the source.")
 		acked      = family(counter, "postern_source_acked_total", "Messages that have been acked.")
 		failed     = family(counter, "postern_source_failed_total", "Deliveries that ended in a nack or a lapsed lease.")
+		consumers  = family(gauge, "postern_source_consumers", "Those who wait, stream, push, hold a lease or are attached.")
 		pushState  = family(gauge, "postern_source_push_state", "1 for the state that the source's push is in, and 0 for the others.")
 	)
 	addSeries(family(gauge, "postern_source_scrape_success", "Whether this scrape could read the sources' figures."), oneIf(success), nil)
@@ -94,6 +95,7 @@ func sourceFamilies(sources []pgstore.Figures, success bool) (families []*dto.Me
 		addSeries(arrived, float64(f.Arrived), alone)
 		addSeries(acked, float64(f.Acked), alone)
 		addSeries(failed, float64(f.Failed), alone)
+		addSeries(consumers, float64(f.Consumers), alone)
 		if f.Push != "" {
 			for _, state := range []core.PushState{core.PushActive, core.PushPaused, core.PushUnreachable} {
 				addSeries(pushState, oneIf(f.Push == state), inState(source, string(state)))

@@ -38,7 +38,7 @@ func setBody(m *core.Message, value jsontext.Value) error {
 		if m.Body = text; err != nil || m.BodyType == core.BodyText {
 			return err
 		}
-		if m.Body, err = base64.RawStdEncoding.AppendDecode(nil, bytes.TrimRight(text, "=\r\n")); err != nil {
+		if m.Body, err = decodeBase64(text); err != nil {
 			return core.Errorf(core.Invalid, "body must be standard base64 when body_type is bytes: %v", err)
 		}
 		return nil
@@ -49,10 +49,14 @@ func setBody(m *core.Message, value jsontext.Value) error {
 	return SetRawBody(m, m.BodyType, value)
 }
 
+func decodeBase64(text []byte) ([]byte, error) {
+	return base64.RawStdEncoding.AppendDecode(nil, bytes.TrimRight(text, "=\r\n"))
+}
+
 var errBodyOfNone = core.Errorf(core.Invalid, "body_type is none, and there is a body; leave one of them out")
 
 // SetRawBody gives m a copy of raw, which is UTF-8 for text, the bytes for
-// bytes and JSON for the other types. Only the white space in JSON is changed.
+// bytes and JSON for the other types. Only the white space in JSON is changed, and typed items.
 func SetRawBody(m *core.Message, bodyType core.BodyType, raw []byte) error {
 	switch bodyType {
 	case core.BodyNone:
@@ -74,8 +78,10 @@ func SetRawBody(m *core.Message, bodyType core.BodyType, raw []byte) error {
 		if err != nil {
 			return CheckSyntax(raw)
 		}
-		m.BodyType, m.Body = bodyType, body
-		return checkFlat(bodyType, body)
+		if m.BodyType, m.Body = bodyType, body; bodyType == core.BodyObject {
+			return nil
+		}
+		return separateItemTypes(m)
 	default:
 		return core.Errorf(core.Invalid, "body_type is %.40q; it must be none, text, bytes, map, stream or object", bodyType)
 	}
@@ -83,31 +89,15 @@ func SetRawBody(m *core.Message, bodyType core.BodyType, raw []byte) error {
 	return nil
 }
 
-// checkFlat refuses a map or stream body that has the wrong shape.
-func checkFlat(bodyType core.BodyType, body jsontext.Value) error {
-	if bodyType == core.BodyObject {
-		return nil
-	}
-	kind, shape := jsontext.Kind('{'), "object"
-	if bodyType == core.BodyStream {
-		kind, shape = '[', "array"
-	}
-	flat := body.Kind() == kind
-	for decoder := jsontext.NewDecoder(bytes.NewBuffer(body), lenient); flat; {
-		if _, err := decoder.ReadToken(); err != nil {
-			return nil //nolint:nilerr // body is valid JSON, so this is its end
-		}
-		flat = decoder.StackDepth() <= 1
-	}
-	return core.Errorf(core.Invalid, "a %s body must be a flat %s of strings, numbers, booleans and nulls; use body_type object for anything else", bodyType, shape)
-}
-
 // pieceBytes is a multiple of 3, so that base64 pads only the last piece.
 const pieceBytes = 12 << 10
 
-func appendBody(b []byte, m *core.Message, spill Spill) []byte {
+func appendBody(b []byte, m *core.Message, typed bool, spill Spill) []byte {
 	if m.BodyType == core.BodyNone {
 		return b
+	}
+	if typed && m.ItemTypes != "" {
+		return appendTypedItems(append(b, `,"body":`...), m, spill)
 	}
 	quote := ""
 	if m.BodyType == core.BodyText || m.BodyType == core.BodyBytes {

@@ -16,9 +16,12 @@ type ReceiveRequest struct {
 	Selector    string           `json:"selector,omitempty" doc:"Takes only the messages that match, and leaves the rest for others."`
 	AckMode     core.AckMode     `json:"ack_mode,omitempty" enum:"client,at_most_once" doc:"The default is client."`
 	Plugins     []core.PluginRef `json:"plugins,omitempty" maxItems:"16" doc:"Run after the selector and the source's own plugins."`
-	Typed       bool             `json:"typed,omitempty" doc:"Give every number among the properties with its JMS type."`
-	Consumer    string           `json:"consumer,omitempty" doc:"A label for reports."`
+	Typed       bool             `json:"typed,omitempty" doc:"Give every number among the properties with its JMS type, and the items of maps and streams with the types that they were sent with."`
+	Consumer    string           `json:"consumer,omitempty" doc:"A label for reports and the list of consumers. The default is the caller's name."`
 	Ack         []string         `json:"ack,omitempty" maxItems:"1000" doc:"Receipts to ack first, in the same round trip."`
+	Connection  string           `json:"connection,omitempty" doc:"The id of a connection. The leases end when it does."`
+	MaxPerGroup int64            `json:"max_per_group,omitempty" minimum:"1" maximum:"1000" doc:"The most messages of one group to take, in order. The default is 1."`
+	Follow      []string         `json:"follow,omitempty" maxItems:"1000" doc:"Receipts that the consumer holds. It may then take the next messages of their groups too."`
 }
 
 // AckRequest finishes messages.

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -52,6 +53,9 @@ func (s *scanner) message() (*core.Message, error) {
 		}
 		return read(s, name, m)
 	})
+	if err == nil && m.TTLMillis != nil && !m.ExpiresAt.IsZero() {
+		err = core.Errorf(core.Invalid, "ttl_ms and expires_at are both set; give one of them")
+	}
 	if err == nil {
 		err = setBody(m, body)
 	}
@@ -76,6 +80,11 @@ var fields = map[string]fieldReader{
 	"priority":       integerField(func(m *core.Message, v int64) { m.Priority = int(v) }),
 	"ttl_ms":         integerField(func(m *core.Message, v int64) { m.TTLMillis = &v }),
 	"delay_ms":       integerField(func(m *core.Message, v int64) { m.DelayMillis = v }),
+	"expires_at": func(s *scanner, name string, m *core.Message) (err error) {
+		m.ExpiresAt, err = s.epochTime(name)
+		return err
+	},
+	"origin": readOrigin,
 	"properties": func(s *scanner, _ string, m *core.Message) (err error) {
 		m.Properties, err = s.properties()
 		return err
@@ -108,8 +117,42 @@ func setDeliveryMode(m *core.Message, mode string) error {
 }
 
 func setDeliverAt(m *core.Message, text string) (err error) {
-	if m.DeliverAt, err = core.ParseTime(text); err != nil {
-		return core.Errorf(core.Invalid, "deliver_at is %.60q; write %s", text, core.TimeForm)
+	m.DeliverAt, err = parseTime("deliver_at", text)
+	return err
+}
+
+func parseTime(what, text string) (time.Time, error) {
+	t, err := core.ParseTime(text)
+	if err != nil {
+		return t, core.Errorf(core.Invalid, "%s is %.60q; write %s", what, text, core.TimeForm)
 	}
-	return nil
+	return t, nil
+}
+
+// epochTime reads a time that JMS counts in milliseconds since 1970, as precisely as PostgreSQL keeps it.
+func (s *scanner) epochTime(what string) (time.Time, error) {
+	text, err := s.text(what)
+	if err != nil {
+		return time.Time{}, err
+	}
+	t, err := parseTime(what, text)
+	if year := t.UTC().Year(); err == nil && (year < 1970 || year > 9999) {
+		err = core.Errorf(core.Invalid, "%s must lie in the years 1970 to 9999", what)
+	}
+	return t.Truncate(time.Microsecond), err
+}
+
+func readOrigin(s *scanner, what string, m *core.Message) error {
+	return s.object(what, func(name string) (err error) {
+		switch {
+		case name != "id" && name != "timestamp":
+			err = core.At(what, unknownField(name, "id, timestamp"))
+		case s.null():
+		case name == "id":
+			m.Origin.ID, err = s.text("origin.id")
+		default:
+			m.Origin.Timestamp, err = s.epochTime("origin.timestamp")
+		}
+		return err
+	})
 }

@@ -23,7 +23,7 @@ func AppendMessageInPieces(b []byte, m *core.Message, typed bool, spill Spill) [
 	if m.Receipt != (core.Receipt{}) {
 		b = append(m.Receipt.Append(append(b, `,"receipt":"`...)), '"')
 	}
-	return append(appendBody(b, m, spill), '}')
+	return append(appendBody(b, m, typed, spill), '}')
 }
 
 // appendHeaders leaves the object open.
@@ -43,6 +43,12 @@ func appendHeaders(b []byte, m *core.Message, typed bool) []byte {
 	b = appendText(b, `,"dedup_id":`, m.DedupID)
 	b = appendText(b, `,"sender":`, m.Sender)
 	b = appendText(b, `,"traceparent":`, m.Traceparent)
+	if m.Origin != (core.Origin{}) {
+		b = append(b, `,"origin":`...)
+		start := len(b)
+		b = append(appendTime(appendText(b, `,"id":`, m.Origin.ID), `,"timestamp":`, m.Origin.Timestamp), '}')
+		b[start] = '{' // in place of the first comma
+	}
 	if d := m.DeadLetter; d != nil {
 		b = appendString(append(b, `,"dead_letter":{"id":`...), d.ID)
 		b = appendString(append(b, `,"source":`...), d.Source)

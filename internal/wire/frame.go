@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"cmp"
 
 	"github.com/postern/postern/internal/core"
@@ -16,6 +17,7 @@ func AppendFrameHeader(b []byte, m *core.Message) []byte {
 // The result shares no memory with header or body.
 func ApplyFrame(m *core.Message, header, body []byte) (*core.Message, error) {
 	out := *m
+	out.ItemTypes = ""
 	if len(header) > 0 {
 		names := 0
 		err := scan(header, func(s *scanner) error {
@@ -34,6 +36,9 @@ func ApplyFrame(m *core.Message, header, body []byte) (*core.Message, error) {
 		return nil, err
 	}
 	keepTypes(out.Properties, m.Properties)
+	if m.ItemTypes != "" && out.BodyType == m.BodyType && bytes.Equal(out.Body, m.Body) {
+		out.ItemTypes = m.ItemTypes
+	}
 	return &out, out.Check()
 }
 

@@ -43,6 +43,7 @@ func (u *Upkeep) Start() {
 	u.startChore("forget old keys", 5*sweepEvery, nil, u.repeat(`SELECT fn.trim_dedup()`))
 	u.startChore("trim the journal", journalTrimEvery, nil, u.journalTrimmer())
 	u.startChore("trim history", u.historyGrace()/3, nil, u.historyTrimmer())
+	u.db.Go((&expirer{db: u.db}).run)
 	u.db.Go(u.Quotas.run)
 	u.db.Go(u.followResets)
 }

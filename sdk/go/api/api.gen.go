@@ -82,6 +82,27 @@ func (e ClosingEventEvent) Valid() bool {
 	}
 }
 
+// Defines values for ConsumerKind.
+const (
+	ConsumerKindPush    ConsumerKind = "push"
+	ConsumerKindReceive ConsumerKind = "receive"
+	ConsumerKindStream  ConsumerKind = "stream"
+)
+
+// Valid indicates whether the value is a known member of the ConsumerKind enum.
+func (e ConsumerKind) Valid() bool {
+	switch e {
+	case ConsumerKindPush:
+		return true
+	case ConsumerKindReceive:
+		return true
+	case ConsumerKindStream:
+		return true
+	default:
+		return false
+	}
+}
+
 // Defines values for DeliveryMode.
 const (
 	DeliveryModeNonPersistent DeliveryMode = "non_persistent"
@@ -196,7 +217,9 @@ func (e PluginLogLevel) Valid() bool {
 // Defines values for ProblemCode.
 const (
 	CodeConflict         ProblemCode = "conflict"
+	CodeConnectionLost   ProblemCode = "connection_lost"
 	CodeForbidden        ProblemCode = "forbidden"
+	CodeInUse            ProblemCode = "in_use"
 	CodeInternal         ProblemCode = "internal"
 	CodeInvalid          ProblemCode = "invalid"
 	CodeInvalidPlugin    ProblemCode = "invalid_plugin"
@@ -219,7 +242,11 @@ func (e ProblemCode) Valid() bool {
 	switch e {
 	case CodeConflict:
 		return true
+	case CodeConnectionLost:
+		return true
 	case CodeForbidden:
+		return true
+	case CodeInUse:
 		return true
 	case CodeInternal:
 		return true
@@ -432,6 +459,17 @@ type AckRequest struct {
 	Receipts []string `json:"receipts"`
 }
 
+// AttachRequest defines model for AttachRequest.
+type AttachRequest struct {
+	// Consumer A label for the list of consumers. The default is the caller's name.
+	//
+	// Examples: billing
+	Consumer *string `json:"consumer,omitempty"`
+
+	// Sole Refuse with in_use if the source has another consumer, and keep all others out while the attachment lasts.
+	Sole *bool `json:"sole,omitempty"`
+}
+
 // Backoff defines model for Backoff.
 type Backoff struct {
 	// MaxMs The longest wait. The default is 60 s.
@@ -459,6 +497,99 @@ type ClosingEvent struct {
 
 // ClosingEventEvent The event's name.
 type ClosingEventEvent string
+
+// Connection defines model for Connection.
+type Connection struct {
+	// Caller The name of the caller that opened it.
+	Caller *string `json:"caller,omitempty"`
+
+	// ClientID A name that no other connection has.
+	ClientID *string `json:"client_id,omitempty"`
+
+	// CreatedAt When it was opened.
+	CreatedAt time.Time `json:"created_at"`
+
+	// ExpiresAt When it ends, unless there is a heartbeat before.
+	ExpiresAt time.Time `json:"expires_at"`
+
+	// ID Pass it as connection.
+	//
+	// Examples: 5f0c6a52d34e7f8a
+	ID string `json:"id"`
+
+	// Label As it was given.
+	Label *string `json:"label,omitempty"`
+
+	// TimeoutMs How long each heartbeat keeps it.
+	//
+	// Examples: 10000
+	TimeoutMs int64 `json:"timeout_ms"`
+}
+
+// ConnectionPage defines model for ConnectionPage.
+type ConnectionPage struct {
+	// Items Those on this page, in order.
+	Items []Connection `json:"items"`
+
+	// Next Pass it as after to get the next page. The last page has none.
+	Next *string `json:"next,omitempty"`
+}
+
+// ConnectionRequest defines model for ConnectionRequest.
+type ConnectionRequest struct {
+	// ClientID A name that only one connection at a time can have.
+	ClientID *string `json:"client_id,omitempty"`
+
+	// Label Shown in the list of connections.
+	//
+	// Examples: billing on host 7
+	Label *string `json:"label,omitempty"`
+
+	// TimeoutMs It ends when there has been no heartbeat for this long. The default is 10 s.
+	//
+	// Examples: 10000
+	TimeoutMs *int64 `json:"timeout_ms,omitempty"`
+}
+
+// Consumer defines model for Consumer.
+type Consumer struct {
+	// Attached Its connection is attached to the source.
+	Attached *bool `json:"attached,omitempty"`
+
+	// Caller The name of its key or token. Empty on a gateway without keys.
+	//
+	// Examples: billing
+	Caller string `json:"caller"`
+
+	// Connection The id of its connection, if it has one.
+	Connection *string `json:"connection,omitempty"`
+
+	// Consumer Its label, which is its caller's name unless it gave another.
+	//
+	// Examples: billing
+	Consumer string `json:"consumer"`
+
+	// Kind How it gets its messages.
+	Kind ConsumerKind `json:"kind"`
+
+	// LastSeenAt When it last waited, took a message or sent a heartbeat.
+	LastSeenAt time.Time `json:"last_seen_at"`
+
+	// Leased How many messages it holds.
+	Leased int64 `json:"leased"`
+
+	// Standby The source is exclusive, and does not serve this connection now.
+	Standby *bool `json:"standby,omitempty"`
+}
+
+// ConsumerKind How a consumer gets its messages.
+type ConsumerKind string
+
+// ConsumerList defines model for ConsumerList.
+type ConsumerList struct {
+	// Items All of them.
+	Items []Consumer `json:"items"`
+}
 
 // CountResult defines model for CountResult.
 type CountResult struct {
@@ -569,6 +700,12 @@ type Health struct {
 	Status string `json:"status"`
 }
 
+// HeartbeatRequest defines model for HeartbeatRequest.
+type HeartbeatRequest struct {
+	// ClientID Gives the connection its client ID, if it has none yet.
+	ClientID *string `json:"client_id,omitempty"`
+}
+
 // Marks defines model for Marks.
 type Marks struct {
 	// High Senders are slowed from here.
@@ -634,6 +771,9 @@ type Message struct {
 
 	// LeaseExpiresAt When it may go to another consumer.
 	LeaseExpiresAt *time.Time `json:"lease_expires_at,omitempty"`
+
+	// Origin As it was sent.
+	Origin *Origin `json:"origin,omitempty"`
 
 	// Priority Higher goes first.
 	//
@@ -756,6 +896,9 @@ type MessageTrail struct {
 	// LeaseExpiresAt When it may go to another consumer.
 	LeaseExpiresAt *time.Time `json:"lease_expires_at,omitempty"`
 
+	// Origin As it was sent.
+	Origin *Origin `json:"origin,omitempty"`
+
 	// Priority Higher goes first.
 	//
 	// Examples: 4
@@ -836,9 +979,20 @@ type Notice struct {
 	Detail *string `json:"detail,omitempty"`
 }
 
+// Origin defines model for Origin.
+type Origin struct {
+	// ID Selectors see it as JMSMessageID.
+	//
+	// Examples: ID:billing-17
+	ID *string `json:"id,omitempty"`
+
+	// Timestamp Selectors see it as JMSTimestamp.
+	Timestamp *time.Time `json:"timestamp,omitempty"`
+}
+
 // OutgoingMessage defines model for OutgoingMessage.
 type OutgoingMessage struct {
-	// Body A string for text, base64 for bytes, a flat object for map, a flat array for stream, any JSON for object.
+	// Body A string for text, base64 for bytes, a flat object for map, a flat array for stream, any JSON for object. The items of a map or stream may name their JMS types.
 	//
 	// Examples: {"item":"pizza"}
 	Body json.RawMessage `json:"body,omitempty"`
@@ -864,8 +1018,14 @@ type OutgoingMessage struct {
 	// DeliveryMode The default is persistent.
 	DeliveryMode *DeliveryMode `json:"delivery_mode,omitempty"`
 
+	// ExpiresAt In place of ttl_ms: hand it out no later than this.
+	ExpiresAt *time.Time `json:"expires_at,omitempty"`
+
 	// GroupID One message of a group is out at a time, in send order.
 	GroupID *string `json:"group_id,omitempty"`
+
+	// Origin The id and the time that it had before this send. They are carried along.
+	Origin *Origin `json:"origin,omitempty"`
 
 	// Priority Higher goes first. The default is 4.
 	Priority *int64 `json:"priority,omitempty"`
@@ -1159,6 +1319,9 @@ type Queue struct {
 	// DefaultTTLMs The time to live of messages that name none. 0, the default, is for ever.
 	DefaultTTLMs int64 `json:"default_ttl_ms"`
 
+	// Exclusive One connection at a time gets messages, and the others wait as standbys.
+	Exclusive bool `json:"exclusive"`
+
 	// FlowControl Slows senders while the backlog is high. An empty object is off.
 	FlowControl FlowControl `json:"flow_control"`
 
@@ -1192,6 +1355,9 @@ type Queue struct {
 	// MaxMessages A quota on unfinished messages, dead ones aside. 0 is off.
 	MaxMessages int64 `json:"max_messages"`
 
+	// MaxRate Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off.
+	MaxRate float64 `json:"max_rate"`
+
 	// Path Its name, after queues/.
 	//
 	// Examples: queues/orders
@@ -1224,6 +1390,9 @@ type QueueSettings struct {
 	// Backoff The doubling, jittered wait after a nack that names no delay.
 	Backoff *Backoff `json:"backoff,omitempty"`
 
+	// Connection The id of a connection. A PUT attaches it to the source. A temporary destination that a POST makes belongs to it.
+	Connection *string `json:"connection,omitempty"`
+
 	// Counts Ignored.
 	Counts *map[string]int64 `json:"counts,omitempty"`
 
@@ -1240,6 +1409,9 @@ type QueueSettings struct {
 
 	// DefaultTTLMs The time to live of messages that name none. 0, the default, is for ever.
 	DefaultTTLMs *int64 `json:"default_ttl_ms,omitempty"`
+
+	// Exclusive One connection at a time gets messages, and the others wait as standbys.
+	Exclusive *bool `json:"exclusive,omitempty"`
 
 	// FlowControl Slows senders while the backlog is high. An empty object is off.
 	FlowControl *FlowControl `json:"flow_control,omitempty"`
@@ -1274,6 +1446,9 @@ type QueueSettings struct {
 	// MaxMessages A quota on unfinished messages, dead ones aside. 0 is off.
 	MaxMessages *int64 `json:"max_messages,omitempty"`
 
+	// MaxRate Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off.
+	MaxRate *float64 `json:"max_rate,omitempty"`
+
 	// Path Ignored.
 	Path *string `json:"path,omitempty"`
 
@@ -1282,6 +1457,9 @@ type QueueSettings struct {
 
 	// Plugins Plugins applied for every consumer, in order.
 	Plugins *[]PluginRef `json:"plugins,omitempty"`
+
+	// Sole Refuse with in_use if the source has another consumer, and keep all others out while the attachment lasts.
+	Sole *bool `json:"sole,omitempty"`
 
 	// Warning Ignored.
 	Warning *string `json:"warning,omitempty"`
@@ -1313,8 +1491,14 @@ type ReceiveRequest struct {
 	// AckMode The default is client.
 	AckMode *AckMode `json:"ack_mode,omitempty"`
 
-	// Consumer A label for reports.
+	// Connection The id of a connection. The leases end when it does.
+	Connection *string `json:"connection,omitempty"`
+
+	// Consumer A label for reports and the list of consumers. The default is the caller's name.
 	Consumer *string `json:"consumer,omitempty"`
+
+	// Follow Receipts that the consumer holds. It may then take the next messages of their groups too.
+	Follow *[]string `json:"follow,omitempty"`
 
 	// LeaseMs The time to settle. The default is the source's.
 	LeaseMs *int64 `json:"lease_ms,omitempty"`
@@ -1324,13 +1508,16 @@ type ReceiveRequest struct {
 	// Examples: 10
 	Max *int64 `json:"max,omitempty"`
 
+	// MaxPerGroup The most messages of one group to take, in order. The default is 1.
+	MaxPerGroup *int64 `json:"max_per_group,omitempty"`
+
 	// Plugins Run after the selector and the source's own plugins.
 	Plugins *[]PluginRef `json:"plugins,omitempty"`
 
 	// Selector Takes only the messages that match, and leaves the rest for others.
 	Selector *string `json:"selector,omitempty"`
 
-	// Typed Give every number among the properties with its JMS type.
+	// Typed Give every number among the properties with its JMS type, and the items of maps and streams with the types that they were sent with.
 	Typed *bool `json:"typed,omitempty"`
 
 	// WaitMs How long to wait for the first message. The default is 0.
@@ -1506,6 +1693,12 @@ type StreamEvent struct {
 
 // Subscription defines model for Subscription.
 type Subscription struct {
+	// Alias A second name, unique over all topics, by which GET /v1/subscriptions finds it. Empty is none.
+	Alias string `json:"alias"`
+
+	// AutoDelete Delete it when its last attachment ends.
+	AutoDelete bool `json:"auto_delete"`
+
 	// Backoff The doubling, jittered wait after a nack that names no delay.
 	Backoff Backoff `json:"backoff"`
 
@@ -1517,6 +1710,9 @@ type Subscription struct {
 
 	// DeadLetterTo A destination that dead messages are forwarded to. Empty keeps them here.
 	DeadLetterTo string `json:"dead_letter_to"`
+
+	// Exclusive One connection at a time gets messages, and the others wait as standbys.
+	Exclusive bool `json:"exclusive"`
 
 	// GroupOnDead block holds a group until its dead message is redriven or removed.
 	GroupOnDead SubscriptionGroupOnDead `json:"group_on_dead"`
@@ -1536,6 +1732,9 @@ type Subscription struct {
 
 	// MaxInFlight Leases at once, over all consumers. 1 gives strict order; 0 is off.
 	MaxInFlight int64 `json:"max_in_flight"`
+
+	// MaxRate Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off.
+	MaxRate float64 `json:"max_rate"`
 
 	// Path Its name, after its topic's path and /subscriptions/.
 	//
@@ -1560,6 +1759,12 @@ type Subscription struct {
 // SubscriptionGroupOnDead block holds a group until its dead message is redriven or removed.
 type SubscriptionGroupOnDead string
 
+// SubscriptionList defines model for SubscriptionList.
+type SubscriptionList struct {
+	// Items All of them.
+	Items []Subscription `json:"items"`
+}
+
 // SubscriptionPage defines model for SubscriptionPage.
 type SubscriptionPage struct {
 	// Items Those on this page, in order.
@@ -1571,8 +1776,17 @@ type SubscriptionPage struct {
 
 // SubscriptionSettings defines model for SubscriptionSettings.
 type SubscriptionSettings struct {
+	// Alias A second name, unique over all topics, by which GET /v1/subscriptions finds it. Empty is none.
+	Alias *string `json:"alias,omitempty"`
+
+	// AutoDelete Delete it when its last attachment ends.
+	AutoDelete *bool `json:"auto_delete,omitempty"`
+
 	// Backoff The doubling, jittered wait after a nack that names no delay.
 	Backoff *Backoff `json:"backoff,omitempty"`
+
+	// Connection The id of a connection. A PUT attaches it to the source. A temporary destination that a POST makes belongs to it.
+	Connection *string `json:"connection,omitempty"`
 
 	// Counts Ignored.
 	Counts *map[string]int64 `json:"counts,omitempty"`
@@ -1582,6 +1796,9 @@ type SubscriptionSettings struct {
 
 	// DeadLetterTo A destination that dead messages are forwarded to. Empty keeps them here.
 	DeadLetterTo *string `json:"dead_letter_to,omitempty"`
+
+	// Exclusive One connection at a time gets messages, and the others wait as standbys.
+	Exclusive *bool `json:"exclusive,omitempty"`
 
 	// GroupOnDead block holds a group until its dead message is redriven or removed.
 	GroupOnDead *SubscriptionSettingsGroupOnDead `json:"group_on_dead,omitempty"`
@@ -1602,6 +1819,9 @@ type SubscriptionSettings struct {
 	// MaxInFlight Leases at once, over all consumers. 1 gives strict order; 0 is off.
 	MaxInFlight *int64 `json:"max_in_flight,omitempty"`
 
+	// MaxRate Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off.
+	MaxRate *float64 `json:"max_rate,omitempty"`
+
 	// Path Ignored.
 	Path *string `json:"path,omitempty"`
 
@@ -1615,6 +1835,9 @@ type SubscriptionSettings struct {
 	//
 	// Examples: region = 'eu'
 	Selector *string `json:"selector,omitempty"`
+
+	// Sole Refuse with in_use if the source has another consumer, and keep all others out while the attachment lasts.
+	Sole *bool `json:"sole,omitempty"`
 
 	// Warning Ignored.
 	Warning *string `json:"warning,omitempty"`
@@ -1704,6 +1927,9 @@ type TopicPage struct {
 
 // TopicSettings defines model for TopicSettings.
 type TopicSettings struct {
+	// Connection The id of a connection. A PUT attaches it to the source. A temporary destination that a POST makes belongs to it.
+	Connection *string `json:"connection,omitempty"`
+
 	// Counts Ignored.
 	Counts *map[string]int64 `json:"counts,omitempty"`
 
@@ -1824,6 +2050,21 @@ type Problem503 = Problem
 type AckParams struct {
 	// Ticket Stands in for the Authorization header. POST /v1/tickets gives a URL that has it.
 	Ticket *string `form:"ticket,omitempty" json:"ticket,omitempty"`
+}
+
+// ListConnectionsParams defines parameters for ListConnections.
+type ListConnectionsParams struct {
+	// Limit The most items on the page. The default is 100.
+	Limit *int64 `form:"limit,omitempty" json:"limit,omitempty"`
+
+	// After The next of the page before.
+	After *string `form:"after,omitempty" json:"after,omitempty"`
+}
+
+// CloseConnectionParams defines parameters for CloseConnection.
+type CloseConnectionParams struct {
+	// Force End it even if it is another caller's. This needs the scope admin.
+	Force *bool `form:"force,omitempty" json:"force,omitempty"`
 }
 
 // ExtendParams defines parameters for Extend.
@@ -1969,8 +2210,11 @@ type StreamQueueParams struct {
 	// Typed Give every number among the properties with its JMS type.
 	Typed *bool `form:"typed,omitempty" json:"typed,omitempty"`
 
-	// Consumer A label for reports.
+	// Consumer A label for reports and the list of consumers. The default is the caller's name.
 	Consumer *string `form:"consumer,omitempty" json:"consumer,omitempty"`
+
+	// Connection The id of a connection. The stream and its leases end when it does.
+	Connection *string `form:"connection,omitempty" json:"connection,omitempty"`
 
 	// LastEventIDQuery Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId.
 	LastEventIDQuery *string `form:"last_event_id,omitempty" json:"last_event_id,omitempty"`
@@ -1980,6 +2224,12 @@ type StreamQueueParams struct {
 
 	// LastEventID The id of the last event that was dealt with. EventSource sends it when it reconnects.
 	LastEventID *string `json:"Last-Event-ID,omitempty"`
+}
+
+// FindSubscriptionsParams defines parameters for FindSubscriptions.
+type FindSubscriptionsParams struct {
+	// Alias The subscription's alias.
+	Alias string `form:"alias" json:"alias"`
 }
 
 // ListTopicsParams defines parameters for ListTopics.
@@ -2122,8 +2372,11 @@ type StreamSubscriptionParams struct {
 	// Typed Give every number among the properties with its JMS type.
 	Typed *bool `form:"typed,omitempty" json:"typed,omitempty"`
 
-	// Consumer A label for reports.
+	// Consumer A label for reports and the list of consumers. The default is the caller's name.
 	Consumer *string `form:"consumer,omitempty" json:"consumer,omitempty"`
+
+	// Connection The id of a connection. The stream and its leases end when it does.
+	Connection *string `form:"connection,omitempty" json:"connection,omitempty"`
 
 	// LastEventIDQuery Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId.
 	LastEventIDQuery *string `form:"last_event_id,omitempty" json:"last_event_id,omitempty"`
@@ -2147,6 +2400,12 @@ type CommitTransactionParams struct {
 // AckJSONRequestBody defines body for Ack for application/json ContentType.
 type AckJSONRequestBody = AckRequest
 
+// OpenConnectionJSONRequestBody defines body for OpenConnection for application/json ContentType.
+type OpenConnectionJSONRequestBody = ConnectionRequest
+
+// HeartbeatJSONRequestBody defines body for Heartbeat for application/json ContentType.
+type HeartbeatJSONRequestBody = HeartbeatRequest
+
 // ExtendJSONRequestBody defines body for Extend for application/json ContentType.
 type ExtendJSONRequestBody = ExtendRequest
 
@@ -2161,6 +2420,9 @@ type CreateTemporaryQueueJSONRequestBody = QueueSettings
 
 // PutQueueJSONRequestBody defines body for PutQueue for application/json ContentType.
 type PutQueueJSONRequestBody = QueueSettings
+
+// AttachToQueueJSONRequestBody defines body for AttachToQueue for application/json ContentType.
+type AttachToQueueJSONRequestBody = AttachRequest
 
 // PurgeQueueJSONRequestBody defines body for PurgeQueue for application/json ContentType.
 type PurgeQueueJSONRequestBody = PurgeRequest
@@ -2203,6 +2465,9 @@ type SendToTopicJSONRequestBody = SendRequest
 
 // PutSubscriptionJSONRequestBody defines body for PutSubscription for application/json ContentType.
 type PutSubscriptionJSONRequestBody = SubscriptionSettings
+
+// AttachToSubscriptionJSONRequestBody defines body for AttachToSubscription for application/json ContentType.
+type AttachToSubscriptionJSONRequestBody = AttachRequest
 
 // PurgeSubscriptionJSONRequestBody defines body for PurgeSubscription for application/json ContentType.
 type PurgeSubscriptionJSONRequestBody = PurgeRequest
@@ -2692,6 +2957,56 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/ack (the `Ack` operationId).
 	Ack(ctx context.Context, params *AckParams, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// ListConnections List connections
+	//
+	// The caller's own, or with the scope admin everyone's.
+	//
+	// Corresponds with GET /v1/connections (the `ListConnections` operationId).
+	ListConnections(ctx context.Context, params *ListConnectionsParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// OpenConnectionWithBody Open a connection
+	//
+	// Only this caller may use it. Send a heartbeat every third of its timeout.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v1/connections (the `OpenConnection` operationId).
+	OpenConnectionWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// OpenConnection Open a connection
+	//
+	// Only this caller may use it. Send a heartbeat every third of its timeout.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v1/connections (the `OpenConnection` operationId).
+	OpenConnection(ctx context.Context, body OpenConnectionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// CloseConnection End a connection
+	//
+	// Its leases count as failed deliveries, and those messages are ready at once. Its attachments and temporary destinations go.
+	//
+	// Corresponds with DELETE /v1/connections/{connection} (the `CloseConnection` operationId).
+	CloseConnection(ctx context.Context, connection string, params *CloseConnectionParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// HeartbeatWithBody Keep a connection alive
+	//
+	// It may go to any gateway. After a failure keep trying: an outage of the database ends no connection.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PUT /v1/connections/{connection} (the `Heartbeat` operationId).
+	HeartbeatWithBody(ctx context.Context, connection string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// Heartbeat Keep a connection alive
+	//
+	// It may go to any gateway. After a failure keep trying: an outage of the database ends no connection.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with PUT /v1/connections/{connection} (the `Heartbeat` operationId).
+	Heartbeat(ctx context.Context, connection string, body HeartbeatJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ExtendWithBody Extend leases
 	//
 	// Takes any type of body and a specified content type.
@@ -2775,7 +3090,7 @@ type ClientInterface interface {
 
 	// CreateTemporaryQueueWithBody Create a temporary queue
 	//
-	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2784,7 +3099,7 @@ type ClientInterface interface {
 
 	// CreateTemporaryQueue Create a temporary queue
 	//
-	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -2818,6 +3133,38 @@ type ClientInterface interface {
 	//
 	// Corresponds with PUT /v1/queues/{queue} (the `PutQueue` operationId).
 	PutQueue(ctx context.Context, queue string, body PutQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ListQueueConsumers List who consumes from a queue
+	//
+	// Everyone who waits, streams, pushes, holds a lease or is attached, on any gateway. It is at most 5 s out of date.
+	//
+	// Corresponds with GET /v1/queues/{queue}/consumers (the `ListQueueConsumers` operationId).
+	ListQueueConsumers(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DetachFromQueue Detach a connection from a queue
+	//
+	// Its leases stay, except on an exclusive source, where they fail and a standby takes over. A subscription that has auto_delete goes with its last attachment.
+	//
+	// Corresponds with DELETE /v1/queues/{queue}/consumers/{connection} (the `DetachFromQueue` operationId).
+	DetachFromQueue(ctx context.Context, queue string, connection string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// AttachToQueueWithBody Attach a connection to a queue
+	//
+	// The source then counts as in use until the connection detaches or ends.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PUT /v1/queues/{queue}/consumers/{connection} (the `AttachToQueue` operationId).
+	AttachToQueueWithBody(ctx context.Context, queue string, connection string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// AttachToQueue Attach a connection to a queue
+	//
+	// The source then counts as in use until the connection detaches or ends.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with PUT /v1/queues/{queue}/consumers/{connection} (the `AttachToQueue` operationId).
+	AttachToQueue(ctx context.Context, queue string, connection string, body AttachToQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// BrowseQueue Browse a queue
 	//
@@ -2999,6 +3346,11 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/selectors/check (the `CheckSelector` operationId).
 	CheckSelector(ctx context.Context, body CheckSelectorJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// FindSubscriptions Find the subscription that has an alias
+	//
+	// Corresponds with GET /v1/subscriptions (the `FindSubscriptions` operationId).
+	FindSubscriptions(ctx context.Context, params *FindSubscriptionsParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// CreateTicketWithBody Make a URL that opens one stream without a header
 	//
 	// For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. Its ticket parameter also settles that source's receipts.
@@ -3024,7 +3376,7 @@ type ClientInterface interface {
 
 	// CreateTemporaryTopicWithBody Create a temporary topic
 	//
-	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -3033,7 +3385,7 @@ type ClientInterface interface {
 
 	// CreateTemporaryTopic Create a temporary topic
 	//
-	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -3152,6 +3504,38 @@ type ClientInterface interface {
 	//
 	// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription} (the `PutSubscription` operationId).
 	PutSubscription(ctx context.Context, topic string, subscription string, body PutSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ListSubscriptionConsumers List who consumes from a subscription
+	//
+	// Everyone who waits, streams, pushes, holds a lease or is attached, on any gateway. It is at most 5 s out of date.
+	//
+	// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/consumers (the `ListSubscriptionConsumers` operationId).
+	ListSubscriptionConsumers(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DetachFromSubscription Detach a connection from a subscription
+	//
+	// Its leases stay, except on an exclusive source, where they fail and a standby takes over. A subscription that has auto_delete goes with its last attachment.
+	//
+	// Corresponds with DELETE /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `DetachFromSubscription` operationId).
+	DetachFromSubscription(ctx context.Context, topic string, subscription string, connection string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// AttachToSubscriptionWithBody Attach a connection to a subscription
+	//
+	// The source then counts as in use until the connection detaches or ends.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `AttachToSubscription` operationId).
+	AttachToSubscriptionWithBody(ctx context.Context, topic string, subscription string, connection string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// AttachToSubscription Attach a connection to a subscription
+	//
+	// The source then counts as in use until the connection detaches or ends.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `AttachToSubscription` operationId).
+	AttachToSubscription(ctx context.Context, topic string, subscription string, connection string, body AttachToSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// BrowseSubscription Browse a subscription
 	//
@@ -3351,6 +3735,116 @@ func (c *Client) AckWithBody(ctx context.Context, params *AckParams, contentType
 // Corresponds with POST /v1/ack (the `Ack` operationId).
 func (c *Client) Ack(ctx context.Context, params *AckParams, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewAckRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ListConnections List connections
+//
+// The caller's own, or with the scope admin everyone's.
+//
+// Corresponds with GET /v1/connections (the `ListConnections` operationId).
+func (c *Client) ListConnections(ctx context.Context, params *ListConnectionsParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListConnectionsRequest(c.Server, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// OpenConnectionWithBody Open a connection
+//
+// Only this caller may use it. Send a heartbeat every third of its timeout.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v1/connections (the `OpenConnection` operationId).
+func (c *Client) OpenConnectionWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewOpenConnectionRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// OpenConnection Open a connection
+//
+// Only this caller may use it. Send a heartbeat every third of its timeout.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v1/connections (the `OpenConnection` operationId).
+func (c *Client) OpenConnection(ctx context.Context, body OpenConnectionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewOpenConnectionRequest(c.Server, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// CloseConnection End a connection
+//
+// Its leases count as failed deliveries, and those messages are ready at once. Its attachments and temporary destinations go.
+//
+// Corresponds with DELETE /v1/connections/{connection} (the `CloseConnection` operationId).
+func (c *Client) CloseConnection(ctx context.Context, connection string, params *CloseConnectionParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCloseConnectionRequest(c.Server, connection, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// HeartbeatWithBody Keep a connection alive
+//
+// It may go to any gateway. After a failure keep trying: an outage of the database ends no connection.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PUT /v1/connections/{connection} (the `Heartbeat` operationId).
+func (c *Client) HeartbeatWithBody(ctx context.Context, connection string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewHeartbeatRequestWithBody(c.Server, connection, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// Heartbeat Keep a connection alive
+//
+// It may go to any gateway. After a failure keep trying: an outage of the database ends no connection.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with PUT /v1/connections/{connection} (the `Heartbeat` operationId).
+func (c *Client) Heartbeat(ctx context.Context, connection string, body HeartbeatJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewHeartbeatRequest(c.Server, connection, body)
 	if err != nil {
 		return nil, err
 	}
@@ -3574,7 +4068,7 @@ func (c *Client) ListQueues(ctx context.Context, params *ListQueuesParams, reqEd
 
 // CreateTemporaryQueueWithBody Create a temporary queue
 //
-// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 //
 // Takes any type of body and a specified content type.
 //
@@ -3593,7 +4087,7 @@ func (c *Client) CreateTemporaryQueueWithBody(ctx context.Context, contentType s
 
 // CreateTemporaryQueue Create a temporary queue
 //
-// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -3668,6 +4162,78 @@ func (c *Client) PutQueueWithBody(ctx context.Context, queue string, contentType
 // Corresponds with PUT /v1/queues/{queue} (the `PutQueue` operationId).
 func (c *Client) PutQueue(ctx context.Context, queue string, body PutQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewPutQueueRequest(c.Server, queue, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ListQueueConsumers List who consumes from a queue
+//
+// Everyone who waits, streams, pushes, holds a lease or is attached, on any gateway. It is at most 5 s out of date.
+//
+// Corresponds with GET /v1/queues/{queue}/consumers (the `ListQueueConsumers` operationId).
+func (c *Client) ListQueueConsumers(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListQueueConsumersRequest(c.Server, queue)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DetachFromQueue Detach a connection from a queue
+//
+// Its leases stay, except on an exclusive source, where they fail and a standby takes over. A subscription that has auto_delete goes with its last attachment.
+//
+// Corresponds with DELETE /v1/queues/{queue}/consumers/{connection} (the `DetachFromQueue` operationId).
+func (c *Client) DetachFromQueue(ctx context.Context, queue string, connection string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDetachFromQueueRequest(c.Server, queue, connection)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// AttachToQueueWithBody Attach a connection to a queue
+//
+// The source then counts as in use until the connection detaches or ends.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PUT /v1/queues/{queue}/consumers/{connection} (the `AttachToQueue` operationId).
+func (c *Client) AttachToQueueWithBody(ctx context.Context, queue string, connection string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAttachToQueueRequestWithBody(c.Server, queue, connection, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// AttachToQueue Attach a connection to a queue
+//
+// The source then counts as in use until the connection detaches or ends.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with PUT /v1/queues/{queue}/consumers/{connection} (the `AttachToQueue` operationId).
+func (c *Client) AttachToQueue(ctx context.Context, queue string, connection string, body AttachToQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAttachToQueueRequest(c.Server, queue, connection, body)
 	if err != nil {
 		return nil, err
 	}
@@ -4078,6 +4644,21 @@ func (c *Client) CheckSelector(ctx context.Context, body CheckSelectorJSONReques
 	return c.Client.Do(req)
 }
 
+// FindSubscriptions Find the subscription that has an alias
+//
+// Corresponds with GET /v1/subscriptions (the `FindSubscriptions` operationId).
+func (c *Client) FindSubscriptions(ctx context.Context, params *FindSubscriptionsParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewFindSubscriptionsRequest(c.Server, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // CreateTicketWithBody Make a URL that opens one stream without a header
 //
 // For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. Its ticket parameter also settles that source's receipts.
@@ -4133,7 +4714,7 @@ func (c *Client) ListTopics(ctx context.Context, params *ListTopicsParams, reqEd
 
 // CreateTemporaryTopicWithBody Create a temporary topic
 //
-// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 //
 // Takes any type of body and a specified content type.
 //
@@ -4152,7 +4733,7 @@ func (c *Client) CreateTemporaryTopicWithBody(ctx context.Context, contentType s
 
 // CreateTemporaryTopic Create a temporary topic
 //
-// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -4422,6 +5003,78 @@ func (c *Client) PutSubscriptionWithBody(ctx context.Context, topic string, subs
 // Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription} (the `PutSubscription` operationId).
 func (c *Client) PutSubscription(ctx context.Context, topic string, subscription string, body PutSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewPutSubscriptionRequest(c.Server, topic, subscription, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ListSubscriptionConsumers List who consumes from a subscription
+//
+// Everyone who waits, streams, pushes, holds a lease or is attached, on any gateway. It is at most 5 s out of date.
+//
+// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/consumers (the `ListSubscriptionConsumers` operationId).
+func (c *Client) ListSubscriptionConsumers(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListSubscriptionConsumersRequest(c.Server, topic, subscription)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DetachFromSubscription Detach a connection from a subscription
+//
+// Its leases stay, except on an exclusive source, where they fail and a standby takes over. A subscription that has auto_delete goes with its last attachment.
+//
+// Corresponds with DELETE /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `DetachFromSubscription` operationId).
+func (c *Client) DetachFromSubscription(ctx context.Context, topic string, subscription string, connection string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDetachFromSubscriptionRequest(c.Server, topic, subscription, connection)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// AttachToSubscriptionWithBody Attach a connection to a subscription
+//
+// The source then counts as in use until the connection detaches or ends.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `AttachToSubscription` operationId).
+func (c *Client) AttachToSubscriptionWithBody(ctx context.Context, topic string, subscription string, connection string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAttachToSubscriptionRequestWithBody(c.Server, topic, subscription, connection, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// AttachToSubscription Attach a connection to a subscription
+//
+// The source then counts as in use until the connection detaches or ends.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `AttachToSubscription` operationId).
+func (c *Client) AttachToSubscription(ctx context.Context, topic string, subscription string, connection string, body AttachToSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAttachToSubscriptionRequest(c.Server, topic, subscription, connection, body)
 	if err != nil {
 		return nil, err
 	}
@@ -4853,6 +5506,220 @@ func NewAckRequestWithBody(server string, params *AckParams, contentType string,
 	}
 
 	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewListConnectionsRequest constructs an http.Request for the ListConnections method
+func NewListConnectionsRequest(server string, params *ListConnectionsParams) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/connections"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Limit != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "limit", *params.Limit, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.After != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewOpenConnectionRequest calls the generic OpenConnection builder with application/json body
+func NewOpenConnectionRequest(server string, body OpenConnectionJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewOpenConnectionRequestWithBody(server, "application/json", bodyReader)
+}
+
+// NewOpenConnectionRequestWithBody constructs an http.Request for the OpenConnection method, with any body, and a specified content type
+func NewOpenConnectionRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/connections"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewCloseConnectionRequest constructs an http.Request for the CloseConnection method
+func NewCloseConnectionRequest(server string, connection string, params *CloseConnectionParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "connection", connection, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/connections/" + pathParam0
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Force != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "force", *params.Force, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewHeartbeatRequest calls the generic Heartbeat builder with application/json body
+func NewHeartbeatRequest(server string, connection string, body HeartbeatJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewHeartbeatRequestWithBody(server, connection, "application/json", bodyReader)
+}
+
+// NewHeartbeatRequestWithBody constructs an http.Request for the Heartbeat method, with any body, and a specified content type
+func NewHeartbeatRequestWithBody(server string, connection string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "connection", connection, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/connections/" + pathParam0
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
 	if err != nil {
 		return nil, err
 	}
@@ -5537,6 +6404,135 @@ func NewPutQueueRequestWithBody(server string, queue string, contentType string,
 	}
 
 	operationPath := "/v1/queues/" + pathParam0
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewListQueueConsumersRequest constructs an http.Request for the ListQueueConsumers method
+func NewListQueueConsumersRequest(server string, queue string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/consumers"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewDetachFromQueueRequest constructs an http.Request for the DetachFromQueue method
+func NewDetachFromQueueRequest(server string, queue string, connection string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "connection", connection, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/consumers/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewAttachToQueueRequest calls the generic AttachToQueue builder with application/json body
+func NewAttachToQueueRequest(server string, queue string, connection string, body AttachToQueueJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewAttachToQueueRequestWithBody(server, queue, connection, "application/json", bodyReader)
+}
+
+// NewAttachToQueueRequestWithBody constructs an http.Request for the AttachToQueue method, with any body, and a specified content type
+func NewAttachToQueueRequestWithBody(server string, queue string, connection string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "connection", connection, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/consumers/" + pathParam1
 	if operationPath[0] == '/' {
 		operationPath = "." + operationPath
 	}
@@ -6503,6 +7499,18 @@ func NewStreamQueueRequest(server string, queue string, params *StreamQueueParam
 
 		}
 
+		if params.Connection != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "connection", *params.Connection, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
 		if params.LastEventIDQuery != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "last_event_id", *params.LastEventIDQuery, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
@@ -6592,6 +7600,56 @@ func NewCheckSelectorRequestWithBody(server string, contentType string, body io.
 	}
 
 	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewFindSubscriptionsRequest constructs an http.Request for the FindSubscriptions method
+func NewFindSubscriptionsRequest(server string, params *FindSubscriptionsParams) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/subscriptions"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "alias", params.Alias, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
 
 	return req, nil
 }
@@ -7572,6 +8630,156 @@ func NewPutSubscriptionRequestWithBody(server string, topic string, subscription
 	return req, nil
 }
 
+// NewListSubscriptionConsumersRequest constructs an http.Request for the ListSubscriptionConsumers method
+func NewListSubscriptionConsumersRequest(server string, topic string, subscription string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "subscription", subscription, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/subscriptions/" + pathParam1 + "/consumers"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewDetachFromSubscriptionRequest constructs an http.Request for the DetachFromSubscription method
+func NewDetachFromSubscriptionRequest(server string, topic string, subscription string, connection string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "subscription", subscription, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam2 string
+
+	pathParam2, err = runtime.StyleParamWithOptions("simple", false, "connection", connection, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/subscriptions/" + pathParam1 + "/consumers/" + pathParam2
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewAttachToSubscriptionRequest calls the generic AttachToSubscription builder with application/json body
+func NewAttachToSubscriptionRequest(server string, topic string, subscription string, connection string, body AttachToSubscriptionJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewAttachToSubscriptionRequestWithBody(server, topic, subscription, connection, "application/json", bodyReader)
+}
+
+// NewAttachToSubscriptionRequestWithBody constructs an http.Request for the AttachToSubscription method, with any body, and a specified content type
+func NewAttachToSubscriptionRequestWithBody(server string, topic string, subscription string, connection string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "subscription", subscription, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam2 string
+
+	pathParam2, err = runtime.StyleParamWithOptions("simple", false, "connection", connection, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/subscriptions/" + pathParam1 + "/consumers/" + pathParam2
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewBrowseSubscriptionRequest constructs an http.Request for the BrowseSubscription method
 func NewBrowseSubscriptionRequest(server string, topic string, subscription string, params *BrowseSubscriptionParams) (*http.Request, error) {
 	var err error
@@ -8207,6 +9415,18 @@ func NewStreamSubscriptionRequest(server string, topic string, subscription stri
 
 		}
 
+		if params.Connection != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "connection", *params.Connection, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
 		if params.LastEventIDQuery != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "last_event_id", *params.LastEventIDQuery, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
@@ -8402,6 +9622,60 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /v1/ack (the `Ack` operationId).
 	AckWithResponse(ctx context.Context, params *AckParams, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*AckResponse, error)
 
+	// ListConnectionsWithResponse List connections
+	//
+	// The caller's own, or with the scope admin everyone's.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/connections (the `ListConnections` operationId).
+	ListConnectionsWithResponse(ctx context.Context, params *ListConnectionsParams, reqEditors ...RequestEditorFn) (*ListConnectionsResponse, error)
+
+	// OpenConnectionWithBodyWithResponse Open a connection
+	//
+	// Only this caller may use it. Send a heartbeat every third of its timeout.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/connections (the `OpenConnection` operationId).
+	OpenConnectionWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*OpenConnectionResponse, error)
+
+	// OpenConnectionWithResponse Open a connection
+	//
+	// Only this caller may use it. Send a heartbeat every third of its timeout.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/connections (the `OpenConnection` operationId).
+	OpenConnectionWithResponse(ctx context.Context, body OpenConnectionJSONRequestBody, reqEditors ...RequestEditorFn) (*OpenConnectionResponse, error)
+
+	// CloseConnectionWithResponse End a connection
+	//
+	// Its leases count as failed deliveries, and those messages are ready at once. Its attachments and temporary destinations go.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /v1/connections/{connection} (the `CloseConnection` operationId).
+	CloseConnectionWithResponse(ctx context.Context, connection string, params *CloseConnectionParams, reqEditors ...RequestEditorFn) (*CloseConnectionResponse, error)
+
+	// HeartbeatWithBodyWithResponse Keep a connection alive
+	//
+	// It may go to any gateway. After a failure keep trying: an outage of the database ends no connection.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/connections/{connection} (the `Heartbeat` operationId).
+	HeartbeatWithBodyWithResponse(ctx context.Context, connection string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*HeartbeatResponse, error)
+
+	// HeartbeatWithResponse Keep a connection alive
+	//
+	// It may go to any gateway. After a failure keep trying: an outage of the database ends no connection.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/connections/{connection} (the `Heartbeat` operationId).
+	HeartbeatWithResponse(ctx context.Context, connection string, body HeartbeatJSONRequestBody, reqEditors ...RequestEditorFn) (*HeartbeatResponse, error)
+
 	// ExtendWithBodyWithResponse Extend leases
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -8497,7 +9771,7 @@ type ClientWithResponsesInterface interface {
 
 	// CreateTemporaryQueueWithBodyWithResponse Create a temporary queue
 	//
-	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8506,7 +9780,7 @@ type ClientWithResponsesInterface interface {
 
 	// CreateTemporaryQueueWithResponse Create a temporary queue
 	//
-	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8544,6 +9818,42 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with PUT /v1/queues/{queue} (the `PutQueue` operationId).
 	PutQueueWithResponse(ctx context.Context, queue string, body PutQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*PutQueueResponse, error)
+
+	// ListQueueConsumersWithResponse List who consumes from a queue
+	//
+	// Everyone who waits, streams, pushes, holds a lease or is attached, on any gateway. It is at most 5 s out of date.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/queues/{queue}/consumers (the `ListQueueConsumers` operationId).
+	ListQueueConsumersWithResponse(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*ListQueueConsumersResponse, error)
+
+	// DetachFromQueueWithResponse Detach a connection from a queue
+	//
+	// Its leases stay, except on an exclusive source, where they fail and a standby takes over. A subscription that has auto_delete goes with its last attachment.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /v1/queues/{queue}/consumers/{connection} (the `DetachFromQueue` operationId).
+	DetachFromQueueWithResponse(ctx context.Context, queue string, connection string, reqEditors ...RequestEditorFn) (*DetachFromQueueResponse, error)
+
+	// AttachToQueueWithBodyWithResponse Attach a connection to a queue
+	//
+	// The source then counts as in use until the connection detaches or ends.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/queues/{queue}/consumers/{connection} (the `AttachToQueue` operationId).
+	AttachToQueueWithBodyWithResponse(ctx context.Context, queue string, connection string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AttachToQueueResponse, error)
+
+	// AttachToQueueWithResponse Attach a connection to a queue
+	//
+	// The source then counts as in use until the connection detaches or ends.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/queues/{queue}/consumers/{connection} (the `AttachToQueue` operationId).
+	AttachToQueueWithResponse(ctx context.Context, queue string, connection string, body AttachToQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*AttachToQueueResponse, error)
 
 	// BrowseQueueWithResponse Browse a queue
 	//
@@ -8735,6 +10045,13 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /v1/selectors/check (the `CheckSelector` operationId).
 	CheckSelectorWithResponse(ctx context.Context, body CheckSelectorJSONRequestBody, reqEditors ...RequestEditorFn) (*CheckSelectorResponse, error)
 
+	// FindSubscriptionsWithResponse Find the subscription that has an alias
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/subscriptions (the `FindSubscriptions` operationId).
+	FindSubscriptionsWithResponse(ctx context.Context, params *FindSubscriptionsParams, reqEditors ...RequestEditorFn) (*FindSubscriptionsResponse, error)
+
 	// CreateTicketWithBodyWithResponse Make a URL that opens one stream without a header
 	//
 	// For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. Its ticket parameter also settles that source's receipts.
@@ -8762,7 +10079,7 @@ type ClientWithResponsesInterface interface {
 
 	// CreateTemporaryTopicWithBodyWithResponse Create a temporary topic
 	//
-	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8771,7 +10088,7 @@ type ClientWithResponsesInterface interface {
 
 	// CreateTemporaryTopicWithResponse Create a temporary topic
 	//
-	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+	// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -8902,6 +10219,42 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription} (the `PutSubscription` operationId).
 	PutSubscriptionWithResponse(ctx context.Context, topic string, subscription string, body PutSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*PutSubscriptionResponse, error)
+
+	// ListSubscriptionConsumersWithResponse List who consumes from a subscription
+	//
+	// Everyone who waits, streams, pushes, holds a lease or is attached, on any gateway. It is at most 5 s out of date.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/consumers (the `ListSubscriptionConsumers` operationId).
+	ListSubscriptionConsumersWithResponse(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*ListSubscriptionConsumersResponse, error)
+
+	// DetachFromSubscriptionWithResponse Detach a connection from a subscription
+	//
+	// Its leases stay, except on an exclusive source, where they fail and a standby takes over. A subscription that has auto_delete goes with its last attachment.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `DetachFromSubscription` operationId).
+	DetachFromSubscriptionWithResponse(ctx context.Context, topic string, subscription string, connection string, reqEditors ...RequestEditorFn) (*DetachFromSubscriptionResponse, error)
+
+	// AttachToSubscriptionWithBodyWithResponse Attach a connection to a subscription
+	//
+	// The source then counts as in use until the connection detaches or ends.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `AttachToSubscription` operationId).
+	AttachToSubscriptionWithBodyWithResponse(ctx context.Context, topic string, subscription string, connection string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AttachToSubscriptionResponse, error)
+
+	// AttachToSubscriptionWithResponse Attach a connection to a subscription
+	//
+	// The source then counts as in use until the connection detaches or ends.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `AttachToSubscription` operationId).
+	AttachToSubscriptionWithResponse(ctx context.Context, topic string, subscription string, connection string, body AttachToSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*AttachToSubscriptionResponse, error)
 
 	// BrowseSubscriptionWithResponse Browse a subscription
 	//
@@ -9254,6 +10607,450 @@ func (r AckResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r AckResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ListConnectionsResponse503Headers the declared response headers of an HTTP 503 response for ListConnections
+type ListConnectionsResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ListConnectionsResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ConnectionPage
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ListConnectionsResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListConnectionsResponse) GetJSON200() *ConnectionPage {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ListConnectionsResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ListConnectionsResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ListConnectionsResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ListConnectionsResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ListConnectionsResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ListConnectionsResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ListConnectionsResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ListConnectionsResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListConnectionsResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListConnectionsResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListConnectionsResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// OpenConnectionResponse429Headers the declared response headers of an HTTP 429 response for OpenConnection
+type OpenConnectionResponse429Headers struct {
+	RetryAfter *int64
+}
+
+// OpenConnectionResponse503Headers the declared response headers of an HTTP 503 response for OpenConnection
+type OpenConnectionResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type OpenConnectionResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *Connection
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON429 the response for an HTTP 429 `application/problem+json` response
+	ApplicationProblemJSON429 *Problem429
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers429 the parsed response headers for an HTTP 429 response
+	Headers429 *OpenConnectionResponse429Headers
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *OpenConnectionResponse503Headers
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r OpenConnectionResponse) GetJSON201() *Connection {
+	return r.JSON201
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r OpenConnectionResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r OpenConnectionResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r OpenConnectionResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r OpenConnectionResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r OpenConnectionResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r OpenConnectionResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r OpenConnectionResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r OpenConnectionResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON429 returns the response for an HTTP 429 `application/problem+json` response
+func (r OpenConnectionResponse) GetApplicationProblemJSON429() *Problem429 {
+	return r.ApplicationProblemJSON429
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r OpenConnectionResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r OpenConnectionResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r OpenConnectionResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r OpenConnectionResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r OpenConnectionResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r OpenConnectionResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// CloseConnectionResponse503Headers the declared response headers of an HTTP 503 response for CloseConnection
+type CloseConnectionResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type CloseConnectionResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *CloseConnectionResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r CloseConnectionResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r CloseConnectionResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r CloseConnectionResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r CloseConnectionResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r CloseConnectionResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r CloseConnectionResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r CloseConnectionResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r CloseConnectionResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r CloseConnectionResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r CloseConnectionResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r CloseConnectionResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r CloseConnectionResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// HeartbeatResponse503Headers the declared response headers of an HTTP 503 response for Heartbeat
+type HeartbeatResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type HeartbeatResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Connection
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *HeartbeatResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r HeartbeatResponse) GetJSON200() *Connection {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r HeartbeatResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r HeartbeatResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r HeartbeatResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r HeartbeatResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r HeartbeatResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r HeartbeatResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r HeartbeatResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r HeartbeatResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r HeartbeatResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r HeartbeatResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r HeartbeatResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r HeartbeatResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r HeartbeatResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r HeartbeatResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -10304,6 +12101,8 @@ type CreateTemporaryQueueResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -10341,6 +12140,11 @@ func (r CreateTemporaryQueueResponse) GetApplicationProblemJSON403() *Problem403
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r CreateTemporaryQueueResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r CreateTemporaryQueueResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -10611,6 +12415,8 @@ type PutQueueResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -10653,6 +12459,11 @@ func (r PutQueueResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r PutQueueResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r PutQueueResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -10703,6 +12514,311 @@ func (r PutQueueResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r PutQueueResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ListQueueConsumersResponse503Headers the declared response headers of an HTTP 503 response for ListQueueConsumers
+type ListQueueConsumersResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ListQueueConsumersResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ConsumerList
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ListQueueConsumersResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListQueueConsumersResponse) GetJSON200() *ConsumerList {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ListQueueConsumersResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ListQueueConsumersResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ListQueueConsumersResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ListQueueConsumersResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ListQueueConsumersResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ListQueueConsumersResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ListQueueConsumersResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ListQueueConsumersResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListQueueConsumersResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListQueueConsumersResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListQueueConsumersResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// DetachFromQueueResponse503Headers the declared response headers of an HTTP 503 response for DetachFromQueue
+type DetachFromQueueResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type DetachFromQueueResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *DetachFromQueueResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r DetachFromQueueResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r DetachFromQueueResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r DetachFromQueueResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r DetachFromQueueResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r DetachFromQueueResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r DetachFromQueueResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r DetachFromQueueResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r DetachFromQueueResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r DetachFromQueueResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DetachFromQueueResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DetachFromQueueResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DetachFromQueueResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// AttachToQueueResponse503Headers the declared response headers of an HTTP 503 response for AttachToQueue
+type AttachToQueueResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type AttachToQueueResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *AttachToQueueResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r AttachToQueueResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r AttachToQueueResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r AttachToQueueResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r AttachToQueueResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r AttachToQueueResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r AttachToQueueResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r AttachToQueueResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r AttachToQueueResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r AttachToQueueResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r AttachToQueueResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r AttachToQueueResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r AttachToQueueResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r AttachToQueueResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r AttachToQueueResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -11372,6 +13488,8 @@ type ReceiveFromQueueResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -11409,6 +13527,11 @@ func (r ReceiveFromQueueResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r ReceiveFromQueueResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r ReceiveFromQueueResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -12085,6 +14208,8 @@ type StreamQueueResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -12117,6 +14242,11 @@ func (r StreamQueueResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r StreamQueueResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r StreamQueueResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -12278,6 +14408,103 @@ func (r CheckSelectorResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r CheckSelectorResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// FindSubscriptionsResponse503Headers the declared response headers of an HTTP 503 response for FindSubscriptions
+type FindSubscriptionsResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type FindSubscriptionsResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *SubscriptionList
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *FindSubscriptionsResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r FindSubscriptionsResponse) GetJSON200() *SubscriptionList {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r FindSubscriptionsResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r FindSubscriptionsResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r FindSubscriptionsResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r FindSubscriptionsResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r FindSubscriptionsResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r FindSubscriptionsResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r FindSubscriptionsResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r FindSubscriptionsResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r FindSubscriptionsResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r FindSubscriptionsResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r FindSubscriptionsResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -12510,6 +14737,8 @@ type CreateTemporaryTopicResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -12547,6 +14776,11 @@ func (r CreateTemporaryTopicResponse) GetApplicationProblemJSON403() *Problem403
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r CreateTemporaryTopicResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r CreateTemporaryTopicResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -12817,6 +15051,8 @@ type PutTopicResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -12859,6 +15095,11 @@ func (r PutTopicResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r PutTopicResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r PutTopicResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -13726,6 +15967,8 @@ type PutSubscriptionResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -13768,6 +16011,11 @@ func (r PutSubscriptionResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r PutSubscriptionResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r PutSubscriptionResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -13818,6 +16066,311 @@ func (r PutSubscriptionResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r PutSubscriptionResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ListSubscriptionConsumersResponse503Headers the declared response headers of an HTTP 503 response for ListSubscriptionConsumers
+type ListSubscriptionConsumersResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ListSubscriptionConsumersResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ConsumerList
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ListSubscriptionConsumersResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListSubscriptionConsumersResponse) GetJSON200() *ConsumerList {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ListSubscriptionConsumersResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ListSubscriptionConsumersResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ListSubscriptionConsumersResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ListSubscriptionConsumersResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ListSubscriptionConsumersResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ListSubscriptionConsumersResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ListSubscriptionConsumersResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ListSubscriptionConsumersResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListSubscriptionConsumersResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListSubscriptionConsumersResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListSubscriptionConsumersResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// DetachFromSubscriptionResponse503Headers the declared response headers of an HTTP 503 response for DetachFromSubscription
+type DetachFromSubscriptionResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type DetachFromSubscriptionResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *DetachFromSubscriptionResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r DetachFromSubscriptionResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r DetachFromSubscriptionResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r DetachFromSubscriptionResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r DetachFromSubscriptionResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r DetachFromSubscriptionResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r DetachFromSubscriptionResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r DetachFromSubscriptionResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r DetachFromSubscriptionResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r DetachFromSubscriptionResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DetachFromSubscriptionResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DetachFromSubscriptionResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DetachFromSubscriptionResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// AttachToSubscriptionResponse503Headers the declared response headers of an HTTP 503 response for AttachToSubscription
+type AttachToSubscriptionResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type AttachToSubscriptionResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *AttachToSubscriptionResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r AttachToSubscriptionResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r AttachToSubscriptionResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r AttachToSubscriptionResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r AttachToSubscriptionResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r AttachToSubscriptionResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r AttachToSubscriptionResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r AttachToSubscriptionResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r AttachToSubscriptionResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r AttachToSubscriptionResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r AttachToSubscriptionResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r AttachToSubscriptionResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r AttachToSubscriptionResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r AttachToSubscriptionResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r AttachToSubscriptionResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -14355,6 +16908,8 @@ type ReceiveFromSubscriptionResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -14392,6 +16947,11 @@ func (r ReceiveFromSubscriptionResponse) GetApplicationProblemJSON403() *Problem
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r ReceiveFromSubscriptionResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r ReceiveFromSubscriptionResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -14804,6 +17364,8 @@ type StreamSubscriptionResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -14836,6 +17398,11 @@ func (r StreamSubscriptionResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r StreamSubscriptionResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r StreamSubscriptionResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -15080,6 +17647,96 @@ func (c *ClientWithResponses) AckWithResponse(ctx context.Context, params *AckPa
 	return ParseAckResponse(rsp)
 }
 
+// ListConnectionsWithResponse List connections
+//
+// The caller's own, or with the scope admin everyone's.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/connections (the `ListConnections` operationId).
+func (c *ClientWithResponses) ListConnectionsWithResponse(ctx context.Context, params *ListConnectionsParams, reqEditors ...RequestEditorFn) (*ListConnectionsResponse, error) {
+	rsp, err := c.ListConnections(ctx, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListConnectionsResponse(rsp)
+}
+
+// OpenConnectionWithBodyWithResponse Open a connection
+//
+// Only this caller may use it. Send a heartbeat every third of its timeout.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/connections (the `OpenConnection` operationId).
+func (c *ClientWithResponses) OpenConnectionWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*OpenConnectionResponse, error) {
+	rsp, err := c.OpenConnectionWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseOpenConnectionResponse(rsp)
+}
+
+// OpenConnectionWithResponse Open a connection
+//
+// Only this caller may use it. Send a heartbeat every third of its timeout.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/connections (the `OpenConnection` operationId).
+func (c *ClientWithResponses) OpenConnectionWithResponse(ctx context.Context, body OpenConnectionJSONRequestBody, reqEditors ...RequestEditorFn) (*OpenConnectionResponse, error) {
+	rsp, err := c.OpenConnection(ctx, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseOpenConnectionResponse(rsp)
+}
+
+// CloseConnectionWithResponse End a connection
+//
+// Its leases count as failed deliveries, and those messages are ready at once. Its attachments and temporary destinations go.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /v1/connections/{connection} (the `CloseConnection` operationId).
+func (c *ClientWithResponses) CloseConnectionWithResponse(ctx context.Context, connection string, params *CloseConnectionParams, reqEditors ...RequestEditorFn) (*CloseConnectionResponse, error) {
+	rsp, err := c.CloseConnection(ctx, connection, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCloseConnectionResponse(rsp)
+}
+
+// HeartbeatWithBodyWithResponse Keep a connection alive
+//
+// It may go to any gateway. After a failure keep trying: an outage of the database ends no connection.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/connections/{connection} (the `Heartbeat` operationId).
+func (c *ClientWithResponses) HeartbeatWithBodyWithResponse(ctx context.Context, connection string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*HeartbeatResponse, error) {
+	rsp, err := c.HeartbeatWithBody(ctx, connection, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseHeartbeatResponse(rsp)
+}
+
+// HeartbeatWithResponse Keep a connection alive
+//
+// It may go to any gateway. After a failure keep trying: an outage of the database ends no connection.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/connections/{connection} (the `Heartbeat` operationId).
+func (c *ClientWithResponses) HeartbeatWithResponse(ctx context.Context, connection string, body HeartbeatJSONRequestBody, reqEditors ...RequestEditorFn) (*HeartbeatResponse, error) {
+	rsp, err := c.Heartbeat(ctx, connection, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseHeartbeatResponse(rsp)
+}
+
 // ExtendWithBodyWithResponse Extend leases
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -15253,7 +17910,7 @@ func (c *ClientWithResponses) ListQueuesWithResponse(ctx context.Context, params
 
 // CreateTemporaryQueueWithBodyWithResponse Create a temporary queue
 //
-// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15268,7 +17925,7 @@ func (c *ClientWithResponses) CreateTemporaryQueueWithBodyWithResponse(ctx conte
 
 // CreateTemporaryQueueWithResponse Create a temporary queue
 //
-// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15335,6 +17992,66 @@ func (c *ClientWithResponses) PutQueueWithResponse(ctx context.Context, queue st
 		return nil, err
 	}
 	return ParsePutQueueResponse(rsp)
+}
+
+// ListQueueConsumersWithResponse List who consumes from a queue
+//
+// Everyone who waits, streams, pushes, holds a lease or is attached, on any gateway. It is at most 5 s out of date.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/queues/{queue}/consumers (the `ListQueueConsumers` operationId).
+func (c *ClientWithResponses) ListQueueConsumersWithResponse(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*ListQueueConsumersResponse, error) {
+	rsp, err := c.ListQueueConsumers(ctx, queue, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListQueueConsumersResponse(rsp)
+}
+
+// DetachFromQueueWithResponse Detach a connection from a queue
+//
+// Its leases stay, except on an exclusive source, where they fail and a standby takes over. A subscription that has auto_delete goes with its last attachment.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /v1/queues/{queue}/consumers/{connection} (the `DetachFromQueue` operationId).
+func (c *ClientWithResponses) DetachFromQueueWithResponse(ctx context.Context, queue string, connection string, reqEditors ...RequestEditorFn) (*DetachFromQueueResponse, error) {
+	rsp, err := c.DetachFromQueue(ctx, queue, connection, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDetachFromQueueResponse(rsp)
+}
+
+// AttachToQueueWithBodyWithResponse Attach a connection to a queue
+//
+// The source then counts as in use until the connection detaches or ends.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/queues/{queue}/consumers/{connection} (the `AttachToQueue` operationId).
+func (c *ClientWithResponses) AttachToQueueWithBodyWithResponse(ctx context.Context, queue string, connection string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AttachToQueueResponse, error) {
+	rsp, err := c.AttachToQueueWithBody(ctx, queue, connection, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseAttachToQueueResponse(rsp)
+}
+
+// AttachToQueueWithResponse Attach a connection to a queue
+//
+// The source then counts as in use until the connection detaches or ends.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/queues/{queue}/consumers/{connection} (the `AttachToQueue` operationId).
+func (c *ClientWithResponses) AttachToQueueWithResponse(ctx context.Context, queue string, connection string, body AttachToQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*AttachToQueueResponse, error) {
+	rsp, err := c.AttachToQueue(ctx, queue, connection, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseAttachToQueueResponse(rsp)
 }
 
 // BrowseQueueWithResponse Browse a queue
@@ -15659,6 +18376,19 @@ func (c *ClientWithResponses) CheckSelectorWithResponse(ctx context.Context, bod
 	return ParseCheckSelectorResponse(rsp)
 }
 
+// FindSubscriptionsWithResponse Find the subscription that has an alias
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/subscriptions (the `FindSubscriptions` operationId).
+func (c *ClientWithResponses) FindSubscriptionsWithResponse(ctx context.Context, params *FindSubscriptionsParams, reqEditors ...RequestEditorFn) (*FindSubscriptionsResponse, error) {
+	rsp, err := c.FindSubscriptions(ctx, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseFindSubscriptionsResponse(rsp)
+}
+
 // CreateTicketWithBodyWithResponse Make a URL that opens one stream without a header
 //
 // For EventSource. The URL works on any gateway, as often as needed, until it expires or its key is revoked. Its ticket parameter also settles that source's receipts.
@@ -15704,7 +18434,7 @@ func (c *ClientWithResponses) ListTopicsWithResponse(ctx context.Context, params
 
 // CreateTemporaryTopicWithBodyWithResponse Create a temporary topic
 //
-// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15719,7 +18449,7 @@ func (c *ClientWithResponses) CreateTemporaryTopicWithBodyWithResponse(ctx conte
 
 // CreateTemporaryTopicWithResponse Create a temporary topic
 //
-// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+// It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -15945,6 +18675,66 @@ func (c *ClientWithResponses) PutSubscriptionWithResponse(ctx context.Context, t
 		return nil, err
 	}
 	return ParsePutSubscriptionResponse(rsp)
+}
+
+// ListSubscriptionConsumersWithResponse List who consumes from a subscription
+//
+// Everyone who waits, streams, pushes, holds a lease or is attached, on any gateway. It is at most 5 s out of date.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/consumers (the `ListSubscriptionConsumers` operationId).
+func (c *ClientWithResponses) ListSubscriptionConsumersWithResponse(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*ListSubscriptionConsumersResponse, error) {
+	rsp, err := c.ListSubscriptionConsumers(ctx, topic, subscription, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListSubscriptionConsumersResponse(rsp)
+}
+
+// DetachFromSubscriptionWithResponse Detach a connection from a subscription
+//
+// Its leases stay, except on an exclusive source, where they fail and a standby takes over. A subscription that has auto_delete goes with its last attachment.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `DetachFromSubscription` operationId).
+func (c *ClientWithResponses) DetachFromSubscriptionWithResponse(ctx context.Context, topic string, subscription string, connection string, reqEditors ...RequestEditorFn) (*DetachFromSubscriptionResponse, error) {
+	rsp, err := c.DetachFromSubscription(ctx, topic, subscription, connection, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDetachFromSubscriptionResponse(rsp)
+}
+
+// AttachToSubscriptionWithBodyWithResponse Attach a connection to a subscription
+//
+// The source then counts as in use until the connection detaches or ends.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `AttachToSubscription` operationId).
+func (c *ClientWithResponses) AttachToSubscriptionWithBodyWithResponse(ctx context.Context, topic string, subscription string, connection string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AttachToSubscriptionResponse, error) {
+	rsp, err := c.AttachToSubscriptionWithBody(ctx, topic, subscription, connection, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseAttachToSubscriptionResponse(rsp)
+}
+
+// AttachToSubscriptionWithResponse Attach a connection to a subscription
+//
+// The source then counts as in use until the connection detaches or ends.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `AttachToSubscription` operationId).
+func (c *ClientWithResponses) AttachToSubscriptionWithResponse(ctx context.Context, topic string, subscription string, connection string, body AttachToSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*AttachToSubscriptionResponse, error) {
+	rsp, err := c.AttachToSubscription(ctx, topic, subscription, connection, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseAttachToSubscriptionResponse(rsp)
 }
 
 // BrowseSubscriptionWithResponse Browse a subscription
@@ -16359,6 +19149,420 @@ func ParseAckResponse(rsp *http.Response) (*AckResponse, error) {
 	switch {
 	case rsp.StatusCode == 503:
 		var headers AckResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseListConnectionsResponse parses an HTTP response from a ListConnectionsWithResponse call
+func ParseListConnectionsResponse(rsp *http.Response) (*ListConnectionsResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListConnectionsResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ConnectionPage
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers ListConnectionsResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseOpenConnectionResponse parses an HTTP response from a OpenConnectionWithResponse call
+func ParseOpenConnectionResponse(rsp *http.Response) (*OpenConnectionResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &OpenConnectionResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest Connection
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 429:
+		var dest Problem429
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON429 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 429:
+		var headers OpenConnectionResponse429Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers429 = &headers
+	case rsp.StatusCode == 503:
+		var headers OpenConnectionResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseCloseConnectionResponse parses an HTTP response from a CloseConnectionWithResponse call
+func ParseCloseConnectionResponse(rsp *http.Response) (*CloseConnectionResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &CloseConnectionResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers CloseConnectionResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseHeartbeatResponse parses an HTTP response from a HeartbeatWithResponse call
+func ParseHeartbeatResponse(rsp *http.Response) (*HeartbeatResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &HeartbeatResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Connection
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers HeartbeatResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -17363,6 +20567,13 @@ func ParseCreateTemporaryQueueResponse(rsp *http.Response) (*CreateTemporaryQueu
 		}
 		response.ApplicationProblemJSON404 = &dest
 
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -17651,6 +20862,13 @@ func ParsePutQueueResponse(rsp *http.Response) (*PutQueueResponse, error) {
 		}
 		response.ApplicationProblemJSON404 = &dest
 
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -17691,6 +20909,290 @@ func ParsePutQueueResponse(rsp *http.Response) (*PutQueueResponse, error) {
 	switch {
 	case rsp.StatusCode == 503:
 		var headers PutQueueResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseListQueueConsumersResponse parses an HTTP response from a ListQueueConsumersWithResponse call
+func ParseListQueueConsumersResponse(rsp *http.Response) (*ListQueueConsumersResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListQueueConsumersResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ConsumerList
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers ListQueueConsumersResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseDetachFromQueueResponse parses an HTTP response from a DetachFromQueueWithResponse call
+func ParseDetachFromQueueResponse(rsp *http.Response) (*DetachFromQueueResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DetachFromQueueResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers DetachFromQueueResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseAttachToQueueResponse parses an HTTP response from a AttachToQueueWithResponse call
+func ParseAttachToQueueResponse(rsp *http.Response) (*AttachToQueueResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &AttachToQueueResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers AttachToQueueResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -18349,6 +21851,13 @@ func ParseReceiveFromQueueResponse(rsp *http.Response) (*ReceiveFromQueueRespons
 			return nil, err
 		}
 		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
@@ -19013,6 +22522,13 @@ func ParseStreamQueueResponse(rsp *http.Response) (*StreamQueueResponse, error) 
 		}
 		response.ApplicationProblemJSON404 = &dest
 
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -19155,6 +22671,94 @@ func ParseCheckSelectorResponse(rsp *http.Response) (*CheckSelectorResponse, err
 	switch {
 	case rsp.StatusCode == 503:
 		var headers CheckSelectorResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseFindSubscriptionsResponse parses an HTTP response from a FindSubscriptionsWithResponse call
+func ParseFindSubscriptionsResponse(rsp *http.Response) (*FindSubscriptionsResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &FindSubscriptionsResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest SubscriptionList
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers FindSubscriptionsResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -19406,6 +23010,13 @@ func ParseCreateTemporaryTopicResponse(rsp *http.Response) (*CreateTemporaryTopi
 			return nil, err
 		}
 		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
@@ -19694,6 +23305,13 @@ func ParsePutTopicResponse(rsp *http.Response) (*PutTopicResponse, error) {
 			return nil, err
 		}
 		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
@@ -20544,6 +24162,13 @@ func ParsePutSubscriptionResponse(rsp *http.Response) (*PutSubscriptionResponse,
 		}
 		response.ApplicationProblemJSON404 = &dest
 
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -20584,6 +24209,290 @@ func ParsePutSubscriptionResponse(rsp *http.Response) (*PutSubscriptionResponse,
 	switch {
 	case rsp.StatusCode == 503:
 		var headers PutSubscriptionResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseListSubscriptionConsumersResponse parses an HTTP response from a ListSubscriptionConsumersWithResponse call
+func ParseListSubscriptionConsumersResponse(rsp *http.Response) (*ListSubscriptionConsumersResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListSubscriptionConsumersResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ConsumerList
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers ListSubscriptionConsumersResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseDetachFromSubscriptionResponse parses an HTTP response from a DetachFromSubscriptionWithResponse call
+func ParseDetachFromSubscriptionResponse(rsp *http.Response) (*DetachFromSubscriptionResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DetachFromSubscriptionResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers DetachFromSubscriptionResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseAttachToSubscriptionResponse parses an HTTP response from a AttachToSubscriptionWithResponse call
+func ParseAttachToSubscriptionResponse(rsp *http.Response) (*AttachToSubscriptionResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &AttachToSubscriptionResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers AttachToSubscriptionResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -21117,6 +25026,13 @@ func ParseReceiveFromSubscriptionResponse(rsp *http.Response) (*ReceiveFromSubsc
 		}
 		response.ApplicationProblemJSON404 = &dest
 
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -21527,6 +25443,13 @@ func ParseStreamSubscriptionResponse(rsp *http.Response) (*StreamSubscriptionRes
 			return nil, err
 		}
 		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413

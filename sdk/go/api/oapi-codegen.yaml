@@ -6,3 +6,5 @@ generate:
 output-options:
   name-normalizer: ToCamelCaseWithInitialisms
   skip-prune: true # keeps the stream's events
+  overlay:
+    path: released.overlay.yaml

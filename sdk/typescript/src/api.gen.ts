@@ -58,6 +58,54 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/connections": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List connections
+         * @description The caller's own, or with the scope admin everyone's.
+         */
+        get: operations["listConnections"];
+        put?: never;
+        /**
+         * Open a connection
+         * @description Only this caller may use it. Send a heartbeat every third of its timeout.
+         */
+        post: operations["openConnection"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/connections/{connection}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Keep a connection alive
+         * @description It may go to any gateway. After a failure keep trying: an outage of the database ends no connection.
+         */
+        put: operations["heartbeat"];
+        post?: never;
+        /**
+         * End a connection
+         * @description Its leases count as failed deliveries, and those messages are ready at once. Its attachments and temporary destinations go.
+         */
+        delete: operations["closeConnection"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/extend": {
         parameters: {
             query?: never;
@@ -178,7 +226,7 @@ export interface paths {
         put?: never;
         /**
          * Create a temporary queue
-         * @description It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+         * @description It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
          */
         post: operations["createTemporaryQueue"];
         delete?: never;
@@ -204,6 +252,50 @@ export interface paths {
         post?: never;
         /** Delete a queue and what waits in it */
         delete: operations["deleteQueue"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/queues/{queue}/consumers": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List who consumes from a queue
+         * @description Everyone who waits, streams, pushes, holds a lease or is attached, on any gateway. It is at most 5 s out of date.
+         */
+        get: operations["listQueueConsumers"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/queues/{queue}/consumers/{connection}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Attach a connection to a queue
+         * @description The source then counts as in use until the connection detaches or ends.
+         */
+        put: operations["attachToQueue"];
+        post?: never;
+        /**
+         * Detach a connection from a queue
+         * @description Its leases stay, except on an exclusive source, where they fail and a standby takes over. A subscription that has auto_delete goes with its last attachment.
+         */
+        delete: operations["detachFromQueue"];
         options?: never;
         head?: never;
         patch?: never;
@@ -432,6 +524,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/subscriptions": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Find the subscription that has an alias */
+        get: operations["findSubscriptions"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/tickets": {
         parameters: {
             query?: never;
@@ -464,7 +573,7 @@ export interface paths {
         put?: never;
         /**
          * Create a temporary topic
-         * @description It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default.
+         * @description It has a generated name, and goes once nobody has consumed or waited for idle_timeout_ms, which is a minute by default. With connection, it goes with that instead.
          */
         post: operations["createTemporaryTopic"];
         delete?: never;
@@ -609,6 +718,50 @@ export interface paths {
         post?: never;
         /** Delete a subscription and what waits in it */
         delete: operations["deleteSubscription"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/topics/{topic}/subscriptions/{subscription}/consumers": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List who consumes from a subscription
+         * @description Everyone who waits, streams, pushes, holds a lease or is attached, on any gateway. It is at most 5 s out of date.
+         */
+        get: operations["listSubscriptionConsumers"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Attach a connection to a subscription
+         * @description The source then counts as in use until the connection detaches or ends.
+         */
+        put: operations["attachToSubscription"];
+        post?: never;
+        /**
+         * Detach a connection from a subscription
+         * @description Its leases stay, except on an exclusive source, where they fail and a standby takes over. A subscription that has auto_delete goes with its last attachment.
+         */
+        delete: operations["detachFromSubscription"];
         options?: never;
         head?: never;
         patch?: never;
@@ -814,6 +967,15 @@ export interface components {
              */
             receipts: string[];
         };
+        AttachRequest: {
+            /**
+             * @description A label for the list of consumers. The default is the caller's name.
+             * @example billing
+             */
+            consumer?: string;
+            /** @description Refuse with in_use if the source has another consumer, and keep all others out while the attachment lasts. */
+            sole?: boolean;
+        };
         Backoff: {
             /**
              * Format: int64
@@ -841,6 +1003,95 @@ export interface components {
              * @enum {string}
              */
             event: "closing";
+        };
+        Connection: {
+            /** @description The name of the caller that opened it. */
+            caller?: string;
+            /** @description A name that no other connection has. */
+            client_id?: string;
+            /**
+             * Format: date-time
+             * @description When it was opened.
+             */
+            created_at: string;
+            /**
+             * Format: date-time
+             * @description When it ends, unless there is a heartbeat before.
+             */
+            expires_at: string;
+            /**
+             * @description Pass it as connection.
+             * @example 5f0c6a52d34e7f8a
+             */
+            id: string;
+            /** @description As it was given. */
+            label?: string;
+            /**
+             * Format: int64
+             * @description How long each heartbeat keeps it.
+             * @example 10000
+             */
+            timeout_ms: number;
+        };
+        ConnectionPage: {
+            /** @description Those on this page, in order. */
+            items: components["schemas"]["Connection"][];
+            /** @description Pass it as after to get the next page. The last page has none. */
+            next?: string;
+        };
+        ConnectionRequest: {
+            /** @description A name that only one connection at a time can have. */
+            client_id?: string;
+            /**
+             * @description Shown in the list of connections.
+             * @example billing on host 7
+             */
+            label?: string;
+            /**
+             * Format: int64
+             * @description It ends when there has been no heartbeat for this long. The default is 10 s.
+             * @example 10000
+             */
+            timeout_ms?: number;
+        };
+        Consumer: {
+            /** @description Its connection is attached to the source. */
+            attached?: boolean;
+            /**
+             * @description The name of its key or token. Empty on a gateway without keys.
+             * @example billing
+             */
+            caller: string;
+            /** @description The id of its connection, if it has one. */
+            connection?: string;
+            /**
+             * @description Its label, which is its caller's name unless it gave another.
+             * @example billing
+             */
+            consumer: string;
+            /** @description How it gets its messages. */
+            kind: components["schemas"]["ConsumerKind"];
+            /**
+             * Format: date-time
+             * @description When it last waited, took a message or sent a heartbeat.
+             */
+            last_seen_at: string;
+            /**
+             * Format: int64
+             * @description How many messages it holds.
+             */
+            leased: number;
+            /** @description The source is exclusive, and does not serve this connection now. */
+            standby?: boolean;
+        };
+        /**
+         * @description How a consumer gets its messages.
+         * @enum {string}
+         */
+        ConsumerKind: "receive" | "stream" | "push";
+        ConsumerList: {
+            /** @description All of them. */
+            items: components["schemas"]["Consumer"][];
         };
         CountResult: {
             /**
@@ -954,6 +1205,10 @@ export interface components {
              */
             status: string;
         };
+        HeartbeatRequest: {
+            /** @description Gives the connection its client ID, if it has none yet. */
+            client_id?: string;
+        };
         Marks: {
             /**
              * Format: int64
@@ -1025,6 +1280,8 @@ export interface components {
              * @description When it may go to another consumer.
              */
             lease_expires_at?: string;
+            /** @description As it was sent. */
+            origin?: components["schemas"]["Origin"];
             /**
              * Format: int64
              * @description Higher goes first.
@@ -1133,6 +1390,8 @@ export interface components {
              * @description When it may go to another consumer.
              */
             lease_expires_at?: string;
+            /** @description As it was sent. */
+            origin?: components["schemas"]["Origin"];
             /**
              * Format: int64
              * @description Higher goes first.
@@ -1213,9 +1472,21 @@ export interface components {
             /** @description What happened, for people. */
             detail?: string;
         };
+        Origin: {
+            /**
+             * @description Selectors see it as JMSMessageID.
+             * @example ID:billing-17
+             */
+            id?: string;
+            /**
+             * Format: date-time
+             * @description Selectors see it as JMSTimestamp.
+             */
+            timestamp?: string;
+        };
         OutgoingMessage: {
             /**
-             * @description A string for text, base64 for bytes, a flat object for map, a flat array for stream, any JSON for object.
+             * @description A string for text, base64 for bytes, a flat object for map, a flat array for stream, any JSON for object. The items of a map or stream may name their JMS types.
              * @example {
              *       "item": "pizza"
              *     }
@@ -1241,8 +1512,15 @@ export interface components {
             deliver_at?: string;
             /** @description The default is persistent. */
             delivery_mode?: components["schemas"]["DeliveryMode"];
+            /**
+             * Format: date-time
+             * @description In place of ttl_ms: hand it out no later than this.
+             */
+            expires_at?: string;
             /** @description One message of a group is out at a time, in send order. */
             group_id?: string;
+            /** @description The id and the time that it had before this send. They are carried along. */
+            origin?: components["schemas"]["Origin"];
             /**
              * Format: int64
              * @description Higher goes first. The default is 4.
@@ -1387,7 +1665,7 @@ export interface components {
          * @description The kind of a problem.
          * @enum {string}
          */
-        ProblemCode: "conflict" | "forbidden" | "internal" | "invalid" | "invalid_plugin" | "invalid_selector" | "lease_lost" | "malformed" | "method_not_allowed" | "not_found" | "outcome_unknown" | "plugin_failed" | "quota_exceeded" | "too_large" | "unauthenticated" | "unavailable" | "unsupported_type";
+        ProblemCode: "conflict" | "connection_lost" | "forbidden" | "in_use" | "internal" | "invalid" | "invalid_plugin" | "invalid_selector" | "lease_lost" | "malformed" | "method_not_allowed" | "not_found" | "outcome_unknown" | "plugin_failed" | "quota_exceeded" | "too_large" | "unauthenticated" | "unavailable" | "unsupported_type";
         ProblemEvent: {
             /** @description What has failed. */
             data: components["schemas"]["Problem"];
@@ -1521,6 +1799,8 @@ export interface components {
              * @description The time to live of messages that name none. 0, the default, is for ever.
              */
             default_ttl_ms: number;
+            /** @description One connection at a time gets messages, and the others wait as standbys. */
+            exclusive: boolean;
             /** @description Slows senders while the backlog is high. An empty object is off. */
             flow_control: components["schemas"]["FlowControl"];
             /**
@@ -1567,6 +1847,11 @@ export interface components {
              */
             max_messages: number;
             /**
+             * Format: double
+             * @description Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off.
+             */
+            max_rate: number;
+            /**
              * @description Its name, after queues/.
              * @example queues/orders
              */
@@ -1587,6 +1872,8 @@ export interface components {
         QueueSettings: {
             /** @description The doubling, jittered wait after a nack that names no delay. */
             backoff?: components["schemas"]["Backoff"];
+            /** @description The id of a connection. A PUT attaches it to the source. A temporary destination that a POST makes belongs to it. */
+            connection?: string;
             /** @description Ignored. */
             readonly counts?: {
                 [key: string]: number;
@@ -1606,6 +1893,8 @@ export interface components {
              * @description The time to live of messages that name none. 0, the default, is for ever.
              */
             default_ttl_ms?: number;
+            /** @description One connection at a time gets messages, and the others wait as standbys. */
+            exclusive?: boolean;
             /** @description Slows senders while the backlog is high. An empty object is off. */
             flow_control?: components["schemas"]["FlowControl"];
             /**
@@ -1651,12 +1940,19 @@ export interface components {
              * @description A quota on unfinished messages, dead ones aside. 0 is off.
              */
             max_messages?: number;
+            /**
+             * Format: double
+             * @description Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off.
+             */
+            max_rate?: number;
             /** @description Ignored. */
             readonly path?: string;
             /** @description Keep accepting messages and hand out none. */
             paused?: boolean;
             /** @description Plugins applied for every consumer, in order. */
             plugins?: components["schemas"]["PluginRef"][];
+            /** @description Refuse with in_use if the source has another consumer, and keep all others out while the attachment lasts. */
+            sole?: boolean;
             /** @description Ignored. */
             readonly warning?: string;
         };
@@ -1679,8 +1975,12 @@ export interface components {
              * @enum {unknown}
              */
             ack_mode?: components["schemas"]["AckMode"];
-            /** @description A label for reports. */
+            /** @description The id of a connection. The leases end when it does. */
+            connection?: string;
+            /** @description A label for reports and the list of consumers. The default is the caller's name. */
             consumer?: string;
+            /** @description Receipts that the consumer holds. It may then take the next messages of their groups too. */
+            follow?: string[];
             /**
              * Format: int64
              * @description The time to settle. The default is the source's.
@@ -1692,11 +1992,16 @@ export interface components {
              * @example 10
              */
             max?: number;
+            /**
+             * Format: int64
+             * @description The most messages of one group to take, in order. The default is 1.
+             */
+            max_per_group?: number;
             /** @description Run after the selector and the source's own plugins. */
             plugins?: components["schemas"]["PluginRef"][];
             /** @description Takes only the messages that match, and leaves the rest for others. */
             selector?: string;
-            /** @description Give every number among the properties with its JMS type. */
+            /** @description Give every number among the properties with its JMS type, and the items of maps and streams with the types that they were sent with. */
             typed?: boolean;
             /**
              * Format: int64
@@ -1854,6 +2159,10 @@ export interface components {
         /** @description One whole event, for clients that parse the stream themselves. A message has no event line, so EventSource.onmessage gets it. ready comes first; gap says that a resumed stream may have missed messages; closing asks for a reconnect. */
         StreamEvent: components["schemas"]["MessageEvent"] | components["schemas"]["ReadyEvent"] | components["schemas"]["ProblemEvent"] | components["schemas"]["GapEvent"] | components["schemas"]["ClosingEvent"];
         Subscription: {
+            /** @description A second name, unique over all topics, by which GET /v1/subscriptions finds it. Empty is none. */
+            alias: string;
+            /** @description Delete it when its last attachment ends. */
+            auto_delete: boolean;
             /** @description The doubling, jittered wait after a nack that names no delay. */
             backoff: components["schemas"]["Backoff"];
             /** @description Exact up to 10,000, and at most 10 s old above that. */
@@ -1862,6 +2171,8 @@ export interface components {
             dead_letter_expired: boolean;
             /** @description A destination that dead messages are forwarded to. Empty keeps them here. */
             dead_letter_to: string;
+            /** @description One connection at a time gets messages, and the others wait as standbys. */
+            exclusive: boolean;
             /**
              * @description block holds a group until its dead message is redriven or removed.
              * @enum {string}
@@ -1890,6 +2201,11 @@ export interface components {
              */
             max_in_flight: number;
             /**
+             * Format: double
+             * @description Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off.
+             */
+            max_rate: number;
+            /**
              * @description Its name, after its topic's path and /subscriptions/.
              * @example topics/prices/subscriptions/audit
              */
@@ -1906,6 +2222,10 @@ export interface components {
             /** @description What the PUT did that may not have been meant. The Postern-Warning header has it too. */
             warning?: string;
         };
+        SubscriptionList: {
+            /** @description All of them. */
+            items: components["schemas"]["Subscription"][];
+        };
         SubscriptionPage: {
             /** @description Those on this page, in order. */
             items: components["schemas"]["Subscription"][];
@@ -1913,8 +2233,14 @@ export interface components {
             next?: string;
         };
         SubscriptionSettings: {
+            /** @description A second name, unique over all topics, by which GET /v1/subscriptions finds it. Empty is none. */
+            alias?: string;
+            /** @description Delete it when its last attachment ends. */
+            auto_delete?: boolean;
             /** @description The doubling, jittered wait after a nack that names no delay. */
             backoff?: components["schemas"]["Backoff"];
+            /** @description The id of a connection. A PUT attaches it to the source. A temporary destination that a POST makes belongs to it. */
+            connection?: string;
             /** @description Ignored. */
             readonly counts?: {
                 [key: string]: number;
@@ -1923,6 +2249,8 @@ export interface components {
             dead_letter_expired?: boolean;
             /** @description A destination that dead messages are forwarded to. Empty keeps them here. */
             dead_letter_to?: string;
+            /** @description One connection at a time gets messages, and the others wait as standbys. */
+            exclusive?: boolean;
             /**
              * @description block holds a group until its dead message is redriven or removed.
              * @enum {string}
@@ -1950,6 +2278,11 @@ export interface components {
              * @description Leases at once, over all consumers. 1 gives strict order; 0 is off.
              */
             max_in_flight?: number;
+            /**
+             * Format: double
+             * @description Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off.
+             */
+            max_rate?: number;
             /** @description Ignored. */
             readonly path?: string;
             /** @description Keep accepting messages and hand out none. */
@@ -1961,6 +2294,8 @@ export interface components {
              * @example region = 'eu'
              */
             selector?: string;
+            /** @description Refuse with in_use if the source has another consumer, and keep all others out while the attachment lasts. */
+            sole?: boolean;
             /** @description Ignored. */
             readonly warning?: string;
         };
@@ -2046,6 +2381,8 @@ export interface components {
             next?: string;
         };
         TopicSettings: {
+            /** @description The id of a connection. A PUT attaches it to the source. A temporary destination that a POST makes belongs to it. */
+            connection?: string;
             /** @description Ignored. */
             readonly counts?: {
                 [key: string]: number;
@@ -2193,7 +2530,7 @@ export interface components {
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
-        /** @description A problem with the code conflict or lease_lost. */
+        /** @description A problem with the code conflict or connection_lost or in_use or lease_lost. */
         Problem409: {
             headers: {
                 [name: string]: unknown;
@@ -2363,6 +2700,183 @@ export interface operations {
             404: components["responses"]["Problem404"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    listConnections: {
+        parameters: {
+            query?: {
+                /** @description The most items on the page. The default is 100. */
+                limit?: number;
+                /** @description The next of the page before. */
+                after?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "created_at": "2030-01-31T09:00:00Z",
+                     *           "expires_at": "2030-01-31T09:00:00Z",
+                     *           "id": "5f0c6a52d34e7f8a",
+                     *           "timeout_ms": 10000
+                     *         }
+                     *       ]
+                     *     }
+                     */
+                    "application/json": components["schemas"]["ConnectionPage"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    openConnection: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                /**
+                 * @example {
+                 *       "label": "billing on host 7",
+                 *       "timeout_ms": 10000
+                 *     }
+                 */
+                "application/json": components["schemas"]["ConnectionRequest"];
+            };
+        };
+        responses: {
+            /** @description Created */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "created_at": "2030-01-31T09:00:00Z",
+                     *       "expires_at": "2030-01-31T09:00:00Z",
+                     *       "id": "5f0c6a52d34e7f8a",
+                     *       "timeout_ms": 10000
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Connection"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            429: components["responses"]["Problem429"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    heartbeat: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The connection's id.
+                 * @example 5f0c6a52d34e7f8a
+                 */
+                connection: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                /** @example {} */
+                "application/json": components["schemas"]["HeartbeatRequest"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "created_at": "2030-01-31T09:00:00Z",
+                     *       "expires_at": "2030-01-31T09:00:00Z",
+                     *       "id": "5f0c6a52d34e7f8a",
+                     *       "timeout_ms": 10000
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Connection"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    closeConnection: {
+        parameters: {
+            query?: {
+                /** @description End it even if it is another caller's. This needs the scope admin. */
+                force?: boolean;
+            };
+            header?: never;
+            path: {
+                /**
+                 * @description The connection's id.
+                 * @example 5f0c6a52d34e7f8a
+                 */
+                connection: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description No Content */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             422: components["responses"]["Problem422"];
             500: components["responses"]["Problem500"];
             503: components["responses"]["Problem503"];
@@ -2845,6 +3359,7 @@ export interface operations {
                      *           "dead_letter_to": "",
                      *           "dedup_window_ms": 600000,
                      *           "default_ttl_ms": 0,
+                     *           "exclusive": false,
                      *           "flow_control": {},
                      *           "group_on_dead": "continue",
                      *           "history_ms": 86400000,
@@ -2854,6 +3369,7 @@ export interface operations {
                      *           "max_deliveries": 10,
                      *           "max_in_flight": 0,
                      *           "max_messages": 0,
+                     *           "max_rate": 0,
                      *           "path": "queues/orders",
                      *           "paused": false,
                      *           "plugins": [
@@ -2920,6 +3436,7 @@ export interface operations {
                      *       "dead_letter_to": "",
                      *       "dedup_window_ms": 600000,
                      *       "default_ttl_ms": 0,
+                     *       "exclusive": false,
                      *       "flow_control": {},
                      *       "group_on_dead": "continue",
                      *       "history_ms": 86400000,
@@ -2929,6 +3446,7 @@ export interface operations {
                      *       "max_deliveries": 10,
                      *       "max_in_flight": 0,
                      *       "max_messages": 0,
+                     *       "max_rate": 0,
                      *       "path": "queues/orders",
                      *       "paused": false,
                      *       "plugins": [
@@ -2945,6 +3463,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -2989,6 +3508,7 @@ export interface operations {
                      *       "dead_letter_to": "",
                      *       "dedup_window_ms": 600000,
                      *       "default_ttl_ms": 0,
+                     *       "exclusive": false,
                      *       "flow_control": {},
                      *       "group_on_dead": "continue",
                      *       "history_ms": 86400000,
@@ -2998,6 +3518,7 @@ export interface operations {
                      *       "max_deliveries": 10,
                      *       "max_in_flight": 0,
                      *       "max_messages": 0,
+                     *       "max_rate": 0,
                      *       "path": "queues/orders",
                      *       "paused": false,
                      *       "plugins": [
@@ -3068,6 +3589,7 @@ export interface operations {
                      *       "dead_letter_to": "",
                      *       "dedup_window_ms": 600000,
                      *       "default_ttl_ms": 0,
+                     *       "exclusive": false,
                      *       "flow_control": {},
                      *       "group_on_dead": "continue",
                      *       "history_ms": 86400000,
@@ -3077,6 +3599,7 @@ export interface operations {
                      *       "max_deliveries": 10,
                      *       "max_in_flight": 0,
                      *       "max_messages": 0,
+                     *       "max_rate": 0,
                      *       "path": "queues/orders",
                      *       "paused": false,
                      *       "plugins": [
@@ -3111,6 +3634,7 @@ export interface operations {
                      *       "dead_letter_to": "",
                      *       "dedup_window_ms": 600000,
                      *       "default_ttl_ms": 0,
+                     *       "exclusive": false,
                      *       "flow_control": {},
                      *       "group_on_dead": "continue",
                      *       "history_ms": 86400000,
@@ -3120,6 +3644,7 @@ export interface operations {
                      *       "max_deliveries": 10,
                      *       "max_in_flight": 0,
                      *       "max_messages": 0,
+                     *       "max_rate": 0,
                      *       "path": "queues/orders",
                      *       "paused": false,
                      *       "plugins": [
@@ -3136,6 +3661,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -3145,6 +3671,41 @@ export interface operations {
     };
     deleteQueue: {
         parameters: {
+            query?: {
+                /** @description Refuse with in_use if it has a consumer or a lease. */
+                if_unused?: boolean;
+            };
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description No Content */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    listQueueConsumers: {
+        parameters: {
             query?: never;
             header?: never;
             path: {
@@ -3153,6 +3714,105 @@ export interface operations {
                  * @example orders
                  */
                 queue: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "caller": "billing",
+                     *           "consumer": "billing",
+                     *           "kind": "receive",
+                     *           "last_seen_at": "2030-01-31T09:00:00Z",
+                     *           "leased": 0
+                     *         }
+                     *       ]
+                     *     }
+                     */
+                    "application/json": components["schemas"]["ConsumerList"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    attachToQueue: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+                /**
+                 * @description The connection's id.
+                 * @example 5f0c6a52d34e7f8a
+                 */
+                connection: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                /**
+                 * @example {
+                 *       "consumer": "billing"
+                 *     }
+                 */
+                "application/json": components["schemas"]["AttachRequest"];
+            };
+        };
+        responses: {
+            /** @description No Content */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    detachFromQueue: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+                /**
+                 * @description The connection's id.
+                 * @example 5f0c6a52d34e7f8a
+                 */
+                connection: string;
             };
             cookie?: never;
         };
@@ -3574,6 +4234,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -3911,8 +4572,10 @@ export interface operations {
                 plugin?: string[];
                 /** @description Give every number among the properties with its JMS type. */
                 typed?: boolean;
-                /** @description A label for reports. */
+                /** @description A label for reports and the list of consumers. The default is the caller's name. */
                 consumer?: string;
+                /** @description The id of a connection. The stream and its leases end when it does. */
+                connection?: string;
                 /** @description Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId. */
                 last_event_id?: string;
                 /** @description Stands in for the Authorization header. POST /v1/tickets gives a URL that has it. */
@@ -3946,6 +4609,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -3997,6 +4661,76 @@ export interface operations {
             404: components["responses"]["Problem404"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    findSubscriptions: {
+        parameters: {
+            query: {
+                /**
+                 * @description The subscription's alias.
+                 * @example billing/audit
+                 */
+                alias: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "alias": "",
+                     *           "auto_delete": false,
+                     *           "backoff": {
+                     *             "max_ms": 60000,
+                     *             "min_ms": 1000
+                     *           },
+                     *           "counts": {
+                     *             "dead": 0,
+                     *             "leased": 0,
+                     *             "ready": 0,
+                     *             "scheduled": 0
+                     *           },
+                     *           "dead_letter_expired": false,
+                     *           "dead_letter_to": "",
+                     *           "exclusive": false,
+                     *           "group_on_dead": "continue",
+                     *           "idle_timeout_ms": 0,
+                     *           "lease_ms": 30000,
+                     *           "max_deliveries": 10,
+                     *           "max_in_flight": 0,
+                     *           "max_rate": 0,
+                     *           "path": "topics/prices/subscriptions/audit",
+                     *           "paused": false,
+                     *           "plugins": [
+                     *             {
+                     *               "name": "redact"
+                     *             }
+                     *           ],
+                     *           "selector": "region = 'eu'"
+                     *         }
+                     *       ]
+                     *     }
+                     */
+                    "application/json": components["schemas"]["SubscriptionList"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
             422: components["responses"]["Problem422"];
             500: components["responses"]["Problem500"];
             503: components["responses"]["Problem503"];
@@ -4136,6 +4870,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -4256,6 +4991,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -4265,7 +5001,10 @@ export interface operations {
     };
     deleteTopic: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description Refuse with in_use if it has a consumer or a lease. */
+                if_unused?: boolean;
+            };
             header?: never;
             path: {
                 /**
@@ -4624,6 +5363,8 @@ export interface operations {
                      * @example {
                      *       "items": [
                      *         {
+                     *           "alias": "",
+                     *           "auto_delete": false,
                      *           "backoff": {
                      *             "max_ms": 60000,
                      *             "min_ms": 1000
@@ -4636,11 +5377,13 @@ export interface operations {
                      *           },
                      *           "dead_letter_expired": false,
                      *           "dead_letter_to": "",
+                     *           "exclusive": false,
                      *           "group_on_dead": "continue",
                      *           "idle_timeout_ms": 0,
                      *           "lease_ms": 30000,
                      *           "max_deliveries": 10,
                      *           "max_in_flight": 0,
+                     *           "max_rate": 0,
                      *           "path": "topics/prices/subscriptions/audit",
                      *           "paused": false,
                      *           "plugins": [
@@ -4693,6 +5436,8 @@ export interface operations {
                 content: {
                     /**
                      * @example {
+                     *       "alias": "",
+                     *       "auto_delete": false,
                      *       "backoff": {
                      *         "max_ms": 60000,
                      *         "min_ms": 1000
@@ -4705,11 +5450,13 @@ export interface operations {
                      *       },
                      *       "dead_letter_expired": false,
                      *       "dead_letter_to": "",
+                     *       "exclusive": false,
                      *       "group_on_dead": "continue",
                      *       "idle_timeout_ms": 0,
                      *       "lease_ms": 30000,
                      *       "max_deliveries": 10,
                      *       "max_in_flight": 0,
+                     *       "max_rate": 0,
                      *       "path": "topics/prices/subscriptions/audit",
                      *       "paused": false,
                      *       "plugins": [
@@ -4734,7 +5481,10 @@ export interface operations {
     };
     putSubscription: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description If its selector differs, recreate it empty, and delete another subscription that has its alias. Either is refused with in_use while that has a consumer or a lease. */
+                replace?: boolean;
+            };
             header?: never;
             path: {
                 /**
@@ -4771,6 +5521,8 @@ export interface operations {
                 content: {
                     /**
                      * @example {
+                     *       "alias": "",
+                     *       "auto_delete": false,
                      *       "backoff": {
                      *         "max_ms": 60000,
                      *         "min_ms": 1000
@@ -4783,11 +5535,13 @@ export interface operations {
                      *       },
                      *       "dead_letter_expired": false,
                      *       "dead_letter_to": "",
+                     *       "exclusive": false,
                      *       "group_on_dead": "continue",
                      *       "idle_timeout_ms": 0,
                      *       "lease_ms": 30000,
                      *       "max_deliveries": 10,
                      *       "max_in_flight": 0,
+                     *       "max_rate": 0,
                      *       "path": "topics/prices/subscriptions/audit",
                      *       "paused": false,
                      *       "plugins": [
@@ -4809,6 +5563,8 @@ export interface operations {
                 content: {
                     /**
                      * @example {
+                     *       "alias": "",
+                     *       "auto_delete": false,
                      *       "backoff": {
                      *         "max_ms": 60000,
                      *         "min_ms": 1000
@@ -4821,11 +5577,13 @@ export interface operations {
                      *       },
                      *       "dead_letter_expired": false,
                      *       "dead_letter_to": "",
+                     *       "exclusive": false,
                      *       "group_on_dead": "continue",
                      *       "idle_timeout_ms": 0,
                      *       "lease_ms": 30000,
                      *       "max_deliveries": 10,
                      *       "max_in_flight": 0,
+                     *       "max_rate": 0,
                      *       "path": "topics/prices/subscriptions/audit",
                      *       "paused": false,
                      *       "plugins": [
@@ -4843,6 +5601,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -4851,6 +5610,46 @@ export interface operations {
         };
     };
     deleteSubscription: {
+        parameters: {
+            query?: {
+                /** @description Refuse with in_use if it has a consumer or a lease. */
+                if_unused?: boolean;
+            };
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+                /**
+                 * @description The subscription's name.
+                 * @example audit
+                 */
+                subscription: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description No Content */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    listSubscriptionConsumers: {
         parameters: {
             query?: never;
             header?: never;
@@ -4865,6 +5664,115 @@ export interface operations {
                  * @example audit
                  */
                 subscription: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "caller": "billing",
+                     *           "consumer": "billing",
+                     *           "kind": "receive",
+                     *           "last_seen_at": "2030-01-31T09:00:00Z",
+                     *           "leased": 0
+                     *         }
+                     *       ]
+                     *     }
+                     */
+                    "application/json": components["schemas"]["ConsumerList"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    attachToSubscription: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+                /**
+                 * @description The subscription's name.
+                 * @example audit
+                 */
+                subscription: string;
+                /**
+                 * @description The connection's id.
+                 * @example 5f0c6a52d34e7f8a
+                 */
+                connection: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                /**
+                 * @example {
+                 *       "consumer": "billing"
+                 *     }
+                 */
+                "application/json": components["schemas"]["AttachRequest"];
+            };
+        };
+        responses: {
+            /** @description No Content */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    detachFromSubscription: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+                /**
+                 * @description The subscription's name.
+                 * @example audit
+                 */
+                subscription: string;
+                /**
+                 * @description The connection's id.
+                 * @example 5f0c6a52d34e7f8a
+                 */
+                connection: string;
             };
             cookie?: never;
         };
@@ -5234,6 +6142,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -5421,8 +6330,10 @@ export interface operations {
                 plugin?: string[];
                 /** @description Give every number among the properties with its JMS type. */
                 typed?: boolean;
-                /** @description A label for reports. */
+                /** @description A label for reports and the list of consumers. The default is the caller's name. */
                 consumer?: string;
+                /** @description The id of a connection. The stream and its leases end when it does. */
+                connection?: string;
                 /** @description Stands in for the Last-Event-ID header, which wins. EventSource polyfills may spell it lastEventId. */
                 last_event_id?: string;
                 /** @description Stands in for the Authorization header. POST /v1/tickets gives a URL that has it. */
@@ -5461,6 +6372,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
