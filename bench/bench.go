@@ -150,6 +150,18 @@ func (b *bench) posternTrial(ctx context.Context, row string, tracking postgres.
 	}}
 }
 
+// twoGatewayTrial is posternTrial with a second gateway, as the queue's Out.
+func (b *bench) twoGatewayTrial(ctx context.Context, row string, run func(*gateway.Queue) error) trial {
+	return b.posternTrial(ctx, row, postgres.TrackTop, func(q *gateway.Queue) error {
+		second, err := b.program.Start(ctx, q.In.Database)
+		if err != nil {
+			return err
+		}
+		q.Out = second
+		return run(q)
+	})
+}
+
 // variant is a trial of one workload, on a queue that prepare may change first.
 func (b *bench) variant(ctx context.Context, row string, measure measurement, workload load.Workload, prepare func(*gateway.Queue) error) trial {
 	return b.posternTrial(ctx, row, postgres.TrackNone, func(q *gateway.Queue) error {

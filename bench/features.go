@@ -68,6 +68,21 @@ func (b *bench) groups(ctx context.Context) error {
 	return nil
 }
 
+func (b *bench) groupBatches(ctx context.Context) error {
+	const ungrouped, several, one = "Ungrouped", "1,000 groups, with max_per_group", "1,000 groups, one of each at a time"
+	b.interleave(ctx, b.rounds,
+		b.variant(ctx, ungrouped, b.flow, batches, nil),
+		b.variant(ctx, several, b.flow, batches, func(q *gateway.Queue) error {
+			q.MaxPerGroup = q.Max
+			return inGroups(q)
+		}),
+		b.variant(ctx, one, b.flow, batches, inGroups),
+	)
+	b.table.Ratio(several, ungrouped, rate, report.AtLeast(0.7))
+	b.table.Ratio(one, ungrouped, rate, report.Target{})
+	return nil
+}
+
 func (b *bench) transform(ctx context.Context) error {
 	const transformed = "Transformed"
 	module, err := os.ReadFile(filepath.Join(b.tools, "identity.wasm"))

@@ -184,7 +184,6 @@ func (b *bench) countStatements(ctx context.Context, database *postgres.Database
 
 // idle measures once, for five rounds' time: by default, that takes in each stream's heartbeat.
 func (b *bench) idle(ctx context.Context) error {
-	const gatewayCPU, databaseCPU = "gateway, % of a core", "PostgreSQL, % of a core"
 	queues := gateway.Numbered("/v1/queues/idle", b.scaled(1000))
 	row := whole(len(queues)) + " queues"
 	b.interleave(ctx, 1, b.posternTrial(ctx, row, postgres.TrackTop, func(q *gateway.Queue) error {
@@ -200,21 +199,7 @@ func (b *bench) idle(ctx context.Context) error {
 		if err := sleep(ctx, b.duration); err != nil {
 			return err
 		}
-		err = b.countStatements(ctx, q.In.Database, func() error {
-			window := 5 * b.duration
-			before, err := targetOf(q).cpu()
-			if err != nil {
-				return err
-			}
-			if err := sleep(ctx, window); err != nil {
-				return err
-			}
-			after, err := targetOf(q).cpu()
-			b.record(gatewayCPU, 100*float64(after.server-before.server)/float64(window))
-			b.record(databaseCPU, 100*float64(after.database-before.database)/float64(window))
-			return err
-		})
-		if err != nil {
+		if err := b.watchLoad(ctx, 5*b.duration, q.In); err != nil {
 			return err
 		}
 		for _, queue := range queues { // every stream must still be alive
@@ -225,7 +210,7 @@ func (b *bench) idle(ctx context.Context) error {
 		_, err = a.await()
 		return err
 	}))
-	b.table.Check("Gateway and PostgreSQL, % of a core", b.table.Median(row, gatewayCPU)+b.table.Median(row, databaseCPU), report.Under(2))
+	b.table.Check("Gateway and PostgreSQL, % of a core", b.serverLoad(row), report.Under(2))
 	b.table.Check("Statements a second", b.table.Median(row, statementRate), report.Under(10))
 	return nil
 }

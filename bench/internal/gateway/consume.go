@@ -3,7 +3,9 @@ package gateway
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
 
 	"golang.org/x/sync/errgroup"
@@ -24,15 +26,35 @@ func (q *Queue) Consumer(ctx context.Context, n int) (load.Consume, error) {
 	if q.Prompt {
 		return q.streamer(ctx, c, source)
 	}
-	return q.receiver(c, source), nil
+	if !q.Connected {
+		return q.receiver(c, source, ""), nil
+	}
+	connection, err := q.Out.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	consume := q.receiver(c, source, connection.ID)
+	return func(stop <-chan struct{}, deliver func([]byte)) error {
+		heartbeats, done := errgroup.Group{}, make(chan struct{})
+		heartbeats.Go(func() error { return connection.KeepAlive(done, rand.Float64()) })
+		err := consume(stop, deliver)
+		close(done)
+		return errors.Join(err, heartbeats.Wait(), connection.Close())
+	}, nil
 }
 
 // receiver acks each batch in the call for the next.
-func (q *Queue) receiver(c *Conn, source string) load.Consume {
+func (q *Queue) receiver(c *Conn, source, connection string) load.Consume {
 	path := source + "/receive"
 	opening := fmt.Sprintf(`{"max":%d,"wait_ms":250,`, q.Max)
 	if q.Selector != "" {
 		opening += `"selector":` + strconv.Quote(q.Selector) + ","
+	}
+	if q.MaxPerGroup > 0 {
+		opening += fmt.Sprintf(`"max_per_group":%d,`, q.MaxPerGroup)
+	}
+	if connection != "" {
+		opening += `"connection":` + strconv.Quote(connection) + ","
 	}
 	opening += `"ack":[`
 	return func(stop <-chan struct{}, deliver func([]byte)) error {
@@ -57,6 +79,27 @@ func (q *Queue) receiver(c *Conn, source string) load.Consume {
 		}
 		return c.Ack(receipts)
 	}
+}
+
+// Await long-polls a source for up to most messages at a time, and tells got how many each
+// call brought. It acks them in the next call, and returns nil once ctx ends.
+func (e Endpoint) Await(ctx context.Context, source string, most int, got func(count int)) error {
+	c, err := e.Dial(ctx)
+	for receipts := []byte(nil); err == nil; {
+		var answer []byte
+		answer, err = c.Post(source+"/receive", fmt.Appendf(nil, `{"max":%d,"wait_ms":20000,"ack":[%s]}`, most, receipts))
+		receipts = receipts[:0]
+		count := 0
+		for receipt, rest, found := Field(answer, ReceiptField); found; receipt, rest, found = Field(rest, ReceiptField) {
+			receipts = appendItem(receipts, receipt)
+			count++
+		}
+		got(count)
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
 }
 
 // streamer acks on c whatever has come since its last ack.

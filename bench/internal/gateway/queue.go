@@ -26,9 +26,11 @@ type Queue struct {
 	Fields func(to []byte, sequence int64) []byte
 	// InTurn gives each send to the next destination. Without it, a sender keeps to one.
 	InTurn bool
-	// Selector and Max go into each receive.
-	Selector string
-	Max      int
+	// Selector, Max and MaxPerGroup go into each receive.
+	Selector         string
+	Max, MaxPerGroup int
+	// Connected gives each consumer that calls receive a Connection.
+	Connected bool
 
 	// Release is what Close does.
 	Release func() error
