@@ -1,14 +1,20 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"net"
+	"os"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/testkit/apitest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 // A waiting consumer's claim may run in the transaction of a send. If a younger
@@ -114,4 +120,32 @@ func awaitBlockedWriter(t *testing.T, conn *pgx.Conn, holder pgx.Tx) {
 		return time.Since(began) > 300*time.Millisecond || countRows(t, conn,
 			`pg_stat_activity WHERE backend_xid IS NOT NULL AND $1 = ANY (pg_blocking_pids(pid))`, holder.Conn().PgConn().PID()) > 0
 	}, "a writer to be blocked")
+}
+
+// The claim is stopped inside the database, so that it is sure to be under way when the client hangs up.
+func TestAReceiveThatHangsUpEndsOnlyAfterItsRelease(t *testing.T) {
+	t.Parallel()
+	database := pgtest.Database(t)
+	g := apitest.Start(t, database)
+	g.Put(t, "queues/q", nil)
+	g.SendText(t, "queues/q", "first", "second")
+	gate := newGate(t, database)
+	gate.stopWrites("UPDATE", "deliveries", "NEW.consumer = 'leaves' AND NEW.state = 'leased'")
+	conn, err := net.Dial("tcp", strings.TrimPrefix(g.URL, "http://"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	const body = `{"consumer": "leaves"}`
+	fmt.Fprintf(conn, "POST /v1/queues/q/receive HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+	gate.whileStopped(func() {
+		_ = conn.(*net.TCPConn).CloseWrite()
+		_ = conn.SetReadDeadline(time.Now().Add(200 * time.Millisecond))
+		if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("the call ended while its claim was under way: %v", err)
+		}
+	})
+	_ = conn.SetReadDeadline(time.Now().Add(apitest.Patience))
+	_, _ = io.Copy(io.Discard, conn)
+	wantHandedOut(t, g, "queues/q", "first", "second")
 }

@@ -87,7 +87,7 @@ func (tr *trial) prepare(serviceURL string) {
 			c.Put(t, source+"/push", map[string]string{"url": serviceURL})
 		}
 	}
-	tr.names = map[string]string{"queue": name, "topic": name, "subscription": "s", "name": name, "id": strings.Trim(ids[0], `"`)}
+	tr.names = map[string]string{"queue": name, "topic": name, "subscription": "s", "name": name, "id": strings.Trim(ids[0], `"`), "connection": c.Connect(t)}
 
 	// Seeded by name, so that -run can repeat one operation's requests.
 	hash := fnv.New64a()
@@ -98,6 +98,7 @@ func (tr *trial) prepare(serviceURL string) {
 		"receipts": receipts, "ack": receipts, "ids": ids, "url": {quote(serviceURL)}, "name": {`"p"`}, "plugin": {`"p"`, `"p:{}"`},
 		"destination": {quote(queue), quote(topic)}, "path": {quote(queue), quote(topic)}, "reply_to": elsewhere, "to": elsewhere, "dead_letter_to": elsewhere,
 		"selector": {`"a = 'b'"`, `"a LIKE '_%' OR JMSPriority > 3"`}, waitField: {"0", "1"}, "ticket": {`""`}, "after": {`""`},
+		"connection": {quote(tr.names["connection"])}, "client_id": {quote(name)}, "follow": receipts,
 		"last_event_id": {`"0-0"`}, "Last-Event-ID": {`"0-0"`},
 		"Postern-Properties": {quote(`{"a": 1}`)}, "traceparent": {`"00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"`},
 	}
@@ -218,7 +219,7 @@ func (tr *trial) sound() generatedRequest {
 			r.parameters[p.In].Set(p.Name, tr.names[p.Name])
 		} else if p.Name == "Idempotency-Key" && tr.IntN(2) == 0 {
 			r.parameters[p.In].Set(p.Name, fmt.Sprint(tr.Uint64()))
-		} else if tr.IntN(4) == 0 {
+		} else if p.Required || tr.IntN(4) == 0 {
 			nodes := tr.value(p.Name, p.Schema).all()
 			text := nodes[len(nodes)-1].text
 			_ = json.Unmarshal([]byte(text), &text) // numbers and booleans stay as they are

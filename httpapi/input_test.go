@@ -211,7 +211,7 @@ func TestEveryFieldAndParameterTakesOddValues(t *testing.T) {
 	t.Parallel()
 	g := start(t)
 	g.Put(t, "plugins/p", plugintest.Guest(t, plugintest.KeepAll), "Content-Type", "application/wasm")
-	names := strings.NewReplacer("{queue}", "q", "{topic}", "t", "{subscription}", "s", "{name}", "p", "{id}", "ID:7fffffffffffffff")
+	names := strings.NewReplacer("{queue}", "q", "{topic}", "t", "{subscription}", "s", "{name}", "p", "{id}", "ID:7fffffffffffffff", "{connection}", g.Connect(t))
 	values := []string{`null`, `true`, `-1`, `9223372036854775807`, `1e400`, `""`, `"\u0000"`, `"0000-01-01T00:00:00Z"`, `[null]`, `{"":{}}`,
 		`[{"name": "p", "config": "\u0000"}]`, `[{"name": "p", "config": 1e999999}]`}
 	for _, pattern := range slices.Sorted(maps.Keys(spec().Paths)) {
@@ -244,7 +244,7 @@ func TestEveryFieldAndParameterTakesOddValues(t *testing.T) {
 	for name := range spec().Components.Schemas["OutgoingMessage"].Properties {
 		for _, value := range values {
 			r := g.Do(t, "POST", "queues/q/send", one(fmt.Sprintf(`{%q: %s}`, name, value)))
-			if r.Status >= 500 || strings.Contains(string(r.Body), "unknown field") {
+			if r.Status >= 500 || strings.Contains(string(r.Body), `unknown field \"`+name+`\"`) {
 				t.Errorf("%s, for %s: %s", r, name, value)
 			}
 		}

@@ -46,6 +46,7 @@ type specOperation struct {
 	OperationID string
 	Parameters  []struct {
 		Name, In, Description string
+		Required              bool
 		Schema                *specSchema
 	}
 	RequestBody *struct{ Content specContent }

@@ -67,7 +67,7 @@ func (tr *trial) forbids(r generatedRequest) error {
 			texts = r.headers().Values(p.Name)
 		}
 		value, err := parameterValue(p.Schema.resolved(), texts)
-		mustHaveText := p.In == "path" || p.In == "query" && texts != nil && (p.Schema.Type == "boolean" || p.Schema.Format != "" || p.Schema.resolved().Enum != nil && !emptyIsDefault[p.Name])
+		mustHaveText := p.Required || p.In == "query" && texts != nil && (p.Schema.Type == "boolean" || p.Schema.Format != "" || p.Schema.resolved().Enum != nil && !emptyIsDefault[p.Name])
 		if err == nil && (value != "" || mustHaveText) {
 			err = schemaAt("paths", tr.pattern, method, "parameters", i, "schema").Validate(value)
 		}
@@ -162,7 +162,7 @@ func usualNumber(typed map[string]any) any {
 
 // beyondSchemas are the refusals that no JSON Schema can foresee, by what their problem documents say.
 var beyondSchemas = map[string]*regexp.Regexp{
-	"what is stored":           regexp.MustCompile(`"code":"(not_found|conflict|lease_lost)"|was first used with another request|there is no plugin|which does not exist|has no push yet`),
+	"what is stored":           regexp.MustCompile(`"code":"(not_found|conflict|lease_lost|in_use|connection_lost)"|which cannot change|is exclusive, so|a plugin that is a filter|was first used with another request|there is no plugin|which does not exist|has no push yet`),
 	"an opaque token":          regexp.MustCompile(`is not a cursor of|the ticket was not made|last event id is not one`),
 	"a language of its own":    regexp.MustCompile(`"code":"(invalid_selector|invalid_plugin)"|Postern-Properties: |config of plugin .* is not JSON|to carry it unread`),
 	"how text is spelled":      regexp.MustCompile(`has .* twice|invalid UTF-8|not valid UTF-8|invalid surrogate pair|looks like UTF-16`),

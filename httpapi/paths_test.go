@@ -17,7 +17,7 @@ func TestPutChangesOnlyWhatItNames(t *testing.T) {
 	g := start(t)
 	created := g.Put(t, "queues/orders", nil).Want(t, http.StatusCreated)
 	equal(t, "defaults", sorted(t, created.Body), sorted(t, []byte(`{"path": "queues/orders", "lease_ms": 30000, "max_deliveries": 10,
-		"backoff": {"min_ms": 1000, "max_ms": 60000}, "dead_letter_to": "", "dead_letter_expired": false, "max_in_flight": 0, "group_on_dead": "continue",
+		"backoff": {"min_ms": 1000, "max_ms": 60000}, "dead_letter_to": "", "dead_letter_expired": false, "max_in_flight": 0, "max_rate": 0, "exclusive": false, "group_on_dead": "continue",
 		"paused": false, "idle_timeout_ms": 0, "plugins": [], "default_ttl_ms": 0, "history_ms": 86400000, "dedup_window_ms": 600000,
 		"max_messages": 0, "max_bytes": 0, "flow_control": {}, "counts": {"ready": 0, "scheduled": 0, "leased": 0, "dead": 0}}`)))
 

@@ -52,6 +52,11 @@ var needs = map[string]need{
 
 	"PUT PATH/push": {all: "consume manage"}, "GET PATH/push": {all: "consume manage"}, "DELETE PATH/push": {all: "consume manage"},
 
+	"POST /v1/connections": {any: "send consume manage"}, "GET /v1/connections": {any: "send consume manage browse metrics"},
+	"PUT /v1/connections/{connection}": {any: "send consume manage"}, "DELETE /v1/connections/{connection}": {any: "send consume manage"},
+	"PUT PATH/consumers/{connection}": {all: "consume"}, "DELETE PATH/consumers/{connection}": {any: "send consume manage"},
+	"GET PATH/consumers": {all: "browse"}, "GET /v1/subscriptions": {any: "send consume manage browse"},
+
 	"POST /v1/selectors/check":     {any: "send consume manage browse", body: `{"selector": "a = 1"}`},
 	"GET /v1/plugins":              {any: "send consume manage browse"},
 	"GET /v1/plugins/{name}":       {any: "send consume manage browse"},
@@ -124,7 +129,14 @@ func TestEveryOperationAsksForItsScopes(t *testing.T) {
 			}
 			fill := strings.NewReplacer(values...).Replace
 			try := func(who, bearer string, want int) string {
-				request := must(http.NewRequestWithContext(t.Context(), method, g.URL+fill(path), strings.NewReader(fill(need.body))))
+				target := strings.Replace(fill(path), "/v1/subscriptions", "/v1/subscriptions?alias=a", 1)
+				if connection := strings.Repeat("5", 16); strings.Contains(path, "{connection}") {
+					if want == 200 {
+						connection = g.As(bearer).Connect(t)
+					}
+					target = strings.Replace(target, "{connection}", connection, 1)
+				}
+				request := must(http.NewRequestWithContext(t.Context(), method, g.URL+target, strings.NewReader(fill(need.body))))
 				if bearer != "" {
 					request.Header.Set("Authorization", "Bearer "+bearer)
 				}
@@ -160,7 +172,9 @@ func TestEveryOperationAsksForItsScopes(t *testing.T) {
 			try("no key", "", 401)
 			try("a wrong key", adminKey[:len(adminKey)-1]+"!", 401)
 			if len(any) > 0 {
-				refuse("other verbs", key("ours", but(any...)...), need.refusal)
+				if others := but(any...); len(others) > 0 {
+					refuse("other verbs", key("ours", others...), need.refusal)
+				}
 				for _, verb := range any {
 					try(verb, key("theirs", verb), 200)
 				}

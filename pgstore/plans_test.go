@@ -73,6 +73,15 @@ func (r *rig) source(path core.Path, settings core.Settings) *Source {
 	return source
 }
 
+func (r *rig) connect() core.ConnectionID {
+	opened, err := r.Connections.Open(r.t.Context(), core.Connection{TimeoutMillis: 300_000})
+	r.ok(err)
+	id, err := core.ParseConnectionID(opened.ID)
+	r.ok(err)
+	r.Connections.countedAt = time.Now().Add(time.Hour) // counting does read the whole table
+	return id
+}
+
 // messages have no body, and a serial number as their correlation id.
 func (r *rig) messages(to core.Path, count int, change func(m *core.Message, serial string)) *core.Transaction {
 	messages := make([]*core.Message, count)
@@ -165,7 +174,9 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 	}
 	subscribe(0)
 	batches := r.source("queues/batches", core.Settings{})
-	var cursor, gatedCursor, batchCursor Cursor
+	exclusive := r.source("queues/exclusive", core.Settings{SourceSettings: core.SourceSettings{Exclusive: new(true), MaxRate: new(1e6)}})
+	var cursor, gatedCursor, batchCursor, exclusiveCursor Cursor
+	var connection core.ConnectionID
 	var held []core.Receipt
 	var head Position
 	dedup := func(m *core.Message, serial string) { m.DedupID = serial }
@@ -214,6 +225,23 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 		{"send to a group", func() { r.send(gated.Path, 2, nil, func(m *core.Message, _ string) { m.GroupID = "g" }) }},
 		{"claim under max_in_flight", func() { held = r.claim(gated, &gatedCursor, 1) }},
 		{"ack in a group", func() { r.settle(Ack, held) }},
+		{"open a connection", func() { connection = r.connect() }},
+		{"heartbeat", func() { _, err := r.Connections.Heartbeat(ctx, connection, "", ""); r.ok(err) }},
+		{"send followers", func() { r.send(exclusive.Path, 3, nil, func(m *core.Message, _ string) { m.GroupID = "g" }) }},
+		{"take over", func() {
+			exclusiveCursor, _ = r.Engine.Seek(ctx, exclusive)
+			r.apply(Batch{Claims: []Claim{{Source: exclusive, Cursor: exclusiveCursor, Shares: []Share{{Max: 1, Connection: connection}}}}})
+		}},
+		{"claim with a follower", func() {
+			held = r.take(Claim{Source: exclusive, Followers: Followers{PerGroup: 2}}, &exclusiveCursor, Share{Max: 2, Connection: connection})
+		}},
+		{"follow", func() {
+			held = append(held, r.take(Claim{Source: exclusive, Followers: Followers{PerGroup: 1, Held: held}}, new(exclusiveCursor), Share{Max: 1, Connection: connection})...)
+		}},
+		{"ack followers", func() { r.settle(Ack, held[:2]) }},
+		{"return a follower", func() { r.nack(held[2:], core.Nack{DelayMillis: new(int64(0))}) }},
+		{"end a connection", func() { r.ok(r.Connections.End(ctx, connection, "", false)) }},
+		{"look for expired connections", func() { r.exec(`SELECT fn.expire_connections(now(), '{-infinity}', NULL)`) }},
 		{"join a live topic", func() { var err error; head, err = r.Topics.LiveHead(ctx, topic); r.ok(err) }},
 		{"send to a topic", func() { r.send(topic.Path, 1, nil, func(m *core.Message, _ string) { m.Type = "t0" }) }},
 		{"read a live topic", func() {
@@ -238,6 +266,7 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 		r.settle(Ack, r.claim(queue, &cursor, 1000))
 		r.claim(queue, &cursor, 1000)
 		r.send(gated.Path, 1000, nil, func(m *core.Message, _ string) { m.GroupID = "g" })
+		r.send(exclusive.Path, 1000, nil, func(m *core.Message, _ string) { m.GroupID = "g" })
 		r.send(topic.Path, 1000, nil, nil)
 		for range 10 {
 			r.settle(Ack, r.claimRun(batches, &batchCursor, 200, r.messages(batches.Path, 200, nil)))
@@ -246,6 +275,8 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 	}
 	r.claim(queue, &cursor, 1)
 	r.claim(queue, &cursor, 1)
+	r.exec(`INSERT INTO postern_store.connections SELECT n, now(), now() + interval '1 hour', 1000, '', NULL, '' FROM generate_series(1, 30000) n`)
+	r.exec(`INSERT INTO postern_store.attachments SELECT -n, n, true, '' FROM generate_series(1, 30000) n`)
 	r.exec(`SELECT gin_clean_pending_list('postern_store.deliveries_by_key')`)
 	r.exec(`INSERT INTO postern_store.journal (source_id, tx, event, first_place) SELECT 1, '3', 'moved', 1 FROM generate_series(1, 60000)`)
 
@@ -272,6 +303,7 @@ func TestHotStatementsDoNotDependOnStatistics(t *testing.T) {
 	for _, index := range []string{
 		"runs_by_message", "runs_leased", "deliveries_pkey", "deliveries_ready", "deliveries_leased", "deliveries_aside", "deliveries_due",
 		"deliveries_expiring", "deliveries_by_group", "deliveries_grouped", "journal_by_source", "journal_by_tx", "messages_pkey", "messages_live",
+		"deliveries_by_connection", "runs_by_connection", "connections_pkey", "attachments_pkey", "attachments_by_connection",
 	} {
 		check("with no rows and a tall "+index, fmt.Sprintf(`ALTER INDEX %s SET TABLESPACE %s; %s`, index, dearer, noRows))
 		r.exec(`ALTER INDEX ` + index + ` SET TABLESPACE pg_default`)

@@ -82,7 +82,15 @@ func (b *Broker) admit(ctx context.Context, c Consumer) (*sourceState, error) {
 	if err := c.refusedBy(source); err != nil {
 		return nil, err
 	}
-	return s, b.config.Plugins.Prepare(ctx, source, c.Plugins, c.Caller)
+	if err := b.config.Plugins.Prepare(ctx, source, c.Plugins, c.Caller); err != nil || (c.PerGroup <= 1 && len(c.Follow) == 0) {
+		return s, err
+	}
+	// Followers are chosen in the database, where no plugin can run.
+	filters, err := b.filters(ctx, c)
+	if filters != nil {
+		err = core.Errorf(core.Invalid, "follow and max_per_group cannot go with a plugin that is a filter; use a selector, or set the plugin on the source")
+	}
+	return s, err
 }
 
 func (c *Consumer) refusedBy(source *pgstore.Source) error {
@@ -106,12 +114,11 @@ func (c *Consumer) share(share pgstore.Share, source *pgstore.Source) pgstore.Sh
 // filters returns c's plugins if one of them is a filter.
 func (b *Broker) filters(ctx context.Context, c Consumer) ([]core.PluginRef, error) {
 	for _, ref := range c.Plugins {
-		switch p, err := b.config.Plugins.Get(ctx, ref.Name); {
-		case err != nil:
+		p, err := b.config.Plugins.Get(ctx, ref.Name)
+		if err != nil {
 			return nil, err
-		case p.Filter && (c.PerGroup > 1 || len(c.Follow) > 0):
-			return nil, core.Errorf(core.Invalid, "follow and max_per_group cannot go with %s, which is a filter; use a selector, or set the plugin on the source", ref.Name)
-		case p.Filter:
+		}
+		if p.Filter {
 			return c.Plugins, nil
 		}
 	}
@@ -182,7 +189,11 @@ func (b *Broker) collect(ctx context.Context, c Consumer, a answer) (h handout, 
 		c.Memory.Release()
 	}
 	if err != nil {
-		b.releaseLater(h.deliveries)
+		if ctx.Err() != nil {
+			b.release(leaseReceipts(h.deliveries)) // before the call ends, as in waiter.leave
+		} else {
+			b.releaseLater(h.deliveries)
+		}
 		return handout{}, err
 	}
 	unforeseen := -memoryFor(h.deliveries)

@@ -17,9 +17,6 @@ const (
 // follow is await for a consumer who holds messages of some groups, and may take their followers too.
 // Those are for it alone, so it claims them by itself, and waits for ready messages in between.
 func (b *Broker) follow(ctx context.Context, c Consumer, limit int, deadline time.Time) (answer, error) {
-	if _, err := b.filters(ctx, c); err != nil {
-		return answer{}, err
-	}
 	for first := true; ; first = false {
 		s, err := b.admit(ctx, c)
 		if err != nil {

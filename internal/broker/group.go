@@ -232,7 +232,7 @@ func (l *look) end(f finding, err error) {
 			a.deliveries = f.taken[i]
 		}
 		served += len(a.deliveries)
-		if len(a.deliveries)+len(a.problems) > 0 && !g.list.reply(w, a) {
+		if (len(a.deliveries)+len(a.problems) > 0 || w.leaving) && !g.list.reply(w, a) {
 			s.broker.releaseLater(a.deliveries)
 		}
 	}
@@ -302,18 +302,17 @@ func (w *waiter) throttled() bool {
 	return w.group.throttled
 }
 
-// leave withdraws w, and releases whatever has been or is being claimed for it. It takes source.mu itself.
+// leave withdraws w, and returns once whatever has been or is being claimed for it is released. A client
+// that has seen its call end then gets those messages before any later one. It takes source.mu itself.
 func (w *waiter) leave() {
 	g := w.group
 	g.source.mu.Lock()
-	defer g.source.mu.Unlock()
-	g.list.leave(w)
-	g.update()
-	select {
-	case a := <-w.answer:
-		g.source.broker.releaseLater(a.deliveries)
-	default:
+	if w.leaving = true; !w.inLook {
+		g.list.reply(w, answer{})
+		g.update()
 	}
+	g.source.mu.Unlock()
+	g.source.broker.release(leaseReceipts((<-w.answer).deliveries))
 }
 
 // delivery is a leased message on its way to a consumer. Its Message is nil until it is loaded.

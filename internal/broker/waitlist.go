@@ -52,7 +52,8 @@ type waiter struct {
 	pgstore.Share
 	unflushed bool
 	group     *group
-	answer    chan answer // gets exactly one, unless the waiter leaves first
+	answer    chan answer // gets exactly one
+	leaving   bool        // it wants that as soon as its look is over, and will release it
 
 	number  uint64
 	inLook  bool

@@ -21,6 +21,8 @@ type world struct {
 	ready, locked, leased int // the source's messages
 	untoldReady           bool
 	untoldSettled         bool
+	heldBack              pgstore.Status // Throttled or Standby, while the source gives this group nothing
+	timer                 bool           // the group's is set
 
 	consumers []*modelConsumer
 	looks     []*modelLook
@@ -61,6 +63,10 @@ func (w *world) begin(enough int) {
 func (w *world) read(l *modelLook) {
 	w.events++
 	l.readAt, l.status = w.events, pgstore.More
+	if w.heldBack != "" {
+		l.status = w.heldBack
+		return
+	}
 	if w.limit > 0 && w.leased >= w.limit {
 		l.status = pgstore.Full
 		return
@@ -90,6 +96,7 @@ func (w *world) end(l *modelLook) {
 		}
 	}
 	w.list.end(l.turn, l.status)
+	w.timer = w.timer || w.list.resting || w.list.state == blocked
 }
 
 // collect checks each new answer.
@@ -129,8 +136,8 @@ func (w *world) advance() bool {
 	if w.untoldSettled {
 		steps = append(steps, func() { w.untoldSettled = false; w.list.settled() })
 	}
-	if w.list.state == blocked && w.locked == 0 {
-		steps = append(steps, w.list.wake) // the group's timer
+	if w.timer && w.locked == 0 {
+		steps = append(steps, func() { w.timer = false; w.list.retry() })
 	}
 	if steps != nil {
 		steps[w.random.IntN(len(steps))]()
@@ -145,7 +152,7 @@ func (w *world) disturb() {
 	if len(w.consumers) > 0 {
 		c = w.consumers[w.random.IntN(len(w.consumers))]
 	}
-	switch action := w.random.IntN(9); {
+	switch action := w.random.IntN(10); {
 	case action < 2:
 		w.events++
 		c = &modelConsumer{waiter: &waiter{Share: pgstore.Share{Max: 1 + w.random.IntN(3)}}, joinedAt: w.events}
@@ -166,13 +173,21 @@ func (w *world) disturb() {
 		w.ready, w.locked = w.ready-1, w.locked+1
 	case action == 8: // a rollback, of which nobody is told
 		w.ready, w.locked = w.ready+w.locked, 0
+	case action == 9:
+		w.holdBack([]pgstore.Status{"", "", pgstore.Throttled, pgstore.Standby}[w.random.IntN(4)])
 	}
 	w.collect()
 	w.consumers = slices.DeleteFunc(w.consumers, func(c *modelConsumer) bool { return c.done && len(w.consumers) > 8 })
 }
 
+// holdBack changes what the source's gate says. A standby hears when it may take over, and a throttled group hears nothing.
+func (w *world) holdBack(status pgstore.Status) {
+	w.untoldReady, w.heldBack = w.untoldReady || w.heldBack == pgstore.Standby, status
+}
+
 // settle lets everything run out, and then checks that nobody has been forgotten.
 func (w *world) settle() {
+	w.holdBack("")
 	w.ready, w.locked = w.ready+w.locked, 0
 	for steps := 0; w.advance(); steps++ {
 		if steps > 10_000 {

@@ -71,8 +71,8 @@ DECLARE
     v_ids bigint[];
 BEGIN
     IF NOT v_more THEN
-        v_ids := ARRAY(SELECT source_id FROM attachments WHERE connection_id = p_id ORDER BY source_id + 0 LIMIT c_step);
-        PERFORM fn.detach(id, p_id) FROM unnest(v_ids) id;
+        v_ids := ARRAY(SELECT source_id FROM attachments WHERE connection_id BETWEEN p_id AND p_id ORDER BY connection_id LIMIT c_step);
+        PERFORM fn.detach(id, p_id) FROM (SELECT unnest(v_ids) AS id ORDER BY 1) in_lock_order;
         v_more := cardinality(v_ids) = c_step;
         v_ids := ARRAY(SELECT id FROM destinations WHERE connection_id = p_id LIMIT c_step);
         PERFORM fn.delete_path(id) FROM unnest(v_ids) id;
