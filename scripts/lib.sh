@@ -10,7 +10,7 @@ have() { command -v "$1" >/dev/null; }
 
 # folders_with NAME prints each of the project's folders that holds that file.
 folders_with() {
-  find . \( -name node_modules -o -name .git \) -prune -o -name "$1" -exec dirname {} \; | sort
+  find . \( -name node_modules -o -name target -o -name .git \) -prune -o -name "$1" -exec dirname {} \; | sort
 }
 
 # npm_run SCRIPT runs it in every npm package that defines it.

@@ -15,6 +15,7 @@
     <module>postern-jms</module>
     <module>testkit</module>
     <module>conformance</module>
+    <module>../../bench/jms</module>
   </modules>
 
   <properties>
