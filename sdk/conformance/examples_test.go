@@ -37,25 +37,30 @@ func TestTheManualsProgramsRunInEmptyProjects(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for language, project := range map[string]struct{ file, script string }{
+	for language, project := range map[string]struct {
+		file, script string
+		join         func(program, opening string) string // puts in the lines that open the connection
+	}{
 		"ts": {"main.mts", `
 			echo '{}' >package.json
 			npm install --silent --prefer-offline --no-audit "./$(npm pack --silent "$ROOT/sdk/typescript")"
 			"$ROOT/sdk/typescript/node_modules/.bin/tsc" --strict --module nodenext --target es2022 main.mts
-			node main.mjs`},
+			node main.mjs`, func(program, opening string) string { return program + opening }},
 		// The copy of go.mod names versions that are in the module cache.
 		"go": {"main.go", `
 			cp "$ROOT/go.mod" "$ROOT/go.sum" .
 			go mod edit -module example.com/shop -require github.com/postern/postern@v0.0.0 -replace "github.com/postern/postern=$ROOT"
 			go list -deps . >packages
 			if grep -E 'pgx|huma|wazero|postern/internal' packages; then exit 1; fi
-			go run .`},
+			go run .`, func(program, opening string) string {
+			return strings.NewReplacer(`"net/http"`, `"net/http"; "time"`, "\tcheck(conn.Call", opening+"check(conn.Call").Replace(program)
+		}},
 	} {
 		t.Run(language, func(t *testing.T) {
 			t.Parallel()
 			gateway, dir := gatewaytest.Start(t, pgtest.Database(t)), t.TempDir()
-			_, program, _ := strings.Cut(string(page), "```"+language+"\n")
-			program, _, _ = strings.Cut(program, "```")
+			blocks := regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(page), -1)
+			program := project.join(blocks[0][1], blocks[1][1])
 			program = strings.ReplaceAll(program, "localhost:7470", gateway.Addr)
 			if err := os.WriteFile(filepath.Join(dir, project.file), []byte(program), 0o600); err != nil {
 				t.Fatal(err)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	postern "github.com/postern/postern/sdk/go"
+	"github.com/postern/postern/sdk/go/api"
 )
 
 const patience = time.Minute
@@ -26,29 +28,39 @@ var modes = map[string]postern.Mode{
 // goDriver is the twin of ../typescript/test/driver.ts.
 type goDriver struct {
 	t         *testing.T
-	conn      *postern.Connection
+	config    postern.Config
+	clients   map[string]*goClient
+	consumers map[string]*postern.Consumer
 	sessions  map[string]*postern.Session
-	listening context.Context
-	stop      context.CancelFunc
 	listeners sync.WaitGroup
 	gate      chan struct{}
 
 	mu                  sync.Mutex
 	heard               []string
 	running, mostAtOnce int
+	reportedLoss        bool
+}
+
+// goClient is one of a scenario's connections.
+type goClient struct {
+	*postern.Connection
+	listening context.Context
+	stop      context.CancelFunc
 }
 
 func startGo(t *testing.T, urls []string) driver {
-	conn, err := postern.Connect(postern.Config{URLs: urls, RetryFor: 2 * time.Second, Timeout: 5 * time.Second, Log: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		t.Fatal(err)
+	d := &goDriver{
+		t: t, clients: map[string]*goClient{}, sessions: map[string]*postern.Session{},
+		consumers: map[string]*postern.Consumer{}, gate: make(chan struct{}),
 	}
-	d := &goDriver{t: t, conn: conn, sessions: map[string]*postern.Session{}, gate: make(chan struct{})}
-	d.listening, d.stop = context.WithCancel(t.Context())
+	d.config = postern.Config{URLs: urls, RetryFor: 2 * time.Second, Timeout: 5 * time.Second, Log: slog.New(slog.NewTextHandler(d, nil))}
 	t.Cleanup(func() {
 		d.listeners.Wait()
 		for _, session := range d.sessions {
 			_ = session.Close(context.Background())
+		}
+		for _, client := range d.clients {
+			_ = client.Close(context.Background())
 		}
 	})
 	return func(s step) outcome {
@@ -57,6 +69,27 @@ func startGo(t *testing.T, urls []string) driver {
 		got, err := d.run(ctx, s)
 		return outcome{got, errorName(err)}
 	}
+}
+
+// Write takes the SDK's log.
+func (d *goDriver) Write(line []byte) (int, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.reportedLoss = d.reportedLoss || bytes.Contains(line, []byte("connection_lost"))
+	return len(line), nil
+}
+
+func (d *goDriver) client(name string) *goClient {
+	if d.clients[name] == nil {
+		conn, err := postern.Connect(d.config)
+		if err != nil {
+			d.t.Fatal(err)
+		}
+		c := &goClient{Connection: conn}
+		c.listening, c.stop = context.WithCancel(d.t.Context())
+		d.clients[name] = c
+	}
+	return d.clients[name]
 }
 
 func errorName(err error) string {
@@ -85,27 +118,48 @@ func labels(messages ...*postern.Received) (all []string) {
 }
 
 func (d *goDriver) run(ctx context.Context, s step) (got []string, err error) {
-	session := d.sessions[s.Session]
+	conn, session := d.client(s.Connection), d.sessions[s.Session]
 	var messages []postern.Message
 	for _, body := range s.Bodies {
-		messages = append(messages, postern.Message{Body: body, Properties: map[string]any{"name": body}})
+		messages = append(messages, postern.Message{Body: body, Properties: map[string]any{"name": body}, GroupID: s.Group})
 	}
 	var wait time.Duration
 	if s.WaitMillis != nil {
 		wait = time.Duration(*s.WaitMillis) * time.Millisecond
 	}
 	switch s.Do {
+	case "connect":
+		err = conn.Open(ctx, postern.OpenOptions{Timeout: time.Duration(s.TimeoutMillis) * time.Millisecond, ClientID: s.ClientID})
+	case "disconnect":
+		err = conn.Close(ctx)
+	case "id":
+		got = []string{conn.ID()}
+	case "reported_loss":
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		got = []string{strconv.FormatBool(d.reportedLoss)}
+	case "temporary_queue":
+		got = make([]string, 1)
+		got[0], err = conn.TemporaryQueue(ctx)
+	case "temporary_topic":
+		got = make([]string, 1)
+		got[0], err = conn.TemporaryTopic(ctx)
+	case "close_consumer":
+		d.consumers[s.Consumer].Close(ctx)
 	case "open":
-		d.sessions[s.Session] = d.conn.Session(modes[s.Mode])
+		d.sessions[s.Session] = conn.Session(modes[s.Mode])
 	case "send":
 		if session != nil {
 			_, err = session.Send(ctx, s.Path, messages...)
 		} else {
-			_, err = d.conn.Send(ctx, s.Path, messages...)
+			_, err = conn.Send(ctx, s.Path, messages...)
 		}
 	case "receive":
 		var m *postern.Received
-		switch consumer := session.Consumer(s.Path, postern.ConsumerOptions{Selector: s.Selector}); {
+		if s.Consumer == "" || d.consumers[s.Consumer] == nil {
+			d.consumers[s.Consumer] = session.Consumer(s.Path, postern.ConsumerOptions{Selector: s.Selector})
+		}
+		switch consumer := d.consumers[s.Consumer]; {
 		case s.WaitMillis == nil:
 			m, err = consumer.Receive(ctx)
 		case wait == 0:
@@ -125,9 +179,9 @@ func (d *goDriver) run(ctx context.Context, s step) (got []string, err error) {
 	case "close":
 		err = session.Close(ctx)
 	case "listen":
-		d.listen(d.listening, session, s)
+		d.listen(conn.listening, conn, session, s)
 	case "subscribe":
-		err = d.subscribe(d.listening, s)
+		err = d.subscribe(conn.listening, conn, s)
 	case "heard":
 		d.mu.Lock()
 		defer d.mu.Unlock()
@@ -139,22 +193,22 @@ func (d *goDriver) run(ctx context.Context, s step) (got []string, err error) {
 	case "open_gate":
 		close(d.gate)
 	case "stop":
-		d.stop()
-		d.listening, d.stop = context.WithCancel(d.t.Context())
+		conn.stop()
+		conn.listening, conn.stop = context.WithCancel(d.t.Context())
 	case "join":
 		d.listeners.Wait()
 	case "request":
 		var replies []*postern.Received
-		replies, err = d.conn.Request(ctx, s.Path, postern.RequestOptions{Replies: s.Replies, Wait: wait}, messages...)
+		replies, err = conn.Request(ctx, s.Path, postern.RequestOptions{Replies: s.Replies, Wait: wait}, messages...)
 		got = labels(replies...)
 		slices.Sort(got)
 	case "browse":
 		var m *postern.Received
-		for m, err = range d.conn.Browse(ctx, s.Path, postern.BrowseOptions{Selector: s.Selector}) {
+		for m, err = range conn.Browse(ctx, s.Path, postern.BrowseOptions{Selector: s.Selector}) {
 			got = append(got, labels(m)...)
 		}
 	case "round_trip":
-		return d.roundTrip(ctx, s.Path)
+		return roundTrip(ctx, conn, s.Path)
 	default:
 		err = fmt.Errorf("unknown step %s", s.Do)
 	}
@@ -168,9 +222,13 @@ func (d *goDriver) hear(running int, labels ...string) {
 	d.mostAtOnce = max(d.mostAtOnce, d.running)
 }
 
-func (d *goDriver) listen(ctx context.Context, session *postern.Session, s step) {
+func (d *goDriver) listen(ctx context.Context, conn *goClient, session *postern.Session, s step) {
 	handler := func(ctx context.Context, m *postern.Received) error {
-		d.hear(1, labels(m)...)
+		label := labels(m)[0]
+		if s.Connection != "" {
+			label = s.Connection + ": " + label
+		}
+		d.hear(1, label)
 		defer d.hear(-1)
 		time.Sleep(time.Duration(s.WorkMillis) * time.Millisecond)
 		switch body := m.Text(); {
@@ -190,14 +248,14 @@ func (d *goDriver) listen(ctx context.Context, session *postern.Session, s step)
 		if m.ReplyTo == "" {
 			return nil
 		}
-		return d.conn.Reply(ctx, m, postern.Message{Body: "re " + m.Text()})
+		return conn.Reply(ctx, m, postern.Message{Body: "re " + m.Text()})
 	}
 	d.listeners.Go(func() {
 		var err error
 		if session != nil {
 			err = session.Consumer(s.Path, postern.ConsumerOptions{}).Listen(ctx, handler)
 		} else {
-			err = d.conn.Listen(ctx, s.Path, postern.ListenOptions{Concurrency: s.Concurrency}, handler)
+			err = conn.Listen(ctx, s.Path, postern.ListenOptions{Concurrency: s.Concurrency}, handler)
 		}
 		if err != nil {
 			d.hear(0, errorName(err))
@@ -205,10 +263,10 @@ func (d *goDriver) listen(ctx context.Context, session *postern.Session, s step)
 	})
 }
 
-func (d *goDriver) subscribe(ctx context.Context, s step) error {
+func (d *goDriver) subscribe(ctx context.Context, conn *goClient, s step) error {
 	started := make(chan error, 2)
 	d.listeners.Go(func() {
-		for m, err := range d.conn.Subscribe(ctx, s.Path, postern.SubscribeOptions{Selector: s.Selector, Ready: func() { started <- nil }}) {
+		for m, err := range conn.Subscribe(ctx, s.Path, postern.SubscribeOptions{Selector: s.Selector, Ready: func() { started <- nil }}) {
 			if errors.Is(err, postern.ErrGap) {
 				d.hear(0, "gap")
 			} else if err != nil {
@@ -221,19 +279,20 @@ func (d *goDriver) subscribe(ctx context.Context, s step) error {
 }
 
 // roundTrip sends a value of each kind, and names those that come back unchanged.
-func (d *goDriver) roundTrip(ctx context.Context, path string) (unchanged []string, err error) {
+func roundTrip(ctx context.Context, conn *goClient, path string) (unchanged []string, err error) {
 	properties := map[string]any{"long": int64(math.MaxInt64), "small": int64(-7), "double": 2.0, "text": "é\n", "flag": true}
+	expiresAt, origin := time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC), &api.Origin{ID: new("ID:elsewhere")}
 	large := bytes.Repeat([]byte{0, 0xff}, 4<<20)
-	consumer := d.conn.Session(postern.AutoAck).Consumer(path, postern.ConsumerOptions{})
+	consumer := conn.Session(postern.AutoAck).Consumer(path, postern.ConsumerOptions{})
 	for _, c := range []struct {
 		body any
 		text string
 	}{{nil, ""}, {"a\x00é<", "a\x00é<"}, {large, string(large)}, {map[string]int64{"id": 1<<53 + 1}, `{"id":9007199254740993}`}} {
-		sent, err := d.conn.Send(ctx, path, postern.Message{Body: c.body, Properties: properties, Priority: new(0)})
+		sent, err := conn.Send(ctx, path, postern.Message{Body: c.body, Properties: properties, Priority: new(0), ExpiresAt: expiresAt, Origin: origin})
 		if err != nil {
 			return nil, err
 		}
-		stored, err := d.conn.API().GetMessageWithResponse(ctx, sent[0].ID, nil)
+		stored, err := conn.API().GetMessageWithResponse(ctx, sent[0].ID, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -242,6 +301,7 @@ func (d *goDriver) roundTrip(ctx context.Context, path string) (unchanged []stri
 			return nil, err
 		}
 		same := m.Text() == c.text && m.Priority == 0 && stored.JSON200 != nil && bytes.Equal(stored.JSON200.Body, m.Body)
+		same = same && reflect.DeepEqual(m.Origin, origin) && m.ExpiresAt != nil && m.ExpiresAt.Equal(expiresAt)
 		for name, value := range properties {
 			same = same && m.Property(name) == value
 		}

@@ -5,14 +5,17 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -30,6 +33,9 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 //
 // A handler fails the first delivery of "fail" and of "panic", waits for
 // open_gate on a body that starts with "hold", and replies where it is asked to.
+//
+// Steps that name no connection share one. What a named one's handlers hear starts
+// with its name: "x: a". The path "temporary" is the last temporary destination.
 type step struct {
 	Do          string   `json:"do"`
 	Session     string   `json:"session,omitempty"`
@@ -41,6 +47,12 @@ type step struct {
 	WorkMillis  int      `json:"work_ms,omitempty"`
 	Concurrency int      `json:"concurrency,omitempty"`
 	Replies     int      `json:"replies,omitempty"`
+
+	Connection    string `json:"connection,omitempty"`
+	Consumer      string `json:"consumer,omitempty"` // a receive that names none makes its own
+	ClientID      string `json:"client_id,omitempty"`
+	TimeoutMillis int    `json:"timeout_ms,omitempty"`
+	Group         string `json:"group,omitempty"`
 
 	Settings json.RawMessage `json:"settings,omitempty"`
 	Counts   core.Counts     `json:"counts,omitzero"`
@@ -92,10 +104,13 @@ func TestScenarios(t *testing.T) {
 					}
 				case has("lose_next_answer"):
 					urls[0] = r.lossyProxy(first.URL)
+				case has("cut_off", "routes"):
+					urls = []string{r.lossyProxy(first.URL)}
 				}
 				r.drive = start(t, urls)
 				for n, s := range scenario.Steps {
-					s.Path = strings.ReplaceAll(s.Path, "$", fmt.Sprint(sdk, i, "."))
+					own := strings.NewReplacer("$", fmt.Sprint(sdk, i, "."), "temporary", r.temporary)
+					s.Path, s.ClientID = own.Replace(s.Path), own.Replace(s.ClientID)
 					s.Bodies, s.Want = expand(s.Bodies), expand(s.Want)
 					t.Logf("step %d: %s %s", n+1, s.Do, s.Path)
 					r.do(s)
@@ -114,6 +129,9 @@ type run struct {
 	observer   *apitest.Client
 	victim     *gatewaytest.Gateway
 	loseAnswer atomic.Bool
+	cutOff     atomic.Bool
+	routes     sync.Map // the last segments of the paths that the proxy has seen
+	temporary  string
 }
 
 func (r *run) do(s step) {
@@ -133,12 +151,48 @@ func (r *run) do(s step) {
 		}
 	case "await_counts":
 		r.observer.AwaitCounts(t, s.Path, s.Counts)
+	case "stays_empty":
+		if got := r.observer.Receive(t, s.Path, fmt.Sprintf(`{"wait_ms": %d}`, *s.WaitMillis)); len(got) > 0 {
+			t.Fatalf("another consumer got %q", apitest.Texts(got))
+		}
 	case "kill", "kill_all":
 		r.victim.Kill()
 	case "pause":
 		r.victim.Pause()
 	case "lose_next_answer":
 		r.loseAnswer.Store(true)
+	case "cut_off", "restore":
+		r.cutOff.Store(s.Do == "cut_off")
+	case "routes":
+		var got []string
+		for route := range r.routes.Range {
+			got = append(got, route.(string))
+		}
+		r.compare(s, outcome{Got: got})
+	case "temporary_queue", "temporary_topic":
+		o := r.drive(s)
+		if o.Error != "" {
+			t.Fatal(o.Error)
+		}
+		r.temporary = o.Got[0]
+	case "await_gone":
+		apitest.Eventually(t, func() bool { return r.observer.Do(t, http.MethodGet, s.Path, nil).Status == http.StatusNotFound }, "%s is still there", s.Path)
+	case "end_connection":
+		r.observer.Delete(t, "connections/"+r.drive(step{Do: "id", Connection: s.Connection}).Got[0])
+	case "take_client_id":
+		request := fmt.Sprintf(`{"client_id": %q, "timeout_ms": %d}`, s.ClientID, s.TimeoutMillis)
+		apitest.Eventually(t, func() bool {
+			return r.observer.Do(t, http.MethodPost, "connections", request).Status == http.StatusCreated
+		}, "%s is never free", s.ClientID)
+	case "attached":
+		if got := r.attached(s.Path); !slices.Equal(got, s.Want) {
+			t.Fatalf("the attachments are %q, want %q", got, s.Want)
+		}
+	case "await_attached":
+		var got []string
+		apitest.Eventually(t, func() bool { got = r.attached(s.Path); return slices.Equal(got, s.Want) }, "the attachments are %q", &got)
+	case "await_loss":
+		apitest.Eventually(t, func() bool { return r.drive(step{Do: "reported_loss"}).Got[0] == "true" }, "no loss was reported")
 	case "heard":
 		var got []string
 		apitest.Eventually(t, func() bool { got = r.drive(s).Got; return len(got) >= len(s.Want) }, "heard only %q", &got)
@@ -159,6 +213,19 @@ func (r *run) do(s step) {
 	}
 }
 
+// attached returns "active" or "standby" for each connection that is attached to a source.
+func (r *run) attached(source string) []string {
+	states := map[string]string{}
+	for _, c := range r.observer.Consumers(r.t, source) {
+		if c.Attached && c.Standby {
+			states[c.Connection] = "standby"
+		} else if c.Attached {
+			states[c.Connection] = "active"
+		}
+	}
+	return slices.Sorted(maps.Values(states))
+}
+
 func (r *run) compare(s step, o outcome) {
 	if s.AnyOrder {
 		slices.Sort(o.Got)
@@ -170,13 +237,20 @@ func (r *run) compare(s step, o outcome) {
 }
 
 // lossyProxy passes requests on, and when told to, hangs up instead of passing a response back.
+// While it is cut off, it hangs up on every new request.
 func (r *run) lossyProxy(gateway string) string {
 	target, err := url.Parse(gateway)
 	if err != nil {
 		r.t.Fatal(err)
 	}
 	server := httptest.NewServer(&httputil.ReverseProxy{
-		Rewrite: func(request *httputil.ProxyRequest) { request.SetURL(target) },
+		Rewrite: func(request *httputil.ProxyRequest) {
+			if r.cutOff.Load() {
+				panic(http.ErrAbortHandler)
+			}
+			r.routes.Store(path.Base(request.In.URL.Path), true)
+			request.SetURL(target)
+		},
 		ModifyResponse: func(*http.Response) error {
 			if r.loseAnswer.Swap(false) {
 				return http.ErrAbortHandler

@@ -16,6 +16,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/sdk/go/api"
@@ -44,10 +46,13 @@ type Config struct {
 	Log *slog.Logger
 }
 
-// Connection is safe for concurrent use. It holds nothing on the gateways, and needs no closing.
+// Connection is safe for concurrent use. Until Open it holds nothing on the gateways, and needs no closing.
 type Connection struct {
 	gateways *gateways
 	log      *slog.Logger
+
+	opening sync.Mutex
+	keeper  atomic.Pointer[keeper] // nil until Open
 }
 
 var sharedClient = &http.Client{Transport: &http.Transport{
@@ -158,6 +163,21 @@ func millis(d time.Duration) int64 {
 		return d.Milliseconds() + 1
 	}
 	return d.Milliseconds()
+}
+
+// until returns a context that ends with ctx, or with any of the others.
+func until(ctx context.Context, others ...context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stops := make([]func() bool, len(others))
+	for i, other := range others {
+		stops[i] = context.AfterFunc(other, cancel)
+	}
+	return ctx, func() {
+		cancel()
+		for _, stop := range stops {
+			stop()
+		}
+	}
 }
 
 func sleep(ctx context.Context, d time.Duration) {

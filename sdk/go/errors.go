@@ -10,7 +10,7 @@ import (
 )
 
 var (
-	// ErrIllegalState is for a call that a session's mode forbids, or any after its Close.
+	// ErrIllegalState is for a call that a session's mode forbids, any after its Close, and consuming after the connection's.
 	ErrIllegalState = errors.New("illegal state")
 	// ErrRolledBack marks the failure of a Commit that certainly did not happen.
 	ErrRolledBack = errors.New("the transaction was rolled back")
@@ -50,6 +50,12 @@ func invalid(format string, args ...any) error {
 func passing(err error) bool {
 	code := CodeOf(err)
 	return code == api.CodeUnavailable || code == api.CodeOutcomeUnknown
+}
+
+// curable reports whether work in the background should try again after err.
+func curable(err error) bool {
+	code := CodeOf(err)
+	return passing(err) || code == api.CodeInternal || code == api.CodeConnectionLost
 }
 
 // problemIn also copes with the error pages of proxies.

@@ -31,9 +31,12 @@ var (
 	consumeRoute = regexp.MustCompile(`^/v1/(ack|nack|extend|.+/receive)$`)
 )
 
+const firstPause = 50 * time.Millisecond
+
 // timeoutKey is the context key of a time limit that replaces Config.Timeout.
 type timeoutKey struct{}
 
+// withTimeoutPerTry also declares the call safe to repeat, and limits the pause between its tries to d.
 func withTimeoutPerTry(ctx context.Context, d time.Duration) context.Context {
 	return context.WithValue(ctx, timeoutKey{}, d)
 }
@@ -55,11 +58,16 @@ func (g *gateways) Do(r *http.Request) (*http.Response, error) {
 	if g.key != "" {
 		r.Header.Set("Authorization", "Bearer "+g.key)
 	}
-	repeatable := keyed || r.Method != http.MethodPost || consumeRoute.MatchString(r.URL.Path)
+	longestPause := time.Second
+	timeout, timed := ctx.Value(timeoutKey{}).(time.Duration)
+	if timed {
+		longestPause = min(max(timeout, firstPause), longestPause)
+	}
+	repeatable := timed || keyed || r.Method != http.MethodPost || consumeRoute.MatchString(r.URL.Path)
 
 	var giveUp time.Time
 	unknown := false
-	for try, pause := 1, 50*time.Millisecond; ; try++ {
+	for try, pause := 1, firstPause; ; try++ {
 		current := g.current.Load()
 		response, failure := g.try(r, g.urls[current%int64(len(g.urls))], body, repeatable)
 		if failure == nil {
@@ -76,7 +84,7 @@ func (g *gateways) Do(r *http.Request) (*http.Response, error) {
 		stop := unknown && !repeatable || allTried && time.Now().After(giveUp)
 		if !stop && allTried {
 			sleep(ctx, pause/2+mathrand.N(pause/2))
-			pause = min(2*pause, time.Second)
+			pause = min(2*pause, longestPause)
 		}
 		if stop || ctx.Err() != nil {
 			failure.Code, failure.cause = api.CodeUnavailable, errors.Join(ctx.Err(), failure.cause)

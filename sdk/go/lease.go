@@ -24,6 +24,7 @@ type ConsumerOptions struct {
 // leaser takes messages from one source, and extends their leases until they are dropped.
 type leaser struct {
 	conn    *Connection
+	keeper  *keeper
 	source  string
 	options ConsumerOptions
 
@@ -38,22 +39,54 @@ type lease struct {
 	// ctx ends when the lease is lost or dropped.
 	ctx context.Context
 	end context.CancelCauseFunc
+	// link is nil without Open. When it ends, the gateways take the message back.
+	link    *link
+	unwatch func() bool // stops waiting for that
 }
 
-// take acks first, and waits up to wait for the first message.
-func (l *leaser) take(ctx context.Context, limit int, wait time.Duration, ack []string) ([]*lease, error) {
+// want is what one receive asks for.
+type want struct {
+	limit  int
+	wait   time.Duration // for the first message
+	ack    []string      // receipts to ack first
+	follow []string      // receipts whose groups' next messages may come too
+}
+
+// take attaches if need be, and receives. The caller is a user of a, which is nil without Open.
+func (l *leaser) take(ctx context.Context, a *attachment, w want) (taken []*lease, err error) {
+	start := time.Now()
+	err = l.keeper.with(ctx, func(on *link) (err error) {
+		if on != nil {
+			if err := a.attach(ctx, on, l.options.Label); err != nil {
+				return err
+			}
+		}
+		taken, err = l.receive(ctx, on, w)
+		w.wait = max(w.wait-time.Since(start), 0) // for a second try
+		return err
+	})
+	return taken, err
+}
+
+func (l *leaser) receive(ctx context.Context, on *link, w want) ([]*lease, error) {
 	request := api.ReceiveRequest{
-		Max: new(int64(min(limit, maxBatch))), WaitMs: optional(millis(wait)), LeaseMs: optional(millis(l.options.Lease)),
+		Max: new(int64(min(w.limit, maxBatch))), WaitMs: optional(millis(w.wait)), LeaseMs: optional(millis(l.options.Lease)),
 		Selector: optional(l.options.Selector), Consumer: optional(l.options.Label),
 	}
-	if len(ack) > 0 {
-		request.Ack = &ack
+	if on != nil {
+		request.Connection = &on.id
+	}
+	if len(w.ack) > 0 {
+		request.Ack = &w.ack
+	}
+	if len(w.follow) > 0 {
+		request.Follow = &w.follow
 	}
 	if len(l.options.Plugins) > 0 {
 		request.Plugins = &l.options.Plugins
 	}
 	var result api.ReceiveResult
-	if err := l.conn.post(withTimeoutPerTry(ctx, wait+l.conn.gateways.timeout), l.source+"/receive", request, &result); err != nil {
+	if err := l.conn.post(withTimeoutPerTry(ctx, w.wait+l.conn.gateways.timeout), l.source+"/receive", request, &result); err != nil {
 		return nil, err
 	}
 	if result.Problems != nil {
@@ -69,8 +102,11 @@ func (l *leaser) take(ctx context.Context, limit int, wait time.Duration, ack []
 	}
 	var taken []*lease
 	for _, m := range received(result.Messages) {
-		held := &lease{message: m, leaser: l}
+		held := &lease{message: m, leaser: l, link: on}
 		held.ctx, held.end = context.WithCancelCause(context.WithoutCancel(ctx))
+		if on != nil {
+			held.unwatch = context.AfterFunc(on.alive, func() { l.drop(m.Receipt, errLeaseLost(1)) })
+		}
 		l.leases[m.Receipt], taken = held, append(taken, held)
 	}
 	if len(taken) > 0 && !l.extending {
@@ -123,16 +159,21 @@ func (l *leaser) drop(receipt string, cause error) {
 	defer l.mu.Unlock()
 	if held := l.leases[receipt]; held != nil {
 		held.end(cause)
+		if held.link != nil {
+			held.unwatch()
+		}
 		delete(l.leases, receipt)
 	}
 }
 
-// drop stops extending leases, and returns their receipts.
+// drop stops extending leases, and returns the receipts of those that have not ended with their connection.
 func drop(leases ...*lease) []string {
-	receipts := make([]string, len(leases))
-	for i, held := range leases {
-		receipts[i] = held.message.Receipt
-		held.leaser.drop(receipts[i], nil)
+	receipts := make([]string, 0, len(leases))
+	for _, held := range leases {
+		if !held.link.ended() {
+			receipts = append(receipts, held.message.Receipt)
+			held.leaser.drop(held.message.Receipt, nil)
+		}
 	}
 	return receipts
 }

@@ -28,11 +28,22 @@ type ListenOptions struct {
 // It outlasts any outage. When ctx ends it lets running handlers finish, releases
 // the messages it has not begun, and returns nil. It returns an error if the
 // gateway refuses it, as when the source is deleted.
+//
+// After Open it is attached to the source until it returns, and Close stops it too.
 func (c *Connection) Listen(ctx context.Context, source string, options ListenOptions, handler Handler) error {
 	if options.Concurrency < 0 {
 		return invalid("the concurrency is %d; it must be at least 1", options.Concurrency)
 	}
-	l := &leaser{conn: c, source: source, options: options.ConsumerOptions}
+	k := c.keeper.Load()
+	open := k.lifetime()
+	if open.Err() != nil {
+		return errConnectionClosed
+	}
+	ctx, cancel := until(ctx, open)
+	defer cancel()
+	attached := k.use(source)
+	defer attached.leave(context.WithoutCancel(ctx))
+	l := &leaser{conn: c, keeper: k, source: source, options: options.ConsumerOptions}
 	busy := make(chan struct{}, cmp.Or(options.Concurrency, 16))
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -43,8 +54,8 @@ func (c *Connection) Listen(ctx context.Context, source string, options ListenOp
 		case <-ctx.Done():
 			return nil
 		}
-		leases, err := l.take(ctx, cap(busy)-len(busy), maxWait, nil)
-		if ctx.Err() != nil {
+		leases, err := l.take(ctx, attached, want{limit: cap(busy) - len(busy), wait: maxWait})
+		if ctx.Err() != nil || open.Err() != nil {
 			c.release(ctx, leases...)
 			return nil
 		}
@@ -68,7 +79,7 @@ func (c *Connection) Listen(ctx context.Context, source string, options ListenOp
 
 // outlast returns err unless it is worth trying again.
 func (c *Connection) outlast(ctx context.Context, path string, err error) error {
-	if !passing(err) && CodeOf(err) != api.CodeInternal {
+	if !curable(err) {
 		return err
 	}
 	c.log.Warn("postern: cannot receive; trying again", "path", path, "error", err)

@@ -23,11 +23,15 @@ type Message struct {
 	Priority      *int
 	NonPersistent bool
 	// TTL is the destination's default if nil. 0 is for ever.
-	TTL       *time.Duration
+	TTL *time.Duration
+	// ExpiresAt is in place of TTL.
+	ExpiresAt time.Time
 	Delay     time.Duration
 	DeliverAt time.Time
 
 	CorrelationID, ReplyTo, Type, GroupID, DedupID string
+	// Origin is the id and the time that the message had before this send.
+	Origin *api.Origin
 }
 
 // Received is a message that was consumed or browsed.
@@ -93,12 +97,16 @@ func (m Message) encode() (out api.OutgoingMessage, err error) {
 	}
 	out = api.OutgoingMessage{
 		BodyType: optional(m.BodyType), ContentType: optional(m.ContentType),
-		DelayMs: optional(millis(m.Delay)), DeliverAt: optional(m.DeliverAt),
+		DelayMs: optional(millis(m.Delay)), DeliverAt: optional(m.DeliverAt), ExpiresAt: optional(m.ExpiresAt), Origin: m.Origin,
 		CorrelationID: optional(m.CorrelationID), ReplyTo: optional(m.ReplyTo),
 		Type: optional(m.Type), GroupID: optional(m.GroupID), DedupID: optional(m.DedupID),
 		Properties: make(api.Properties, len(m.Properties)),
 	}
-	for _, text := range []string{m.ContentType, m.CorrelationID, m.Type, m.GroupID, m.DedupID} {
+	texts := []string{m.ContentType, m.CorrelationID, m.Type, m.GroupID, m.DedupID}
+	if m.Origin != nil && m.Origin.ID != nil {
+		texts = append(texts, *m.Origin.ID)
+	}
+	for _, text := range texts {
 		if err := checkText(text); err != nil {
 			return out, err
 		}

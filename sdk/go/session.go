@@ -3,6 +3,8 @@ package postern
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,24 +31,28 @@ const lazyAckDelay = 100 * time.Millisecond
 // Session groups the messages of its consumers, as a JMS session does, and
 // extends their leases until it settles them. It must be closed.
 type Session struct {
-	conn  *Connection
-	mode  Mode
-	open  context.Context // ends at Close
-	close context.CancelFunc
-	turn  sync.Mutex // held while a handler runs
+	conn   *Connection
+	keeper *keeper
+	mode   Mode
+	open   context.Context // ends at Close, or at the connection's
+	close  context.CancelFunc
+	turn   sync.Mutex // held while a handler runs
 
 	mu    sync.Mutex
 	held  []*lease // delivered, and not yet settled
 	done  []string // the receipts that DupsOK has yet to ack
 	sends []api.TransactionSend
+	// These two are empty without Open.
+	heldFrom  []*attachment             // used once for each held message
+	receivers map[*Consumer]*attachment // used from a consumer's first receive until it closes
 
 	flushing sync.Mutex // makes Close wait for a lazy ack under way
 }
 
 // Session starts a session. It contacts no gateway.
 func (c *Connection) Session(mode Mode) *Session {
-	s := &Session{conn: c, mode: mode}
-	s.open, s.close = context.WithCancel(context.Background())
+	s := &Session{conn: c, keeper: c.keeper.Load(), mode: mode, receivers: map[*Consumer]*attachment{}}
+	s.open, s.close = context.WithCancel(s.keeper.lifetime())
 	return s
 }
 
@@ -89,8 +95,13 @@ func (s *Session) Acknowledge(ctx context.Context) error {
 	if err := s.check(true, ""); err != nil || s.mode != ClientAck {
 		return err
 	}
-	receipts, _ := s.end()
-	return s.conn.ack(ctx, receipts)
+	w := s.end()
+	defer w.leave(ctx)
+	if w.lost != nil {
+		s.conn.warn(s.conn.nack(ctx, w.receipts, redeliver("the session's connection was lost")))
+		return w.lost
+	}
+	return s.conn.ack(ctx, w.receipts)
 }
 
 // Recover hands back what is not yet acked, to be redelivered at once.
@@ -108,21 +119,22 @@ func (s *Session) Commit(ctx context.Context) ([]api.Sent, error) {
 	if err := s.check(s.mode == Transacted, "Commit needs a transacted session"); err != nil {
 		return nil, err
 	}
-	receipts, sends := s.end()
-	if len(receipts)+len(sends) == 0 {
-		return nil, nil
-	}
-	request := api.TransactionRequest{Ack: &receipts}
-	if len(sends) > 0 {
-		request.Send = &sends
+	w := s.end()
+	defer w.leave(ctx)
+	request := api.TransactionRequest{Ack: &w.receipts}
+	if len(w.sends) > 0 {
+		request.Send = &w.sends
 	}
 	var result api.SendResult
-	err := s.conn.post(ctx, "transactions", request, &result)
+	err := w.lost
+	if err == nil && len(w.receipts)+len(w.sends) > 0 {
+		err = s.conn.post(ctx, "transactions", request, &result)
+	}
 	if code := CodeOf(err); code == "" || code == api.CodeOutcomeUnknown {
 		return result.Messages, err
 	}
 	if !passing(err) {
-		s.conn.warn(s.conn.nack(ctx, receipts, redeliver("the commit failed: "+*reason(err))))
+		s.conn.warn(s.conn.nack(ctx, w.receipts, redeliver("the commit failed: "+*reason(err))))
 	}
 	return nil, fmt.Errorf("%w: %w", ErrRolledBack, err)
 }
@@ -141,21 +153,65 @@ func (s *Session) Rollback(ctx context.Context) error {
 func (s *Session) Close(ctx context.Context) error {
 	s.close()
 	s.flush(ctx)
-	return s.rewind(ctx, "the session closed")
+	err := s.rewind(ctx, "the session closed")
+	s.mu.Lock()
+	receivers := s.receivers
+	s.receivers = nil
+	s.mu.Unlock()
+	for _, attached := range receivers {
+		attached.leave(ctx)
+	}
+	return err
+}
+
+// work is what a session had yet to settle.
+type work struct {
+	receipts []string
+	sends    []api.TransactionSend
+	from     []*attachment
+	lost     error // set if some of the messages went back with their connection
+}
+
+// leave comes after settling.
+func (w work) leave(ctx context.Context) {
+	for _, attached := range w.from {
+		attached.leave(ctx)
+	}
 }
 
 // end takes everything that is unsettled out of the session.
-func (s *Session) end() (receipts []string, sends []api.TransactionSend) {
+func (s *Session) end() work {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	receipts, sends = drop(s.held...), s.sends
-	s.held, s.sends = nil, nil
-	return receipts, sends
+	w := work{receipts: drop(s.held...), sends: s.sends, from: s.heldFrom}
+	if len(w.receipts) < len(s.held) {
+		w.lost = newError(api.CodeConnectionLost, nil, "the connection was lost while the session held messages, so they are all delivered again")
+	}
+	s.held, s.sends, s.heldFrom = nil, nil, nil
+	return w
+}
+
+// followed returns a receipt for each group of which the session holds messages from source.
+func (s *Session) followed(source string) []string {
+	if s.keeper == nil || s.automatic() {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	latest := map[string]string{}
+	for _, held := range slices.Backward(s.held) {
+		group := held.message.GroupID
+		if group != "" && latest[group] == "" && held.leaser.source == source && held.ctx.Err() == nil && len(latest) < maxBatch {
+			latest[group] = held.message.Receipt
+		}
+	}
+	return slices.Collect(maps.Values(latest))
 }
 
 func (s *Session) rewind(ctx context.Context, why string) error {
-	receipts, _ := s.end()
-	return s.conn.nack(ctx, receipts, redeliver(why))
+	w := s.end()
+	defer w.leave(ctx)
+	return s.conn.nack(ctx, w.receipts, redeliver(why))
 }
 
 func redeliver(why string) api.NackRequest {
@@ -168,6 +224,9 @@ func (s *Session) admit(ctx context.Context, held *lease) error {
 	open := s.open.Err() == nil
 	if open {
 		s.held = append(s.held, held)
+		if s.keeper != nil {
+			s.heldFrom = append(s.heldFrom, s.keeper.use(held.leaser.source))
+		}
 	}
 	s.mu.Unlock()
 	if !open {

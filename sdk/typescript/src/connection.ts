@@ -3,6 +3,7 @@ import type { paths } from "./api.gen.js";
 import { PosternError } from "./errors.js";
 import { type Config, Gateways, route } from "./gateways.js";
 import { stringify } from "./json.js";
+import { Keeper, type OpenOptions } from "./keeper.js";
 import { type Handler, type ListenOptions, listen } from "./listen.js";
 import { decode, encode, type Message, type Received, type Schemas, type Sent } from "./message.js";
 import { type Mode, Session, send } from "./session.js";
@@ -10,12 +11,13 @@ import { type SubscribeOptions, subscribe } from "./subscribe.js";
 
 /**
  * Reaches destinations and sources by their paths, such as "queues/orders" and
- * "topics/prices/subscriptions/audit". It holds nothing on the gateways, and needs no closing.
+ * "topics/prices/subscriptions/audit". Until open it holds nothing on the gateways, and needs no closing.
  */
 export class Connection {
   /** The generated client of every route, with this connection's key and failover. */
   readonly api: Client<paths>;
   readonly #gateways: Gateways;
+  #keeper: Keeper | undefined;
 
   constructor(config: Config) {
     this.#gateways = new Gateways(config);
@@ -30,6 +32,65 @@ export class Connection {
         return this.#gateways.fetch(request.url.slice(baseUrl.length), { method, headers, signal, body });
       },
     });
+  }
+
+  /**
+   * Makes a connection on the gateways, and keeps it alive until close, and Node's process with it.
+   * The listeners and sessions that start afterwards use it, so they can consume from an
+   * exclusive source, and their messages come back soon if this process dies.
+   *
+   * If the connection is lost, onError is told and a new one takes its place, with the same
+   * client ID. Listeners and receives carry on, running handlers lose their leases, and a
+   * session that held messages fails its next acknowledge or commit.
+   */
+  async open(options: OpenOptions = {}): Promise<void> {
+    const earlier = this.#keeper;
+    if (earlier && !earlier.life.ended) {
+      throw new PosternError({ code: "illegal_state", detail: "the connection is open already" });
+    }
+    const keeper = new Keeper(this.#gateways, options);
+    this.#keeper = keeper;
+    try {
+      await keeper.open();
+    } catch (error) {
+      await keeper.close();
+      if (this.#keeper === keeper) this.#keeper = earlier;
+      throw error;
+    }
+  }
+
+  /**
+   * Ends what open made, with its listeners, sessions and temporary destinations. Their
+   * unsettled messages are redelivered at once. It does not wait for running handlers;
+   * to let those finish, stop listen first. Without open it does nothing.
+   */
+  async close(): Promise<void> {
+    await this.#keeper?.close();
+  }
+
+  /** The id of the open connection, for routes that take one. It changes when a lost connection is replaced. */
+  get id(): string | undefined {
+    return this.#keeper?.id;
+  }
+
+  /**
+   * Creates a queue with a generated name, and returns its path. After open it ends with the
+   * connection, which alone may consume from it. Without open it ends once it has been idle for a minute.
+   */
+  temporaryQueue(): Promise<string> {
+    return this.#createTemporary("queues");
+  }
+
+  /** Is like temporaryQueue. */
+  temporaryTopic(): Promise<string> {
+    return this.#createTemporary("topics");
+  }
+
+  async #createTemporary(kind: string): Promise<string> {
+    // A retry may leave a spare one, which nobody knows of and which ends by itself.
+    const create = (connection?: string) =>
+      this.#gateways.post<{ path: string }>(kind, { connection }, { timeout_ms: this.#gateways.timeoutMs });
+    return (await (this.#keeper?.with(({ id }) => create(id)) ?? create())).path;
   }
 
   /** Stores up to 1,000 messages, all or none. Its retries share an idempotency key, so they never double one. */
@@ -67,9 +128,11 @@ export class Connection {
    * It outlasts any outage. When the signal aborts it lets running handlers finish,
    * releases the messages it has not begun, and resolves. It rejects if the gateway
    * refuses it, as when the source is deleted.
+   *
+   * After open it is attached to the source until it ends, and close stops it too.
    */
   listen(source: string, handler: Handler, options: ListenOptions = {}): Promise<void> {
-    return listen(this.#gateways, source, handler, options);
+    return listen(this.#gateways, this.#keeper, source, handler, options);
   }
 
   /**
@@ -96,6 +159,6 @@ export class Connection {
 
   /** Starts a session. It contacts no gateway. */
   session(mode: Mode = "auto"): Session {
-    return new Session(this.#gateways, mode);
+    return new Session(this.#gateways, this.#keeper, mode);
   }
 }

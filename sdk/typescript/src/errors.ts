@@ -30,6 +30,11 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is Postern
   return error instanceof PosternError && codes.includes(error.code);
 }
 
+/** Whether work in the background should try again after error. */
+export function curable(error: unknown): boolean {
+  return hasCode(error, "unavailable", "outcome_unknown", "internal", "connection_lost");
+}
+
 /** Also copes with the error pages of proxies. */
 export function problemIn(status: number, text: string): PosternError {
   try {

@@ -23,13 +23,15 @@ export interface Call {
   headers?: HeadersInit;
   body?: string | ArrayBuffer;
   signal?: AbortSignal;
-  /** Replaces the connection's, for each try. */
+  /** Replaces the connection's, for each try. It also declares the call safe to repeat, and limits the pauses. */
   timeout_ms?: number;
 }
 
 // The gateway's limits on one call.
 export const maxBatch = 1000;
 export const maxWaitMs = 60_000;
+
+const firstPauseMs = 50;
 
 const sendRoute = /^\/v1\/(transactions|(queues|topics)\/[^/]+\/(send|messages))(\?|$)/;
 const consumeRoute = /^\/v1\/(ack|nack|extend|[^?]+\/receive)$/;
@@ -58,8 +60,15 @@ export class Gateways {
   }
 
   async post<Result>(path: string, request: unknown, call: Call = {}): Promise<Result> {
-    const headers = { "Content-Type": "application/json" };
-    return (await this.open(route(path), { ...call, method: "POST", headers, body: stringify(request) })).json();
+    return (await this.open(route(path), { ...call, method: "POST", ...asJSON(request) })).json();
+  }
+
+  async put(path: string, request: unknown, call: Call): Promise<void> {
+    await this.open(route(path), { ...call, method: "PUT", ...asJSON(request) });
+  }
+
+  async delete(path: string): Promise<void> {
+    await this.open(route(path), { method: "DELETE" });
   }
 
   /** Is fetch, but throws a refusal. */
@@ -77,11 +86,12 @@ export class Gateways {
       headers.set("Idempotency-Key", crypto.getRandomValues(new Uint32Array(4)).join("-"));
     }
     if (this.#config.key) headers.set("Authorization", `Bearer ${this.#config.key.trim()}`);
-    const repeatable = keyed || method !== "POST" || consumeRoute.test(target);
+    const repeatable = call.timeout_ms !== undefined || keyed || method !== "POST" || consumeRoute.test(target);
+    const longestPause = Math.min(Math.max(call.timeout_ms ?? 1000, firstPauseMs), 1000);
 
     let giveUp: number | undefined;
     let unknown = false;
-    for (let tries = 1, pause = 50; ; tries++) {
+    for (let tries = 1, pause = firstPauseMs; ; tries++) {
       signal?.throwIfAborted();
       const current = this.current;
       const url = this.#urls[current % this.#urls.length] + target;
@@ -98,7 +108,7 @@ export class Gateways {
       }
       if (allTried) {
         await sleep((pause * (1 + Math.random())) / 2, signal);
-        pause = Math.min(2 * pause, 1000);
+        pause = Math.min(2 * pause, longestPause);
       }
     }
   }
@@ -129,6 +139,10 @@ export class Gateways {
       if (!streaming) attempt.release();
     }
   }
+}
+
+function asJSON(request: unknown): Call {
+  return { headers: { "Content-Type": "application/json" }, body: stringify(request) };
 }
 
 /** Only Node tells; a browser hides why a fetch failed. */

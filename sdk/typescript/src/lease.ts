@@ -1,5 +1,7 @@
+import type { Attachment } from "./attachment.js";
 import { PosternError } from "./errors.js";
-import { type Gateways, maxBatch } from "./gateways.js";
+import { type Gateways, maxBatch, maxWaitMs } from "./gateways.js";
+import type { Keeper, Link } from "./keeper.js";
 import { decode, type Received, type Schemas } from "./message.js";
 
 /** Which messages to take. `lease_ms` is how soon one comes back if this process dies. */
@@ -7,54 +9,81 @@ export type ConsumerOptions = Pick<Schemas["ReceiveRequest"], "selector" | "plug
 
 export interface Lease {
   message: Received;
+  source: string;
   /** Aborts if the lease is lost. */
   lost: AbortSignal;
-  /** Stops extending the lease, and returns its receipt. */
-  drop(): string;
+  /** Stops extending the lease, and returns its receipt, or none if it has ended with its connection. */
+  drop(): string[];
 }
+
+/** What one receive asks for. `wait_ms` is for the first message. */
+type Want = Pick<Schemas["ReceiveRequest"], "ack" | "follow"> & { max: number; wait_ms: number };
 
 /** Takes messages from one source, and extends their leases until they are dropped. */
 export class Leaser {
   readonly #gateways: Gateways;
-  readonly #source: string;
+  readonly #keeper: Keeper | undefined;
+  readonly source: string;
   readonly #options: ConsumerOptions;
   readonly #leases = new Map<string, AbortController>();
   #timer: ReturnType<typeof setInterval> | undefined;
   #extending = false;
 
-  constructor(gateways: Gateways, source: string, { selector, plugins, lease_ms, consumer }: ConsumerOptions) {
+  constructor(gateways: Gateways, keeper: Keeper | undefined, source: string, options: ConsumerOptions) {
+    const { selector, plugins, lease_ms, consumer } = options;
     this.#gateways = gateways;
-    this.#source = source;
+    this.#keeper = keeper;
+    this.source = source;
     this.#options = { selector, plugins, lease_ms, consumer };
   }
 
-  /** Acks first, and waits up to waitMs for the first message. */
-  async take(max: number, waitMs: number, signal?: AbortSignal, ack?: string[]): Promise<Lease[]> {
-    const { messages, problems = [] } = await this.#gateways.post<Schemas["ReceiveResult"]>(
-      `${this.#source}/receive`,
-      { ...this.#options, max: Math.min(max, maxBatch), wait_ms: Math.ceil(waitMs), ack },
-      { signal, timeout_ms: waitMs + this.#gateways.timeoutMs },
-    );
-    for (const problem of problems) this.#gateways.report(new PosternError(problem));
-    return messages.map((message) => this.#hold(decode(message)));
+  /** Attaches if need be, and receives. The caller is a user of attachment, which is undefined without open. */
+  take(attachment: Attachment | undefined, want: Want, signal?: AbortSignal): Promise<Lease[]> {
+    if (!this.#keeper) return this.#receive(undefined, want, signal);
+    const end = performance.now() + want.wait_ms;
+    return this.#keeper.with(async (link) => {
+      await attachment?.attach(link, this.#options.consumer, signal);
+      return this.#receive(link, { ...want, wait_ms: Math.max(end - performance.now(), 0) }, signal);
+    }, signal);
   }
 
-  #hold(message: Received): Lease {
+  async #receive(link: Link | undefined, want: Want, signal?: AbortSignal): Promise<Lease[]> {
+    const wait_ms = Math.min(Math.ceil(want.wait_ms), maxWaitMs);
+    const { messages, problems = [] } = await this.#gateways.post<Schemas["ReceiveResult"]>(
+      `${this.source}/receive`,
+      { ...this.#options, ...want, max: Math.min(want.max, maxBatch), wait_ms, connection: link?.id },
+      { signal, timeout_ms: wait_ms + this.#gateways.timeoutMs },
+    );
+    for (const problem of problems) this.#gateways.report(new PosternError(problem));
+    return messages.map((message) => this.#hold(decode(message), link));
+  }
+
+  #hold(message: Received, link: Link | undefined): Lease {
     const receipt = message.receipt ?? "";
     const lost = new AbortController();
     this.#leases.set(receipt, lost);
     const interval = this.#interval(message);
     this.#timer ??= setInterval(() => this.#extend(interval), interval);
-    return { message, lost: lost.signal, drop: () => this.#drop(receipt) };
+    const unwatch = link?.life.watch(() => this.#lose(receipt));
+    const drop = () => {
+      unwatch?.();
+      this.#drop(receipt);
+      return link?.life.ended ? [] : [receipt];
+    };
+    return { message, source: this.source, lost: lost.signal, drop };
   }
 
-  #drop(receipt: string): string {
+  #lose(receipt: string): void {
+    this.#leases.get(receipt)?.abort(leaseLost(1));
+    this.#drop(receipt);
+  }
+
+  #drop(receipt: string): void {
     this.#leases.delete(receipt);
     if (this.#leases.size === 0) {
       clearInterval(this.#timer);
       this.#timer = undefined;
     }
-    return receipt;
   }
 
   /**
@@ -75,8 +104,7 @@ export class Leaser {
     try {
       const fields = { lease_ms: this.#options.lease_ms };
       for (const receipt of await settle(this.#gateways, "extend", [...this.#leases.keys()], fields, timeout)) {
-        this.#leases.get(receipt)?.abort(leaseLost(1));
-        this.#drop(receipt);
+        this.#lose(receipt);
       }
     } catch (error) {
       this.#gateways.report(error);
@@ -114,6 +142,6 @@ export async function nack(gateways: Gateways, receipts: string[], how: Omit<Sch
 
 /** Hands back messages that the application never saw. */
 export function release(gateways: Gateways, leases: Lease[]): Promise<void> {
-  const receipts = leases.map((lease) => lease.drop());
+  const receipts = leases.flatMap((lease) => lease.drop());
   return nack(gateways, receipts, { release: true }).catch(gateways.report);
 }

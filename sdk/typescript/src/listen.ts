@@ -1,8 +1,9 @@
-import { hasCode } from "./errors.js";
+import { curable } from "./errors.js";
 import { type Gateways, maxWaitMs } from "./gateways.js";
+import type { Keeper } from "./keeper.js";
 import { ack, type ConsumerOptions, type Lease, Leaser, nack, release } from "./lease.js";
 import type { Received } from "./message.js";
-import { sleep } from "./signals.js";
+import { Linked, sleep } from "./signals.js";
 
 /** Works on one message, whose lease is extended meanwhile. `lost` aborts if the lease is lost all the same. */
 export type Handler = (message: Received, lost: AbortSignal) => unknown;
@@ -14,23 +15,34 @@ export interface ListenOptions extends ConsumerOptions {
   signal?: AbortSignal;
 }
 
-export async function listen(gateways: Gateways, source: string, handler: Handler, options: ListenOptions) {
-  const { concurrency = 16, signal } = options;
+export async function listen(
+  gateways: Gateways,
+  keeper: Keeper | undefined,
+  source: string,
+  handler: Handler,
+  options: ListenOptions,
+) {
+  const { concurrency = 16 } = options;
   if (!Number.isInteger(concurrency) || concurrency < 1) {
     throw new RangeError(`the concurrency is ${concurrency}; it must be a whole number, at least 1`);
   }
-  const leaser = new Leaser(gateways, source, options);
+  keeper?.life.signal.throwIfAborted();
+  const stop = new Linked(options.signal);
+  const { signal } = stop;
+  const unwatch = keeper?.life.watch((reason) => stop.abort(reason));
+  const attachment = keeper?.use(source);
+  const leaser = new Leaser(gateways, keeper, source, options);
   const running = new Set<Promise<void>>();
   let slotFreed = () => {};
   const work = async (lease: Lease) => {
     const reason = await handle(gateways, lease, handler);
-    const receipts = [lease.drop()];
+    const receipts = lease.drop();
     await (reason === undefined ? ack(gateways, receipts) : nack(gateways, receipts, { reason })).catch(
       gateways.report,
     );
   };
   try {
-    while (!signal?.aborted) {
+    while (!signal.aborted) {
       if (running.size === concurrency) {
         await new Promise<void>((resolve) => {
           slotFreed = resolve;
@@ -38,9 +50,9 @@ export async function listen(gateways: Gateways, source: string, handler: Handle
         continue;
       }
       const leases = await leaser
-        .take(concurrency - running.size, maxWaitMs, signal)
+        .take(attachment, { max: concurrency - running.size, wait_ms: maxWaitMs }, signal)
         .catch((error) => outlast(gateways, error, signal));
-      if (signal?.aborted) return await release(gateways, leases ?? []);
+      if (signal.aborted) return await release(gateways, leases ?? []);
       for (const lease of leases ?? []) {
         const job = work(lease).finally(() => {
           running.delete(job);
@@ -50,14 +62,17 @@ export async function listen(gateways: Gateways, source: string, handler: Handle
       }
     }
   } finally {
+    stop.release();
+    unwatch?.();
     await Promise.all(running);
+    await attachment?.leave();
   }
 }
 
 /** Throws error unless it is worth trying again, or signal has aborted. */
 export async function outlast(gateways: Gateways, error: unknown, signal?: AbortSignal): Promise<undefined> {
   if (signal?.aborted) return;
-  if (!hasCode(error, "unavailable", "outcome_unknown", "internal")) throw error;
+  if (!curable(error)) throw error;
   gateways.report(error);
   await sleep(1000, signal);
 }

@@ -1,6 +1,8 @@
+import type { Attachment } from "./attachment.js";
 import { hasCode, PosternError } from "./errors.js";
-import { type Gateways, maxWaitMs } from "./gateways.js";
+import { type Gateways, maxBatch, maxWaitMs } from "./gateways.js";
 import { parse, stringify } from "./json.js";
+import type { Keeper } from "./keeper.js";
 import { ack, type ConsumerOptions, type Lease, Leaser, nack, release } from "./lease.js";
 import { type Handler, handle, outlast } from "./listen.js";
 import { encode, type Message, type Received, type Schemas, type Sent } from "./message.js";
@@ -15,7 +17,7 @@ import { Linked } from "./signals.js";
  */
 export type Mode = "auto" | "client" | "dups_ok" | "transacted";
 
-/** Takes a source's messages for a session, one at a time. It fetches nothing ahead, and needs no closing. */
+/** Takes a source's messages for a session, one at a time. It fetches nothing ahead. */
 export interface Consumer {
   /** Waits for a message, and throws if signal aborts first. */
   receive(signal?: AbortSignal): Promise<Received>;
@@ -28,10 +30,31 @@ export interface Consumer {
    * all its consumers. If handler throws, the automatic modes have the message
    * redelivered at once, and the others just go on to the next.
    *
-   * It outlasts any outage, and resolves when signal aborts or the session closes.
+   * It outlasts any outage, and resolves when signal aborts, or the consumer or the session closes.
    * What it has delivered stays with the session, to be acked or committed.
    */
   listen(handler: Handler, signal?: AbortSignal): Promise<void>;
+}
+
+/**
+ * After Connection.open, a consumer is attached to its source while listen runs, and from its first
+ * receive until it or its session closes. In "client" and "transacted" it then also takes the next
+ * messages of the groups that the session holds.
+ */
+export interface ClosableConsumer extends Consumer {
+  /**
+   * Ends the consumer's receives and listeners. What it has delivered stays with the
+   * session, and it detaches once that is settled. Closing is optional.
+   */
+  close(): Promise<void>;
+}
+
+/** What a session had yet to settle. */
+interface Work {
+  receipts: string[];
+  sends: unknown[];
+  /** Set if some of the messages went back with their connection. */
+  lost?: PosternError;
 }
 
 const lazyAckMs = 100;
@@ -42,6 +65,8 @@ const lazyAckMs = 100;
  */
 export class Session {
   readonly #gateways: Gateways;
+  readonly #keeper: Keeper | undefined;
+  readonly #unwatch: (() => void) | undefined;
   readonly #mode: Mode;
   readonly #closing = new AbortController();
   /** Delivered, and not yet settled. */
@@ -49,15 +74,21 @@ export class Session {
   /** The receipts that "dups_ok" has yet to ack. */
   readonly #done: string[] = [];
   readonly #sends: unknown[] = [];
+  /** Used once for each held message. It is empty without open, as is the next. */
+  readonly #heldFrom: Attachment[] = [];
+  /** Used from a consumer's first receive until it closes, so that no standby takes over between two. */
+  readonly #receivers = new Map<Leaser, Attachment>();
   #turn = Promise.resolve();
   #flushed = Promise.resolve();
 
   /** @internal */
-  constructor(gateways: Gateways, mode: Mode) {
+  constructor(gateways: Gateways, keeper: Keeper | undefined, mode: Mode) {
     if (!["auto", "client", "dups_ok", "transacted"].includes(mode)) {
       throw new TypeError(`the mode is ${stringify(mode)}; write "auto", "client", "dups_ok" or "transacted"`);
     }
     this.#gateways = gateways;
+    this.#keeper = keeper;
+    this.#unwatch = keeper?.life.watch((reason) => this.#closing.abort(reason));
     this.#mode = mode;
   }
 
@@ -71,20 +102,36 @@ export class Session {
   }
 
   /** Returns a consumer of a queue or a subscription. */
-  consumer(source: string, options: ConsumerOptions = {}): Consumer {
-    const leaser = new Leaser(this.#gateways, source, options);
+  consumer(source: string, options: ConsumerOptions = {}): ClosableConsumer {
+    const leaser = new Leaser(this.#gateways, this.#keeper, source, options);
+    const closing = new AbortController();
+    const until = (signal?: AbortSignal) => new Linked(signal, this.#closing.signal, closing.signal);
     return {
-      receive: (signal) => this.#receive(leaser, Infinity, signal) as Promise<Received>,
-      receiveTimeout: (ms, signal) => this.#receive(leaser, ms, signal),
-      receiveNoWait: () => this.#receive(leaser, 0),
-      listen: (handler, signal) => this.#listen(leaser, handler, signal),
+      receive: (signal) => this.#receive(leaser, Infinity, until(signal)) as Promise<Received>,
+      receiveTimeout: (ms, signal) => this.#receive(leaser, ms, until(signal)),
+      receiveNoWait: () => this.#receive(leaser, 0, until()),
+      listen: async (handler, signal) => {
+        this.#check();
+        closing.signal.throwIfAborted();
+        await this.#listen(leaser, handler, until(signal));
+      },
+      close: () => {
+        closing.abort(new PosternError({ code: "illegal_state", detail: "the consumer is closed" }));
+        return this.#dismiss(leaser);
+      },
     };
   }
 
   /** Acks everything that a "client" session's consumers have delivered. In the other modes it does nothing. */
   async acknowledge(): Promise<void> {
     this.#check();
-    if (this.#mode === "client") await ack(this.#gateways, this.#end());
+    if (this.#mode !== "client") return;
+    await this.#settle(async ({ receipts, lost }) => {
+      if (!lost) return ack(this.#gateways, receipts);
+      const how = { delay_ms: 0, reason: "the session's connection was lost" };
+      await nack(this.#gateways, receipts, how).catch(this.#gateways.report);
+      throw lost;
+    });
   }
 
   /** Hands back what is not yet acked, to be redelivered at once. */
@@ -100,9 +147,14 @@ export class Session {
    */
   async commit(): Promise<Sent[]> {
     this.#check(this.#mode === "transacted", "commit needs a transacted session");
-    const request = { send: [...this.#sends], ack: this.#end() };
-    if (request.send.length + request.ack.length === 0) return [];
+    return this.#settle((work) => this.#commit(work));
+  }
+
+  async #commit({ receipts, sends, lost }: Work): Promise<Sent[]> {
+    const request = { send: sends, ack: receipts };
     try {
+      if (lost) throw lost;
+      if (sends.length + receipts.length === 0) return [];
       return (await this.#gateways.post<Schemas["SendResult"]>("transactions", request)).messages;
     } catch (error) {
       if (error instanceof PosternError && error.code !== "outcome_unknown") {
@@ -127,8 +179,13 @@ export class Session {
    */
   async close(): Promise<void> {
     this.#closing.abort(new PosternError({ code: "illegal_state", detail: "the session is closed" }));
+    this.#unwatch?.();
     await this.#flush();
-    await this.#rewind("the session closed");
+    try {
+      await this.#rewind("the session closed");
+    } finally {
+      await Promise.all([...this.#receivers.keys()].map((leaser) => this.#dismiss(leaser)));
+    }
   }
 
   get #automatic(): boolean {
@@ -140,14 +197,52 @@ export class Session {
     if (!allowed) throw new PosternError({ code: "illegal_state", detail });
   }
 
-  /** Takes everything that is unsettled out of the session, and returns its receipts. */
-  #end(): string[] {
-    this.#sends.length = 0;
-    return this.#held.splice(0).map((lease) => lease.drop());
+  /** Takes everything that is unsettled out of the session, and leaves its sources only after settle. */
+  async #settle<Result>(settle: (work: Work) => Promise<Result>): Promise<Result> {
+    const held = this.#held.splice(0);
+    const from = this.#heldFrom.splice(0);
+    const work: Work = { receipts: held.flatMap((lease) => lease.drop()), sends: this.#sends.splice(0) };
+    if (work.receipts.length < held.length) {
+      const detail = "the connection was lost while the session held messages, so they are all delivered again";
+      work.lost = new PosternError({ code: "connection_lost", detail });
+    }
+    try {
+      return await settle(work);
+    } finally {
+      await Promise.all(from.map((attachment) => attachment.leave()));
+    }
+  }
+
+  #admit(lease: Lease): void {
+    this.#held.push(lease);
+    if (this.#keeper) this.#heldFrom.push(this.#keeper.use(lease.source));
+  }
+
+  /** Returns a receipt for each group of which the session holds messages from source. */
+  #followed(source: string): string[] | undefined {
+    if (!this.#keeper || this.#automatic) return undefined;
+    const latest = new Map<string, string>();
+    for (const { message, lost, source: from } of this.#held) {
+      if (message.group_id && from === source && !lost.aborted) latest.set(message.group_id, message.receipt ?? "");
+    }
+    return latest.size > 0 ? [...latest.values()].slice(-maxBatch) : undefined;
+  }
+
+  #dismiss(leaser: Leaser): Promise<void> {
+    const attachment = this.#receivers.get(leaser);
+    this.#receivers.delete(leaser);
+    return this.#leave(attachment);
+  }
+
+  /** First sends the acks that "dups_ok" has put off. */
+  async #leave(attachment: Attachment | undefined): Promise<void> {
+    if (!attachment) return;
+    await this.#flush();
+    await attachment.leave();
   }
 
   #rewind(reason: string): Promise<void> {
-    return nack(this.#gateways, this.#end(), { delay_ms: 0, reason });
+    return this.#settle(({ receipts }) => nack(this.#gateways, receipts, { delay_ms: 0, reason }));
   }
 
   /** Only reports a failure: the ack may have been committed, so the application has to get the message. */
@@ -166,12 +261,18 @@ export class Session {
     return this.#flushed;
   }
 
-  async #next(leaser: Leaser, ms: number, signal: AbortSignal): Promise<Lease | undefined> {
+  async #next(
+    leaser: Leaser,
+    attachment: Attachment | undefined,
+    ms: number,
+    signal: AbortSignal,
+  ): Promise<Lease | undefined> {
     const end = performance.now() + ms;
     do {
       const done = this.#done.splice(0);
-      const wait = Math.min(Math.max(end - performance.now(), 0), maxWaitMs);
-      const [lease] = await leaser.take(1, wait, signal, done).catch((error) => {
+      const wait_ms = Math.min(Math.max(end - performance.now(), 0), maxWaitMs);
+      const want = { max: 1, wait_ms, ack: done, follow: this.#followed(leaser.source) };
+      const [lease] = await leaser.take(attachment, want, signal).catch((error) => {
         this.#ackLater(done);
         throw error;
       });
@@ -180,25 +281,31 @@ export class Session {
     return undefined;
   }
 
-  async #receive(leaser: Leaser, ms: number, signal?: AbortSignal): Promise<Received | undefined> {
-    const stop = new Linked(signal, this.#closing.signal);
-    const lease = await this.#next(leaser, ms, stop.signal).finally(() => stop.release());
-    if (!lease) return undefined;
-    if (stop.signal.aborted) {
-      await release(this.#gateways, [lease]);
-      throw stop.signal.reason;
+  async #receive(leaser: Leaser, ms: number, stop: Linked): Promise<Received | undefined> {
+    if (this.#keeper && !stop.signal.aborted && !this.#receivers.has(leaser)) {
+      this.#receivers.set(leaser, this.#keeper.use(leaser.source));
     }
-    if (this.#automatic) await this.#finish([lease.drop()]);
-    else this.#held.push(lease);
-    return lease.message;
+    const attachment = this.#keeper?.use(leaser.source);
+    try {
+      const lease = await this.#next(leaser, attachment, ms, stop.signal).finally(() => stop.release());
+      if (!lease) return undefined;
+      if (stop.signal.aborted) {
+        await release(this.#gateways, [lease]);
+        throw stop.signal.reason;
+      }
+      if (this.#automatic) await this.#finish(lease.drop());
+      else this.#admit(lease);
+      return lease.message;
+    } finally {
+      await attachment?.leave();
+    }
   }
 
-  async #listen(leaser: Leaser, handler: Handler, signal?: AbortSignal): Promise<void> {
-    this.#check();
-    const stop = new Linked(signal, this.#closing.signal);
+  async #listen(leaser: Leaser, handler: Handler, stop: Linked): Promise<void> {
+    const attachment = this.#keeper?.use(leaser.source);
     try {
       while (!stop.signal.aborted) {
-        const lease = await this.#next(leaser, Infinity, stop.signal).catch((error) =>
+        const lease = await this.#next(leaser, attachment, Infinity, stop.signal).catch((error) =>
           outlast(this.#gateways, error, stop.signal),
         );
         if (!lease) continue;
@@ -207,15 +314,17 @@ export class Session {
       }
     } finally {
       stop.release();
+      await this.#leave(attachment);
     }
   }
 
   async #deliver(lease: Lease, handler: Handler, stop: AbortSignal): Promise<void> {
     if (stop.aborted) return release(this.#gateways, [lease]);
-    this.#held.push(lease);
+    this.#admit(lease);
     const failure = await handle(this.#gateways, lease, handler);
     if (!this.#automatic) return;
-    await (failure === undefined ? this.#finish(this.#end()) : this.#rewind(failure).catch(this.#gateways.report));
+    if (failure === undefined) await this.#settle(({ receipts }) => this.#finish(receipts));
+    else await this.#rewind(failure).catch(this.#gateways.report);
   }
 }
 

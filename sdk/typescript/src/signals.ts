@@ -32,3 +32,37 @@ export class Linked extends AbortController {
     for (const parent of this.#parents) parent?.removeEventListener("abort", this.#follow);
   }
 }
+
+/** Something that ends once, and that any number may watch. Node 20 warns of a signal's eleventh listener. */
+export class Lifetime {
+  readonly #controller = new AbortController();
+  readonly #watchers = new Set<(reason: unknown) => void>();
+  readonly signal = this.#controller.signal;
+
+  get ended(): boolean {
+    return this.signal.aborted;
+  }
+
+  end(reason: unknown): void {
+    this.#controller.abort(reason);
+    for (const watcher of this.#watchers) watcher(this.signal.reason);
+    this.#watchers.clear();
+  }
+
+  /** Calls watcher at the end, or now if that is past. It returns a function that stops watching. */
+  watch(watcher: (reason: unknown) => void): () => void {
+    if (this.ended) watcher(this.signal.reason);
+    else this.#watchers.add(watcher);
+    return () => this.#watchers.delete(watcher);
+  }
+}
+
+/** Stops waiting for work when signal aborts. The work goes on. */
+export function abortable<Result>(work: Promise<Result>, signal?: AbortSignal): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    const abort = () => reject(signal?.reason);
+    if (signal?.aborted) abort();
+    signal?.addEventListener("abort", abort);
+    work.finally(() => signal?.removeEventListener("abort", abort)).then(resolve, reject);
+  });
+}

@@ -3,7 +3,15 @@
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
-import { Connection, type Handler, type Mode, PosternError, type Received, type Session } from "../src/index.js";
+import {
+  type ClosableConsumer,
+  Connection,
+  type Handler,
+  type Mode,
+  PosternError,
+  type Received,
+  type Session,
+} from "../src/index.js";
 
 interface Step {
   do: string;
@@ -16,13 +24,20 @@ interface Step {
   work_ms?: number;
   concurrency?: number;
   replies?: number;
+  connection?: string;
+  consumer?: string;
+  client_id?: string;
+  timeout_ms?: number;
+  group?: string;
 }
 
-const connection = new Connection({ urls: process.argv.slice(2), retry_ms: 2000, timeout_ms: 5000, onError() {} });
+const connections = new Map<string | undefined, Connection>();
+const consumers = new Map<string | undefined, ClosableConsumer>();
+const stops = new Map<string | undefined, AbortController>();
+let losses = 0;
 const sessions = new Map<string | undefined, Session>();
 const heard: string[] = [];
 const listeners: Promise<unknown>[] = [];
-let stop = new AbortController();
 let running = 0;
 let mostAtOnce = 0;
 let openGate = () => {};
@@ -32,9 +47,18 @@ const gate = new Promise<void>((resolve) => {
 
 const label = (m: Received) => (m.redelivered ? `${m.body}#${m.delivery_count}` : `${m.body}`);
 
-function handler(step: Step): Handler {
+function named<Value>(all: Map<string | undefined, Value>, name: string | undefined, make: () => Value): Value {
+  if (!all.has(name)) all.set(name, make());
+  return all.get(name) as Value;
+}
+
+function onError(error: unknown): void {
+  if (error instanceof PosternError && error.code === "connection_lost") losses++;
+}
+
+function handler(connection: Connection, step: Step): Handler {
   return async (message, lost) => {
-    heard.push(label(message));
+    heard.push((step.connection ? `${step.connection}: ` : "") + label(message));
     mostAtOnce = Math.max(mostAtOnce, ++running);
     try {
       const body = String(message.body);
@@ -54,18 +78,29 @@ function handler(step: Step): Handler {
 }
 
 /** Sends a value of each kind, and names those that come back unchanged. */
-async function roundTrip(path: string): Promise<string[]> {
+async function roundTrip(connection: Connection, path: string): Promise<string[]> {
   const properties = { long: 2n ** 63n - 1n, small: -7, double: 1e19, text: "é\n", flag: true };
   const bytes = new Uint8Array(8 << 20).map((_, at) => at);
   const bodies = { none: undefined, text: "a\0é<", bytes, object: { id: 2n ** 53n + 1n, list: [1.5, "x"] } };
   const consumer = connection.session().consumer(path);
+  const expires_at = "2100-01-01T00:00:00Z";
+  const origin = { id: "ID:elsewhere" };
   const unchanged = [];
   for (const [kind, body] of Object.entries(bodies)) {
-    const [sent] = await connection.send(path, { body, properties, priority: 0 });
+    const [sent] = await connection.send(path, { body, properties, priority: 0, expires_at, origin });
     const stored = await connection.api.GET("/v1/messages/{id}", { params: { path: { id: sent?.id ?? "" } } });
     const m = await consumer.receive();
-    const got = [m.body_type, m.body, m.properties, m.priority, stored.data?.properties];
-    if (isDeepStrictEqual(got, [kind, body, properties, 0, properties])) unchanged.push(kind);
+    const got = [
+      m.body_type,
+      m.body,
+      m.properties,
+      m.priority,
+      stored.data?.properties,
+      m.origin,
+      Date.parse(m.expires_at ?? ""),
+    ];
+    if (isDeepStrictEqual(got, [kind, body, properties, 0, properties, origin, Date.parse(expires_at)]))
+      unchanged.push(kind);
   }
   return unchanged;
 }
@@ -73,14 +108,32 @@ async function roundTrip(path: string): Promise<string[]> {
 async function run(step: Step): Promise<unknown> {
   const { path, selector, wait_ms } = step;
   const session = sessions.get(step.session) as Session;
-  const messages = (step.bodies ?? []).map((body) => ({ body, properties: { name: body } }));
+  const messages = (step.bodies ?? []).map((body) => ({ body, properties: { name: body }, group_id: step.group }));
+  const config = { urls: process.argv.slice(2), retry_ms: 2000, timeout_ms: 5000, onError };
+  const connection = named(connections, step.connection, () => new Connection(config));
+  const stop = named(stops, step.connection, () => new AbortController());
   switch (step.do) {
+    case "connect":
+      return connection.open({ timeout_ms: step.timeout_ms, client_id: step.client_id });
+    case "disconnect":
+      return connection.close();
+    case "id":
+      return [connection.id ?? ""];
+    case "reported_loss":
+      return [String(losses > 0)];
+    case "temporary_queue":
+      return [await connection.temporaryQueue()];
+    case "temporary_topic":
+      return [await connection.temporaryTopic()];
+    case "close_consumer":
+      return consumers.get(step.consumer)?.close();
     case "open":
       return sessions.set(step.session, connection.session(step.mode));
     case "send":
       return void (await (session ?? connection).send(path, messages));
     case "receive": {
-      const consumer = session.consumer(path, { selector });
+      const make = () => session.consumer(path, { selector });
+      const consumer = step.consumer ? named(consumers, step.consumer, make) : make();
       if (wait_ms === undefined) return [label(await consumer.receive())];
       const message = await (wait_ms === 0 ? consumer.receiveNoWait() : consumer.receiveTimeout(wait_ms));
       return message && [label(message)];
@@ -94,8 +147,8 @@ async function run(step: Step): Promise<unknown> {
     case "listen":
       return listeners.push(
         (session
-          ? session.consumer(path).listen(handler(step), stop.signal)
-          : connection.listen(path, handler(step), { concurrency: step.concurrency, signal: stop.signal })
+          ? session.consumer(path).listen(handler(connection, step), stop.signal)
+          : connection.listen(path, handler(connection, step), { concurrency: step.concurrency, signal: stop.signal })
         ).catch((error) => heard.push(error.code)),
       );
     case "subscribe":
@@ -114,8 +167,7 @@ async function run(step: Step): Promise<unknown> {
       return openGate();
     case "stop":
       stop.abort();
-      stop = new AbortController();
-      return;
+      return stops.delete(step.connection);
     case "join":
       return void (await Promise.all(listeners));
     case "request":
@@ -126,7 +178,7 @@ async function run(step: Step): Promise<unknown> {
       return labels;
     }
     case "round_trip":
-      return roundTrip(path);
+      return roundTrip(connection, path);
   }
   throw new Error(`unknown step ${step.do}`);
 }
