@@ -22,7 +22,7 @@ func (c *createCommand) Run(ctx context.Context) error {
 			return fmt.Errorf("%q is not a setting; write NAME=VALUE, such as lease_ms=60000", setting)
 		}
 		settings[name] = value
-		if name != "selector" && json.Valid([]byte(value)) {
+		if name != "selector" && name != "alias" && json.Valid([]byte(value)) {
 			settings[name] = json.RawMessage(value)
 		}
 	}

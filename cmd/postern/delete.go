@@ -3,19 +3,25 @@ package main
 import (
 	"context"
 	"net/http"
+	"net/url"
 )
 
 type deleteCommand struct {
-	Path pathArgument `arg:"" help:"The queue, topic or subscription."`
+	Path     pathArgument `arg:"" help:"The queue, topic or subscription."`
+	IfUnused bool         `help:"Fail if it has a consumer, a lease or a push."`
 	client
 }
 
 func (c *deleteCommand) Run(ctx context.Context) error {
-	return c.delete(ctx, string(c.Path))
+	query := url.Values{}
+	if c.IfUnused {
+		query.Set("if_unused", "true")
+	}
+	return c.delete(ctx, string(c.Path), query)
 }
 
-func (c *client) delete(ctx context.Context, path string) error {
-	if err := c.conn.Call(ctx, http.MethodDelete, path, nil, nil, nil); err != nil {
+func (c *client) delete(ctx context.Context, path string, query url.Values) error {
+	if err := c.conn.Call(ctx, http.MethodDelete, path, query, nil, nil); err != nil {
 		return err
 	}
 	return c.report(map[string]string{"deleted": path}, "Deleted %s.", path)

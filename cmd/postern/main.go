@@ -25,10 +25,11 @@ type commands struct {
 	Migrate migrateCommand `cmd:"" help:"Bring a database's schema up to date, as serve does when it starts."`
 	Version versionCommand `cmd:"" help:"Print this program's version."`
 
-	Create createCommand `cmd:"" group:"Queues, topics and subscriptions" help:"Create one, or change its settings."`
-	Delete deleteCommand `cmd:"" group:"Queues, topics and subscriptions" help:"Delete one, with its messages."`
-	Ls     lsCommand     `cmd:"" group:"Queues, topics and subscriptions" help:"List them all, with their counts."`
-	Show   showCommand   `cmd:"" group:"Queues, topics and subscriptions" help:"Print one's settings and counts, or what became of a message."`
+	Create    createCommand    `cmd:"" group:"Queues, topics and subscriptions" help:"Create one, or change its settings."`
+	Delete    deleteCommand    `cmd:"" group:"Queues, topics and subscriptions" help:"Delete one, with its messages."`
+	Ls        lsCommand        `cmd:"" group:"Queues, topics and subscriptions" help:"List them all, with their counts."`
+	Show      showCommand      `cmd:"" group:"Queues, topics and subscriptions" help:"Print one's settings and counts, or what became of a message."`
+	Consumers consumersCommand `cmd:"" group:"Queues, topics and subscriptions" help:"List who consumes from a queue or subscription."`
 
 	Send    sendCommand    `cmd:"" group:"Messages" help:"Send a message, or one for each line."`
 	Receive receiveCommand `cmd:"" group:"Messages" help:"Print one message, and then ack it."`

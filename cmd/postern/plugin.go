@@ -124,5 +124,5 @@ type pluginRmCommand struct {
 }
 
 func (c *pluginRmCommand) Run(ctx context.Context) error {
-	return c.delete(ctx, "plugins/"+string(c.Name))
+	return c.delete(ctx, "plugins/"+string(c.Name), nil)
 }

@@ -33,26 +33,52 @@ func (c *receiveCommand) Run(ctx context.Context) error {
 	if c.Wait != nil {
 		wait = *c.Wait
 	}
-	return c.receive(ctx, string(c.Path), wait)
+	return c.receive(ctx, string(c.Path), 1, wait)
 }
 
-// receive acks a message only once it has been written out.
-func (c *consumer) receive(ctx context.Context, source string, wait time.Duration) (err error) {
+// receive prints count messages, or with 0 all that come, and waits up to wait for each.
+// It opens a connection if the source is exclusive.
+func (c *consumer) receive(ctx context.Context, source string, count uint, wait time.Duration) (err error) {
+	// Reading the source's settings would need more than the scope consume. If something
+	// else was invalid, the second try fails in the same way.
+	printed, err := c.receiveInSession(ctx, source, count, wait)
+	if postern.CodeOf(err) != api.CodeInvalid {
+		return err
+	}
+	if err := c.conn.Open(ctx, postern.OpenOptions{Label: "postern command"}); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, c.conn.Close(context.WithoutCancel(ctx))) }()
+	if count > 0 {
+		count -= printed
+	}
+	_, err = c.receiveInSession(ctx, source, count, wait)
+	return err
+}
+
+// receiveInSession acks a message only once it has been written out.
+func (c *consumer) receiveInSession(ctx context.Context, source string, count uint, wait time.Duration) (printed uint, err error) {
 	session, settling := c.conn.Session(postern.ClientAck), context.WithoutCancel(ctx)
 	defer func() { err = errors.Join(err, session.Close(settling)) }()
-	m, err := session.Consumer(source, postern.ConsumerOptions{Selector: c.Selector, Plugins: c.plugins()}).ReceiveTimeout(ctx, wait)
-	switch {
-	case err != nil && ctx.Err() != nil:
-		return errInterrupted
-	case err != nil:
-		return err
-	case m == nil:
-		return fmt.Errorf("no message came from %s within %v", source, wait)
+	from := session.Consumer(source, postern.ConsumerOptions{Selector: c.Selector, Plugins: c.plugins()})
+	for ; count == 0 || printed < count; printed++ {
+		m, err := from.ReceiveTimeout(ctx, wait)
+		switch {
+		case err != nil && ctx.Err() != nil:
+			return printed, errInterrupted
+		case err != nil:
+			return printed, err
+		case m == nil:
+			return printed, fmt.Errorf("no message came from %s within %v", source, wait)
+		}
+		if err := c.printMessage(m); err != nil {
+			return printed, err
+		}
+		if err := session.Acknowledge(settling); err != nil {
+			return printed, err
+		}
 	}
-	if err := c.printMessage(m); err != nil {
-		return err
-	}
-	return session.Acknowledge(settling)
+	return printed, nil
 }
 
 func (c *consumer) plugins() (plugins []api.PluginRef) {

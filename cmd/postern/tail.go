@@ -19,12 +19,8 @@ func (c *tailCommand) Run(ctx context.Context) error {
 	if c.Path.isTopic() {
 		return c.watch(ctx)
 	}
-	for n := uint(0); c.Count == 0 || n < c.Count; n++ {
-		if err := c.receive(ctx, string(c.Path), forever); errors.Is(err, errInterrupted) {
-			break
-		} else if err != nil {
-			return err
-		}
+	if err := c.receive(ctx, string(c.Path), c.Count, forever); !errors.Is(err, errInterrupted) {
+		return err
 	}
 	return nil
 }
