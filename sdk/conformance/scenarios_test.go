@@ -18,6 +18,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/testkit/apitest"
@@ -104,6 +105,10 @@ func TestScenarios(t *testing.T) {
 					}
 				case has("lose_next_answer"):
 					urls[0] = r.lossyProxy(first.URL)
+				case has("database_outage"):
+					r.cluster = pgtest.NewCluster(t, nil)
+					urls = []string{gatewaytest.Start(t, r.cluster.URL()).URL}
+					r.observer = apitest.NewClient(t, urls[0])
 				case has("cut_off", "routes"):
 					urls = []string{r.lossyProxy(first.URL)}
 				}
@@ -127,6 +132,7 @@ type run struct {
 	t          *testing.T
 	drive      driver
 	observer   *apitest.Client
+	cluster    *pgtest.Cluster
 	victim     *gatewaytest.Gateway
 	loseAnswer atomic.Bool
 	cutOff     atomic.Bool
@@ -157,6 +163,11 @@ func (r *run) do(s step) {
 		}
 	case "kill", "kill_all":
 		r.victim.Kill()
+	case "database_outage":
+		r.cluster.Crash(t)
+		time.Sleep(time.Duration(*s.WaitMillis) * time.Millisecond)
+		r.cluster.Start(t)
+		apitest.Eventually(t, func() bool { return r.observer.Do(t, http.MethodGet, "queues", nil).Status == http.StatusOK }, "the gateway is not back")
 	case "pause":
 		r.victim.Pause()
 	case "lose_next_answer":
