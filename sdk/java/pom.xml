@@ -15,6 +15,10 @@
     <module>postern-jms</module>
     <module>testkit</module>
     <module>conformance</module>
+    <module>postern-jms-javax</module>
+    <module>postern-spring-boot-starter</module>
+    <module>scenarios</module>
+    <module>../../examples/spring-boot</module>
     <module>../../bench/jms</module>
   </modules>
 
