@@ -114,7 +114,10 @@ func TestConsumeOnATopicSufficesForASubscriptionOfOnesOwn(t *testing.T) {
 		forbidden(bo, http.MethodPut, path+"?replace=true", with(bos, autoDelete, `"selector": "x = 1"`))
 		forbidden(bo, http.MethodPost, path+"/receive", with(bos))
 	}
-	bo.Do(t, http.MethodPut, "topics/t/subscriptions/bo?replace=true", with(bos, autoDelete, `"alias": "taken"`)).Problem(t, http.StatusConflict, core.InUse)
+	bo.Put(t, "topics/t/subscriptions/bo?replace=true", with(bos, autoDelete, `"alias": "taken"`)) // which is not the durable one's alias
+	ada.Do(t, http.MethodPut, own+"?replace=true", with(adas, autoDelete, `"alias": "taken"`)).Problem(t, http.StatusConflict, core.InUse, "alias")
+	ops.Do(t, http.MethodPut, own, nil).Problem(t, http.StatusConflict, core.InUse, "auto_delete")
+	ops.Do(t, http.MethodPut, "topics/t/subscriptions/bo", `{"auto_delete": false}`).Problem(t, http.StatusConflict, core.InUse, "alias")
 	ada.Ack(t, ada.Receive(t, own, with(adas))[0].Receipt)
 	wantBodiesInOrder(t, ops.Receive(t, durable, nil), "one")
 }

@@ -71,3 +71,20 @@ func TestExclusiveAndPushExcludeEachOther(t *testing.T) {
 	g.Put(t, "queues/pushed/push", push)
 	g.Do(t, http.MethodPut, "queues/pushed", `{"exclusive": true}`).Problem(t, http.StatusConflict, core.InUse, "push")
 }
+
+// No gateway promotes here, since the wake-up that would have it do so is taken out of the journal.
+func TestATakeoverWaitsForGroupsToGetTheirHeads(t *testing.T) {
+	t.Parallel()
+	g, _, database := startTwins(t)
+	g.Put(t, "queues/q", `{"exclusive": true}`)
+	first, second := g.Connect(t), g.Connect(t)
+	sendGrouped(t, g, "a1", "a2", "x1")
+	const all = `"max": 10, "max_per_group": 10`
+	g.Receive(t, "queues/q", with(first, all))
+	tx := beginWith(t, database, `SELECT fn.detach(source_id, connection_id) FROM attachments`)
+	if _, err := tx.Exec(t.Context(), `UPDATE journal SET grouped = false`); err != nil {
+		t.Fatal(err)
+	}
+	endTransaction(t, tx, true)
+	wantBodiesInOrder(t, g.Receive(t, "queues/q", with(second, all)), "a1", "a2", "x1")
+}

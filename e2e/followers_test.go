@@ -168,3 +168,37 @@ func TestFollowersKeepTheirGroupsOrder(t *testing.T) {
 	}
 	a.AwaitCounts(t, "queues/q", core.Counts{})
 }
+
+func TestFollowPassesNeitherALostResponseNorAnUrgentMessage(t *testing.T) {
+	t.Parallel()
+	g := apitest.Start(t, pgtest.Database(t))
+	g.Put(t, "queues/q", nil)
+	sendGrouped(t, g, "a1", "a2", "a3")
+	head := g.Receive(t, "queues/q", nil)
+	lost := g.Receive(t, "queues/q", following(head, `"max": 1`))
+	wantBodiesInOrder(t, g.Receive(t, "queues/q", following(head, `"max": 1`)))
+	g.Send(t, "queues/q", `{"body": "urgent", "priority": 9}`)
+	wantBodiesInOrder(t, g.Receive(t, "queues/q", following(lost, `"max": 1`)), "urgent")
+	wantBodiesInOrder(t, g.Receive(t, "queues/q", following(lost, `"max": 1`)), "a3")
+}
+
+func TestAPoisonHeadKillsNoFollower(t *testing.T) {
+	t.Parallel()
+	database := pgtest.Database(t)
+	g := apitest.Start(t, database)
+	g.Put(t, "queues/q", `{"max_deliveries": 2}`)
+	sendGrouped(t, g, "a1", "a2", "a3")
+	const all = `"max": 10, "max_per_group": 10`
+	for range 2 {
+		worker := g.Connect(t)
+		held := g.Receive(t, "queues/q", with(worker, all))
+		wantBodiesInOrder(t, held, "a1", "a2", "a3")
+		g.Delete(t, "connections/"+worker)
+		// If this could lock the parked row, it would hold up every group of the source.
+		if _, err := pgtest.Connect(t, database).Exec(t.Context(), `SELECT postern.ack($1)`, held[1].Receipt); err == nil || !strings.Contains(err.Error(), "lease_lost") {
+			t.Fatalf("the ack of a follower that has gone back came to %v", err)
+		}
+	}
+	g.Nack(t, `"delay_ms": 0`, apitest.Receipts(g.Receive(t, "queues/q", "{"+all+"}"))...)
+	wantBodiesInOrder(t, g.Receive(t, "queues/q", "{"+all+"}"), "a2", "a3")
+}

@@ -107,7 +107,7 @@ func (k pathKind[_, _]) routes() {
 		register(k.api, put, k.putSubscription)
 		register(k.api, route{
 			id: "findSubscriptions", method: http.MethodGet, path: "/v1/subscriptions", tag: k.tag, access: toTry,
-			summary: "Find the subscription that has an alias",
+			summary: "Find subscriptions by their alias",
 		}, k.find)
 	} else {
 		register(k.api, put, k.put)
@@ -184,6 +184,9 @@ func (k pathKind[_, Shown]) apply(c *call, change pgstore.Change) (*upserted[Sho
 
 func (k pathKind[Settings, Shown]) createTemporary(c *call, in *body[anySettings[Settings]]) (*body[Shown], error) {
 	change, err := k.change(c, core.TemporaryPath(k.kind), in.Body)
+	if err == nil && in.Body.Sole {
+		err = core.Errorf(core.Invalid, "sole is for a PUT that attaches; a temporary destination is its connection's alone already")
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -41,33 +41,33 @@ func (k pathKind[Settings, Shown]) putSubscription(c *call, in *subscribeInput[S
 	return k.apply(c, change)
 }
 
-// displaced returns the subscription that has an alias, if the caller may delete it.
-func (a *api) displaced(c *call, alias string) (core.Path, error) {
+// displaced returns the subscriptions that have an alias, and that the caller may delete.
+func (a *api) displaced(c *call, alias string) (paths []core.Path, err error) {
 	found, err := a.Store.Catalog.Aliased(c.ctx(), alias)
-	if len(found) == 0 || err != nil {
-		return "", err
+	for i := 0; err == nil && i < len(found); i++ {
+		var allowed bool
+		if allowed, err = a.may(c, auth.Manage, found[i].Path); !allowed && err == nil {
+			allowed, err = a.ownsSubscription(c, found[i].Path)
+		}
+		if allowed {
+			paths = append(paths, found[i].Path)
+		}
 	}
-	path := found[0].Path
-	allowed, err := a.may(c, auth.Manage, path)
-	if !allowed && err == nil {
-		allowed, err = a.ownsSubscription(c, path)
-	}
-	if !allowed {
-		path = ""
-	}
-	return path, err
+	return paths, err
 }
 
 func (k pathKind[_, Shown]) find(c *call, in *aliasInput) (*body[list[Shown]], error) {
 	found, err := k.Store.Catalog.Aliased(c.ctx(), in.Alias)
-	if len(found) == 0 || err != nil {
-		return &body[list[Shown]]{}, err
-	}
-	// Its settings may hold a plugin's secrets, which consume alone does not open.
-	for _, verb := range []auth.Verb{auth.Browse, auth.Manage} {
-		if allowed, err := k.may(c, verb, found[0].Path); allowed || err != nil {
-			return &body[list[Shown]]{list[Shown]{[]Shown{k.show(found[0])}}}, err
+	var visible list[Shown]
+	for i := 0; err == nil && i < len(found); i++ {
+		// Its settings may hold a plugin's secrets, which consume alone does not open.
+		var allowed bool
+		if allowed, err = k.may(c, auth.Browse, found[i].Path); !allowed && err == nil {
+			allowed, err = k.may(c, auth.Manage, found[i].Path)
+		}
+		if allowed {
+			visible.Items = append(visible.Items, k.show(found[i]))
 		}
 	}
-	return &body[list[Shown]]{}, nil
+	return &body[list[Shown]]{visible}, err
 }

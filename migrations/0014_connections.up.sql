@@ -89,14 +89,15 @@ ALTER TABLE postern_store.sources
     ADD alias text COLLATE "C" NOT NULL DEFAULT '',
     ADD owner text, -- who made a subscription with auto_delete
     ADD sole_connection bigint; -- whose attachment keeps all others out
-CREATE UNIQUE INDEX sources_by_alias ON postern_store.sources (alias) WHERE alias <> '';
+CREATE UNIQUE INDEX sources_by_alias ON postern_store.sources (alias, auto_delete) WHERE alias <> '';
 
--- These describe the latest lease.
+-- All but the last describe the latest lease.
 ALTER TABLE postern_store.deliveries
     ADD connection_id bigint,
     ADD caller text,
     ADD consumer_kind text, -- NULL for a receive
-    ADD follower boolean NOT NULL DEFAULT false; -- it was leased behind another of its group
+    ADD follower boolean NOT NULL DEFAULT false, -- it was leased behind another of its group
+    ADD recalls integer NOT NULL DEFAULT 0; -- how many of its deliveries ended because an earlier message failed
 CREATE INDEX deliveries_by_connection ON postern_store.deliveries (connection_id) WHERE connection_id IS NOT NULL AND state = 'leased';
 
 ALTER TABLE postern_store.runs ADD connection_id bigint, ADD caller text;

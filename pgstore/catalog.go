@@ -25,9 +25,9 @@ type Change struct {
 	Attachment core.Attachment
 
 	// These are for subscriptions.
-	Replace   bool      // recreate it if its selector differs
-	Displaces core.Path // the one that may be deleted if it has the alias
-	OnlyOwn   bool      // if it exists, it must have auto_delete and be the caller's
+	Replace   bool        // recreate it if its selector differs
+	Displaces []core.Path // those that may be deleted if they have the alias
+	OnlyOwn   bool        // if it exists, it must have auto_delete and be the caller's
 }
 
 // Put creates a queue, topic or subscription, or changes the settings that are named.

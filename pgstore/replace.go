@@ -1,7 +1,9 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -9,7 +11,7 @@ import (
 	"github.com/postern/postern/pgstore/internal/db"
 )
 
-// Aliased returns the subscription that has an alias, or none.
+// Aliased returns the subscriptions that have an alias: at most one with auto_delete, and one without.
 func (s *Catalog) Aliased(ctx context.Context, alias string) ([]core.Description, error) {
 	if err := core.CheckField("alias", alias); err != nil {
 		return nil, err
@@ -17,54 +19,64 @@ func (s *Catalog) Aliased(ctx context.Context, alias string) ([]core.Description
 	return s.describe(ctx, `s.alias = $1 AND s.alias <> ''`, alias)
 }
 
-// makeWay deletes the subscriptions that a change replaces, and refuses an alias that stays taken.
+// makeWay deletes the subscriptions that a change replaces.
 func (p *patch) makeWay(tx *db.Tx) error {
-	wantsAlias := p.Alias != nil && *p.Alias != ""
-	if !wantsAlias && !p.Replace {
-		return nil
-	}
-	var holder, differing core.Path
-	if wantsAlias {
-		tx.Queue(`SELECT pg_advisory_xact_lock(fn.lock_key('alias', hashtextextended($1, 0)))`, p.Alias)
-		db.ScanRow(tx.Queue(`SELECT path FROM postern_store.sources WHERE alias = $1 AND alias <> ''`, p.Alias), &holder)
-	}
+	var differs bool
 	if p.Replace {
-		db.ScanRow(tx.Queue(`SELECT path FROM postern_store.sources WHERE path = $1 AND selector <> $2 FOR NO KEY UPDATE`, p.Path, p.Selector), &differing)
-	}
-	if err := tx.Send(); err != nil {
-		return err
-	}
-	if holder != "" && holder != p.Path {
-		if holder != p.Displaces {
-			return core.Errorf(core.InUse, "another subscription has the alias %.200q; choose another, or delete that one with ?replace=true", *p.Alias)
-		}
-		if err := checkUnused(tx, holder, "it cannot give up its alias"); err != nil {
+		db.ScanRow(tx.Queue(`SELECT selector <> coalesce($2, '') FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`, p.Path, p.Selector), &differs)
+		if err := tx.Send(); err != nil {
 			return err
 		}
-		queueDelete(tx.Batch, holder, new(bool))
 	}
-	if differing == "" {
+	if differs {
+		if err := cmp.Or(p.checkOwner(tx), checkUnused(tx, p.Path, "it cannot be replaced")); err != nil {
+			return err
+		}
+		queueDelete(tx.Batch, p.Path, new(bool))
+	}
+	if p.Alias == nil && p.AutoDelete == nil {
 		return nil
 	}
-	if err := p.checkOwner(tx); err != nil {
+	return p.freeAlias(tx)
+}
+
+// freeAlias deletes the subscription that has the alias which this one is about to have, or refuses.
+// Those with auto_delete have aliases of their own, since a caller needs fewer scopes to make one.
+func (p *patch) freeAlias(tx *db.Tx) error {
+	const alias = `coalesce($2, (SELECT alias FROM postern_store.sources WHERE path = $1))`
+	var holder core.Path
+	tx.Queue(`SELECT pg_advisory_xact_lock(fn.lock_key('alias', hashtextextended(nullif(`+alias+`, ''), 0)))`, p.Path, p.Alias)
+	db.ScanRow(tx.Queue(`
+		SELECT path FROM postern_store.sources WHERE alias = `+alias+` AND alias <> '' AND path <> $1
+			AND auto_delete = coalesce($3, (SELECT auto_delete FROM postern_store.sources WHERE path = $1), false)`, p.Path, p.Alias, p.AutoDelete), &holder)
+	if err := tx.Send(); err != nil || holder == "" {
 		return err
 	}
-	err := checkUnused(tx, differing, "it cannot be replaced")
-	queueDelete(tx.Batch, differing, new(bool))
+	if !slices.Contains(p.Displaces, holder) {
+		return core.Errorf(core.InUse, "another subscription has this alias; choose another, or if you may manage that one, delete it with ?replace=true")
+	}
+	err := checkUnused(tx, holder, "it cannot give up its alias")
+	queueDelete(tx.Batch, holder, new(bool))
 	return err
 }
 
-// checkOwner holds a caller who may not manage a subscription to one of its own.
+// checkOwner holds a caller who may not manage a subscription to one of its own. And it keeps one who may
+// from taking another's for a durable one, which would then vanish with its backlog.
 func (p *patch) checkOwner(tx *db.Tx) error {
-	if !p.OnlyOwn {
+	if p.Path.Kind() != core.Subscription {
 		return nil
 	}
-	var own bool
-	db.ScanRow(tx.Queue(`SELECT owner IS NOT DISTINCT FROM $2 FROM postern_store.sources WHERE path = $1`, p.Path, p.Attachment.Caller), &own)
-	if err := tx.Send(); err != nil || own {
+	var owner *string
+	db.ScanRow(tx.Queue(`SELECT owner FROM postern_store.sources WHERE path = $1`, p.Path), &owner)
+	switch err := tx.Send(); {
+	case err != nil || (owner != nil && *owner == p.Attachment.Caller):
 		return err
+	case p.OnlyOwn:
+		return core.Errorf(core.Forbidden, "%s exists and is not this caller's own, so changing it needs the scope manage:%[1]s; choose another name", p.Path)
+	case owner != nil && p.AutoDelete == nil:
+		return core.Errorf(core.InUse, `%s is another caller's, and goes with its consumers; to change it all the same, say "auto_delete": true, or false to keep it`, p.Path)
 	}
-	return core.Errorf(core.Forbidden, "%s exists and is not this caller's own, so changing it needs the scope manage:%[1]s; choose another name", p.Path)
+	return nil
 }
 
 // checkUnused refuses a path that is in use, and keeps consumers from attaching before the commit.

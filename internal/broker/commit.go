@@ -116,6 +116,8 @@ func (c *committers) add(next *call) *call {
 		c.failures.Add(next, len(next.settlement.Receipts), 0)
 	case next.settlement != nil:
 		c.shared.Add(next, 1+len(next.settlement.Receipts)/receiptsPerRow, 0)
+	case next.claim != nil && next.claim.Followers.PerGroup > 0 && next.claim.Followers.Selector != nil:
+		c.isolate(next.claim.Source.Path, 0).Add(next, claimRows, 0) // the database runs that selector, which may be long
 	case next.claim != nil:
 		c.forClaims(next.claim.Source).Add(next, claimRows, 0)
 	case next.group.trickling(): // it may have to wait its turn, so it is no reason to start a batch early

@@ -60,4 +60,4 @@ type Sent struct {
 
 // ExpiresFirstWarning is what a sender is told of Sent.ExpiresFirst.
 const ExpiresFirstWarning = "a message will expire before it is due, and so never be delivered; " +
-	"ttl_ms, or the destination's default_ttl_ms, counts from the send and must be longer than the delay"
+	"ttl_ms, or the destination's default_ttl_ms, counts from the send and must be longer than the delay, and expires_at must be later"

@@ -28,12 +28,11 @@ CREATE FUNCTION fn.detach(p_source bigint, p_connection bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     v_source sources;
-    v_active boolean;
 BEGIN
     PERFORM fn.enter_gate(id) FROM sources WHERE id = p_source AND exclusive;
     -- Attaching takes this lock too, so a subscription is not deleted under a new consumer.
     SELECT * INTO v_source FROM sources WHERE id = p_source FOR NO KEY UPDATE;
-    DELETE FROM attachments WHERE source_id = p_source AND connection_id + 0 = p_connection RETURNING active INTO v_active;
+    DELETE FROM attachments WHERE source_id = p_source AND connection_id + 0 = p_connection;
     IF NOT FOUND THEN
         RETURN;
     END IF;
@@ -41,10 +40,10 @@ BEGIN
         PERFORM fn.delete_path(p_source);
         RETURN;
     END IF;
-    WHILE v_active AND fn.return_leases(p_connection, p_source, 'the consumer detached') LOOP
+    WHILE v_source.exclusive AND fn.return_leases(p_connection, p_source, 'the consumer detached') LOOP
     END LOOP;
     UPDATE sources SET sole_connection = NULL, version = gen_random_uuid() WHERE id = p_source AND sole_connection = p_connection;
-    IF FOUND OR v_active THEN
+    IF FOUND OR v_source.exclusive THEN
         PERFORM fn.wake(ARRAY[p_source]);
     END IF;
 END $$;

@@ -53,14 +53,14 @@ BEGIN
 END $$;
 
 -- Locks up to p_wanted followers of the groups in which the given receipts are leased, in send
--- order. It stops at a ready message that was sent in between, which the consumer should take
--- first. So with nothing locked and the status blocked, there are followers for later.
+-- order. It stops at a ready message that comes before, which the consumer should take first.
+-- So with nothing locked and the status blocked, there are followers for later.
 CREATE FUNCTION fn.lock_followers(
     p_source bigint, p_messages bigint[], p_nonces bigint[], p_wanted integer, p_per_group integer, p_program jsonb, p_now timestamptz
 ) RETURNS fn.locked
 LANGUAGE plpgsql AS $$
 DECLARE
-    c_passed_over CONSTANT integer := 1000; -- ready messages that the selector does not match
+    c_passed_over CONSTANT integer := 200; -- ready messages that the selector does not match
     v_found fn.leases;
     v_held tid[];
     v_from bigint;
@@ -80,16 +80,22 @@ BEGIN
     FROM (
         SELECT n.*, held.row_id AS held_row, held.message_id AS held_id
         FROM held, fn.next_in_group(p_source, held.group_key, least(p_per_group, p_wanted), p_program, p_now) n
+        -- A later lease is one whose response was lost, and nothing may pass that.
+        WHERE (SELECT true FROM deliveries
+               WHERE source_id = p_source AND group_key = held.group_key AND state <= 'leased' AND (state, message_id) > ('leased', held.message_id)
+               ORDER BY state, message_id LIMIT 1) IS NULL
         ORDER BY n.message_id LIMIT p_wanted
     ) next;
     IF v_held IS NULL THEN
         RETURN ROW(NULL, 'ok')::fn.locked;
     END IF;
 
-    SELECT message_id INTO v_between FROM (
+    -- There are two ranges, so that old messages which the selector does not match do not hide a newer one that it does.
+    SELECT CASE WHEN r.first = 0 THEN 0 ELSE d.message_id END INTO v_between
+    FROM (VALUES (0, fn.place_of(v_priority, v_from)), (fn.place_of(v_priority, v_from), fn.place_of(v_priority, v_found.message_ids[cardinality(v_held)])))
+        r (first, last), LATERAL (
         SELECT message_id, destination_id FROM deliveries
-        WHERE source_id = p_source AND (expires_at IS NULL OR expires_at > p_now)
-            AND place BETWEEN fn.place_of(v_priority, v_from) AND fn.place_of(v_priority, v_found.message_ids[cardinality(v_held)])
+        WHERE source_id = p_source AND place BETWEEN r.first AND r.last AND (expires_at IS NULL OR expires_at > p_now)
         ORDER BY place LIMIT c_passed_over) d
     WHERE p_program IS NULL OR (SELECT fn.message_matches(p_program, m) FROM messages m WHERE destination_id = d.destination_id AND id = d.message_id)
     LIMIT 1;
@@ -103,10 +109,22 @@ BEGIN
     RETURN fn.within_response(v_found, v_count, false);
 END $$;
 
+-- Leaves out the followers that stand behind another of p_rows. When leases lapse together,
+-- only the first of each group has had its turn.
+CREATE FUNCTION fn.first_of_groups(p_rows tid[]) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT row_id FROM (
+            SELECT ctid AS row_id, follower, row_number() OVER (PARTITION BY source_id, group_key ORDER BY follower, message_id) AS n
+            FROM deliveries WHERE ctid = ANY (p_rows)) d
+        WHERE n = 1 OR NOT follower);
+END $$;
+
 -- Comes before leased rows are handed back. It parks the followers that were leased after them,
 -- and returns those of p_rows that must be parked too, for promote to put the group in order.
--- p_unread and p_lapsed are as for release and fail.
-CREATE FUNCTION fn.recall_followers(p_rows tid[], p_unread boolean, p_lapsed boolean) RETURNS tid[]
+-- p_unread counts no delivery. A parked row keeps no nonce, or postern.ack could lock it and hold up promote.
+CREATE FUNCTION fn.recall_followers(p_rows tid[], p_unread boolean) RETURNS tid[]
 LANGUAGE plpgsql AS $$
 DECLARE
     v_parked tid[];
@@ -114,7 +132,7 @@ DECLARE
     v_changes fn.change[];
 BEGIN
     v_parked := ARRAY(
-        SELECT ctid FROM deliveries d WHERE ctid = ANY (p_rows) AND group_key - 0 IS NOT NULL AND (follower OR state = 'parked' OR (
+        SELECT ctid FROM deliveries d WHERE ctid = ANY (p_rows) AND group_key - 0 IS NOT NULL AND (follower OR (
             SELECT true FROM deliveries
             WHERE source_id = d.source_id AND group_key = d.group_key AND state BETWEEN 'leased' AND 'leased' AND follower
             ORDER BY state, message_id LIMIT 1)));
@@ -125,15 +143,15 @@ BEGIN
     v_later := ARRAY(
         SELECT later.row_id FROM (
             SELECT source_id, group_key, min(CASE WHEN follower THEN message_id ELSE 0 END) AS after
-            FROM deliveries WHERE ctid = ANY (v_parked) AND state = 'leased' GROUP BY source_id, group_key
+            FROM deliveries WHERE ctid = ANY (v_parked) GROUP BY source_id, group_key
         ) g, LATERAL (
             SELECT ctid AS row_id FROM deliveries
             WHERE source_id = g.source_id AND group_key = g.group_key AND state <= 'leased' AND (state, message_id) > ('leased', g.after)
                 AND follower AND ctid <> ALL (p_rows)
             ORDER BY state, message_id FOR UPDATE SKIP LOCKED) later);
     WITH recalled AS (
-        UPDATE deliveries d SET state = 'parked', leased_until = NULL, nonce = CASE WHEN p_lapsed THEN nonce END,
-            delivery_count = delivery_count - p_unread::integer,
+        UPDATE deliveries d SET state = 'parked', leased_until = NULL, nonce = NULL,
+            delivery_count = delivery_count - p_unread::integer, recalls = recalls + (NOT p_unread)::integer,
             first_delivered_at = CASE WHEN delivery_count > 1 OR NOT p_unread THEN first_delivered_at END,
             last_delivered_at = CASE WHEN delivery_count > 1 OR NOT p_unread THEN last_delivered_at END
         WHERE ctid = ANY (v_later) RETURNING fn.changed(d) AS change

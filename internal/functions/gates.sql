@@ -63,6 +63,9 @@ BEGIN
         RETURN CASE v_active WHEN p_connection THEN 'ok' ELSE 'standby' END;
     ELSIF fn.leased_by_others(p_source, p_connection) THEN
         RETURN 'full';
+    -- Grouped messages that have just come back may still be parked, and must be ready before any later one goes out.
+    ELSIF (fn.promote(p_source, NULL, NULL, NULL)).more THEN
+        RETURN 'more';
     END IF;
     INSERT INTO attachments VALUES (p_source, p_connection, true, p_consumer)
     ON CONFLICT (source_id, connection_id) DO UPDATE SET active = true;

@@ -35,7 +35,7 @@ DECLARE
 BEGIN
     WITH revived AS (
         UPDATE deliveries d SET state = CASE WHEN group_key IS NULL THEN 'ready' ELSE 'parked' END::delivery_state,
-            delivery_count = 0, available_at = v_now, expires_at = NULL, due_at = NULL
+            delivery_count = 0, recalls = 0, available_at = v_now, expires_at = NULL, due_at = NULL
         WHERE ctid = ANY (v_rows) RETURNING fn.changed(d) AS change
     )
     SELECT array_agg(change) INTO v_changes FROM revived;

@@ -126,9 +126,13 @@ DECLARE
     v_dead tid[];
     v_retried tid[];
     v_waits float8[];
-    v_parked tid[] := fn.recall_followers(p_rows, false, p_lapsed);
+    v_parked tid[];
     v_changes fn.change[];
 BEGIN
+    IF p_lapsed THEN
+        p_rows := fn.first_of_groups(p_rows);
+    END IF;
+    v_parked := fn.recall_followers(p_rows, false);
     -- A row that is no longer leased had this failure recorded when its lease lapsed.
     INSERT INTO failures (message_id, source_id, failed_at, delivery_count, consumer, reason)
     SELECT message_id, source_id, v_now, delivery_count, consumer, p_reason
@@ -137,8 +141,8 @@ BEGIN
     SELECT array_agg(row_id) FILTER (WHERE dead), array_agg(row_id) FILTER (WHERE NOT dead), array_agg(wait) FILTER (WHERE NOT dead)
     INTO v_dead, v_retried, v_waits
     FROM (
-        SELECT d.ctid AS row_id, p_dead OR coalesce(d.delivery_count >= nullif(s.max_deliveries, 0), false) AS dead,
-            coalesce(p_delay_ms, fn.backoff_ms(s.backoff, d.delivery_count), 0) AS wait
+        SELECT d.ctid AS row_id, p_dead OR coalesce(d.delivery_count - d.recalls >= nullif(s.max_deliveries, 0), false) AS dead,
+            coalesce(p_delay_ms, fn.backoff_ms(s.backoff, d.delivery_count - d.recalls), 0) AS wait
         FROM deliveries d LEFT JOIN LATERAL (SELECT * FROM sources WHERE id = d.source_id OFFSET 0) s ON true
         WHERE d.ctid = ANY (p_rows)
     ) decided;
@@ -148,7 +152,7 @@ BEGIN
             UPDATE deliveries d SET state = r.state,
                 available_at = v_now + fn.millis(r.wait), due_at = CASE WHEN r.state = 'retrying' THEN v_now + fn.millis(r.wait) END,
                 leased_until = NULL, last_error = p_reason,
-                nonce = CASE WHEN p_lapsed THEN nonce END, stream_id = CASE WHEN p_lapsed THEN stream_id END
+                nonce = CASE WHEN p_lapsed AND r.state <> 'parked' THEN nonce END, stream_id = CASE WHEN p_lapsed THEN stream_id END
             FROM (
                 SELECT *, CASE WHEN row_id = ANY (v_parked) THEN 'parked' WHEN wait > 0 THEN 'retrying' ELSE 'ready' END::delivery_state AS state
                 FROM unnest(v_retried, v_waits) u (row_id, wait)
@@ -168,7 +172,7 @@ END $$;
 CREATE FUNCTION fn.release(p_rows tid[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    v_parked tid[] := fn.recall_followers(p_rows, true, false);
+    v_parked tid[] := fn.recall_followers(p_rows, true);
     v_changes fn.change[];
 BEGIN
     WITH released AS (

@@ -21,7 +21,7 @@ type ReceiveRequest struct {
 	Ack         []string         `json:"ack,omitempty" maxItems:"1000" doc:"Receipts to ack first, in the same round trip."`
 	Connection  string           `json:"connection,omitempty" doc:"The id of a connection. The leases end when it does."`
 	MaxPerGroup int64            `json:"max_per_group,omitempty" minimum:"1" maximum:"1000" doc:"The most messages of one group to take, in order. The default is 1."`
-	Follow      []string         `json:"follow,omitempty" maxItems:"1000" doc:"Receipts that the consumer holds. It may then take the next messages of their groups too."`
+	Follow      []string         `json:"follow,omitempty" maxItems:"1000" doc:"The latest receipt that the consumer holds of each group. It may then take the next messages of their groups too."`
 }
 
 // AckRequest finishes messages.
