@@ -22,6 +22,22 @@ npm_run() {
   done
 }
 
+# use_jdk points JAVA_HOME and PATH at a JDK of Java 17 or later, and fails if there is none.
+# The java on the PATH may be older than that, or come without a compiler.
+use_jdk() {
+  local javac properties version
+  for javac in ${JAVA_HOME:+"$JAVA_HOME/bin/javac"} javac /usr/lib/jvm/*/bin/javac "${HOMEBREW_PREFIX:-/opt/homebrew}"/opt/openjdk*/bin/javac; do
+    properties=$("$javac" -J-XshowSettings:properties -version 2>&1) || continue
+    version=$(sed -n 's/^ *java.specification.version = \([0-9]*\).*/\1/p' <<<"$properties")
+    if [ "${version:-0}" -ge 17 ]; then
+      JAVA_HOME=$(sed -n 's/^ *java.home = //p' <<<"$properties")
+      export JAVA_HOME PATH=$JAVA_HOME/bin:$PATH
+      return
+    fi
+  done
+  return 1
+}
+
 # Where the scripts keep what they build or install.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/postern
 new_nginx=$cache/nginx/sbin/nginx
