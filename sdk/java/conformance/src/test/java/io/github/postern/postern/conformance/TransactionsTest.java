@@ -103,8 +103,8 @@ class TransactionsTest extends JmsFixture {
 
   @Test
   void aRefusedCommitSaysThatItRolledBack() throws JMSException {
-    Postern.call("PUT", "queues/" + name + ".out", "{\"max_messages\": 1}");
     send(output, "fills the quota");
+    Postern.call("PUT", "queues/" + name + ".out", "{\"max_messages\": 1}");
     send(queue, "in");
     MessageConsumer consumer = transacted.createConsumer(queue);
     next(consumer);
