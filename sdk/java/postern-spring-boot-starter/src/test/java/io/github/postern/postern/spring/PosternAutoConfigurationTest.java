@@ -3,6 +3,7 @@ package io.github.postern.postern.spring;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.awaitility.Awaitility.await;
 
 import io.github.postern.postern.jms.PosternConnectionFactory;
 import io.github.postern.postern.testkit.Cluster;
@@ -11,9 +12,13 @@ import java.io.IOException;
 import java.lang.reflect.Method;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
 import java.util.regex.Pattern;
 import org.junit.jupiter.api.Test;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
@@ -21,8 +26,11 @@ import org.springframework.boot.test.context.runner.ApplicationContextRunner;
 import org.springframework.context.ApplicationContext;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.jms.JmsSecurityException;
+import org.springframework.jms.annotation.JmsListener;
+import org.springframework.jms.config.JmsListenerEndpointRegistry;
 import org.springframework.jms.connection.CachingConnectionFactory;
 import org.springframework.jms.core.JmsTemplate;
+import org.springframework.jms.listener.DefaultMessageListenerContainer;
 
 class PosternAutoConfigurationTest {
   private static final Cluster CLUSTER = Cluster.shared();
@@ -47,6 +55,40 @@ class PosternAutoConfigurationTest {
               JmsTemplate jms = context.getBean(JmsTemplate.class);
               jms.convertAndSend("greetings", "hello");
               assertThat(jms.receiveAndConvert("greetings")).isEqualTo("hello");
+            });
+  }
+
+  static class Auditor {
+    final BlockingQueue<String> seen = new LinkedBlockingQueue<>();
+
+    @JmsListener(destination = "prices", subscription = "audit")
+    void audit(String price) {
+      seen.add(price);
+    }
+  }
+
+  @Test
+  void aDurableListenerGetsWhatWasPublishedWhileItWasStopped() {
+    configured
+        .withBean(Auditor.class)
+        .withPropertyValues(
+            "spring.jms.pub-sub-domain=true",
+            "spring.jms.subscription-durable=true",
+            "spring.jms.client-id=auditor")
+        .run(
+            context -> {
+              JmsListenerEndpointRegistry listeners =
+                  context.getBean(JmsListenerEndpointRegistry.class);
+              DefaultMessageListenerContainer listener =
+                  (DefaultMessageListenerContainer)
+                      listeners.getListenerContainers().iterator().next();
+              await().atMost(Duration.ofMinutes(1)).until(listener::isRegisteredWithDestination);
+              listener.shutdown();
+              context.getBean(JmsTemplate.class).convertAndSend("prices", "9.50");
+              listener.initialize();
+              listener.start();
+              assertThat(context.getBean(Auditor.class).seen.poll(60, TimeUnit.SECONDS))
+                  .isEqualTo("9.50");
             });
   }
 
