@@ -20,12 +20,14 @@ type sample struct {
 }
 
 func newSample() *sample {
-	s := &sample{history: history{stored: map[int][]string{}, ends: map[delivery]end{}}}
+	s := &sample{history: history{gateways: 3, stored: map[int][]string{}, ends: map[delivery]end{}, failures: map[attempt]time.Time{}}}
 	s.sources = []*source{
 		{path: grouped, destination: grouped, ackMode: "client"},
 		{path: jobs, destination: jobs, ackMode: "client", transacted: true},
 		{path: once, destination: once, ackMode: "at_most_once"},
 		{path: shared, destination: shared, ackMode: "client", watchers: 3},
+		{path: ledger, destination: ledger, ackMode: "client", exclusive: true},
+		{path: steps, destination: steps, ackMode: "client", followed: true},
 	}
 	s.first, s.next = s.send(s.newCall(1, confirmed), grouped), s.send(s.newCall(2, confirmed), grouped)
 	s.first.group, s.next.group = "g", "g"
@@ -209,6 +211,8 @@ func TestEachRuleCanFail(t *testing.T) {
 		},
 		"one lease at a time": {
 			{"during lease 1", func(s *sample) { s.lapsed.until = second(5.001) }},
+			{"during lease 1", func(s *sample) { s.takeOver().old.connection.closed = second(23) }},
+			{"during lease 1", func(s *sample) { s.recall().follower.leaders = nil }},
 			{"did not rise", func(s *sample) { s.lapsed.count = 2 }},
 			{"went out twice", func(s *sample) { s.lease(s.result, 2, 9) }},
 		},
@@ -252,6 +256,44 @@ func TestEachRuleCanFail(t *testing.T) {
 			{"no failover to cause it", func(s *sample) {
 				s.listeners[0].stretches = append(s.listeners[0].stretches, &stretch{began: second(9)})
 			}},
+		},
+		"followers keep their order": {
+			{"neither finished nor with that consumer", func(s *sample) { s.recall().followerAgain.leaders = nil }},
+			{"neither finished nor with that consumer", func(s *sample) { s.recall().follower.from = second(21.2) }},
+			{"neither finished nor with that consumer", func(s *sample) {
+				r := s.recall()
+				r.followerAgain.leaders, r.headAgain.leaders = nil, []*lease{r.followerAgain}
+			}},
+		},
+		"one holder of an exclusive source": {
+			{"c0 held one until", func(s *sample) { s.fail(s.takeOver().old, 22.1) }},
+			{"c0 held one until", func(s *sample) { s.takeOver(); clear(s.failures) }},
+			{"c0 was alive and attached", func(s *sample) { s.takeOver().old.connection.closed = time.Time{} }},
+		},
+		"a takeover keeps the order": {
+			{"ahead of", func(s *sample) { s.takeOver().swap() }},
+			{"ahead of", func(s *sample) {
+				t := s.takeOver()
+				t.next.from, t.next.leaders = second(21.5), nil
+			}},
+			{"ahead of", func(s *sample) {
+				t := s.takeOver()
+				t.old.ackedAt = second(22.1)
+				t.swap()
+			}},
+		},
+		"one owner of a client ID": {
+			{"both were alive", func(s *sample) { s.handOver(23.9) }},
+			{"both were alive", func(s *sample) { s.handOver(22).closed = second(22.1) }},
+			{"both were alive", func(s *sample) {
+				first := s.handOver(30)
+				first.beats = append(first.beats, &beat{second(31), 0, confirmed})
+			}},
+		},
+		"connections last": {
+			{"kept trying every gateway", func(s *sample) { s.lose(s.gateways) }},
+			{"kept trying every gateway", func(s *sample) { s.lose(s.gateways); s.crashes = []span{{second(20.5), second(24.5)}} }},
+			{"was good until", func(s *sample) { s.lose(1).lost = second(23.9) }},
 		},
 		"answers are of the API": {
 			{"500", func(s *sample) { s.surprises = []string{"a 500"} }},

@@ -21,12 +21,13 @@ type consumer struct {
 	source      *source
 	random      *rand.Rand
 	lastEventID string
+	connection  *connection // if its source asks for one
 }
 
 // held is a lease that has yet to be settled.
 type held struct {
 	*lease
-	receipt string
+	receipt, group string
 }
 
 func (c *consumer) run() {
@@ -105,9 +106,9 @@ func (w *workload) follow(g *gateway, path string, lasting time.Duration, lastEv
 }
 
 func (c *consumer) take(m apitest.Message) held {
-	l := &lease{sighting: c.sight(c.gateway, c.source, m), source: c.source, count: m.DeliveryCount}
+	l := &lease{sighting: c.sight(c.gateway, c.source, m), source: c.source, count: m.DeliveryCount, connection: c.connection}
 	if c.source.ackMode != "at_most_once" {
-		l.from, l.until = m.LeaseExpiresAt.Add(-leaseTime), m.LeaseExpiresAt
+		l.from, l.until = m.LeaseExpiresAt.Add(-c.source.leaseTime()), m.LeaseExpiresAt
 	}
 	if c.source.ackMode == "dups_ok" {
 		l.ack = unknown // the next connection acks it, if the lease is still this client's
@@ -115,7 +116,7 @@ func (c *consumer) take(m apitest.Message) held {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.history.leases = append(c.history.leases, l)
-	return held{l, m.Receipt}
+	return held{l, m.Receipt, m.GroupID}
 }
 
 // settle does not wait, so a stopped gateway holds up only what was sent through it.
@@ -180,7 +181,11 @@ func (c *consumer) transact(g *gateway, all []held, elsewhere string, random *ra
 	return c.submit(d, "transactions", d.keyed, g)
 }
 
-func (c *consumer) ack(g *gateway, all []held) {
+// ack returns the outcome of the call, in which some receipts may have failed.
+func (c *consumer) ack(g *gateway, all []held) outcome {
+	for _, h := range all {
+		h.ackedAt = time.Now().Truncate(time.Microsecond)
+	}
 	var answer apitest.Settled
 	doubted := false
 	known := c.persist(g, func(g *gateway) (outcome, core.Code) {
@@ -195,14 +200,16 @@ func (c *consumer) ack(g *gateway, all []held) {
 			}
 		}
 	}
+	return known
 }
 
-func (c *consumer) nack(g *gateway, all []held, request map[string]any) {
+func (c *consumer) nack(g *gateway, all []held, request map[string]any) outcome {
 	for _, h := range all {
 		h.nackedAt, h.released = time.Now().Truncate(time.Microsecond), request["release"] == true
 	}
 	request["receipts"] = receiptsOf(all)
-	c.post(g, "nack", request, &apitest.Settled{}, nil)
+	outcome, _ := c.post(g, "nack", request, &apitest.Settled{}, nil)
+	return outcome
 }
 
 func (c *consumer) extend(g *gateway, all []held) {

@@ -121,6 +121,20 @@ func tally(t *testing.T, checked *checker) map[string]int {
 		count("deliveries", true)
 		count("deliveries repeated", l.count > 1)
 		count("acks confirmed", l.ack == confirmed)
+		count("followers", l.source.followed && len(l.leaders) > 0)
+		count("followers repeated", l.source.followed && len(l.leaders) > 0 && l.count > 1)
+	}
+	for _, k := range h.connections {
+		count("connections", true)
+		count("connections that got the client ID", k.clientID != "")
+		for _, b := range k.beats {
+			count("heartbeats that failed", b.outcome != confirmed)
+		}
+	}
+	for _, k := range checked.takenFrom {
+		count("takeovers after a close", !k.closed.IsZero() && k.detached.IsZero())
+		count("takeovers after a detach", !k.detached.IsZero())
+		count("takeovers after a timeout", k.closed.IsZero())
 	}
 	for d, e := range h.ends {
 		m := h.message(d.key)
@@ -142,5 +156,6 @@ func tally(t *testing.T, checked *checker) map[string]int {
 	if counts["ended dead"] > counts["ended acked"]/4 {
 		t.Error("too many messages died for the run to show much")
 	}
+	counts["lost connections that were excused"] = checked.excusedEnds
 	return counts
 }

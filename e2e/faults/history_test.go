@@ -3,6 +3,7 @@ package faults
 import (
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,19 +16,23 @@ import (
 // history is what clients asked and were told, and what the database held at the
 // end. The clients and the database share a clock.
 type history struct {
-	sources   []*source
-	messages  []*message // by key
-	calls     []*call
-	leases    []*lease
-	receives  []*receiveCall // on the watched sources
-	listeners []*listener
-	stops     []stop
-	breaks    []span // in which a connection to the database broke, or a gateway shut down
-	failovers []span
-	surprises []string // answers that the API does not allow
+	gateways    int // how many
+	sources     []*source
+	connections []*connection
+	messages    []*message // by key
+	calls       []*call
+	leases      []*lease
+	receives    []*receiveCall // on the watched sources
+	listeners   []*listener
+	stops       []stop
+	breaks      []span // in which a connection to the database broke, or a gateway shut down
+	crashes     []span // of the database
+	failovers   []span
+	surprises   []string // answers that the API does not allow
 
-	stored map[int][]string // ids, by key
-	ends   map[delivery]end
+	stored   map[int][]string // ids, by key
+	ends     map[delivery]end
+	failures map[attempt]time.Time
 }
 
 // source is a queue, a subscription or, as far as it applies, a live topic.
@@ -42,9 +47,25 @@ type source struct {
 	// A watched source has this many consumers, and the history holds all their
 	// receives. They use no streams or selectors, and never hang up.
 	watchers int
+
+	// The consumers of these use connections. An exclusive source's leases last an hour,
+	// and on a followed one a consumer takes several messages of a group.
+	exclusive, followed bool
 }
 
 func (s *source) watched() bool { return s.watchers > 0 }
+
+func (s *source) connected() bool { return s.exclusive || s.followed }
+
+// roaming says that its clients move between gateways, so all of them may be waiting on one that is stopped.
+func (s *source) roaming() bool { return s.watched() || s.connected() }
+
+func (s *source) leaseTime() time.Duration {
+	if s.exclusive {
+		return time.Hour
+	}
+	return leaseTime
+}
 
 func (s *source) wants(m *message) bool {
 	return m.destination == s.destination && (m.marked || !s.selective)
@@ -117,13 +138,52 @@ type lease struct {
 	source      *source
 	count       int
 	from, until time.Time
+	connection  *connection
+	leaders     []*lease // the earlier ones of its group, or with no group of its source, that the client had in hand
 
+	ackedAt  time.Time // when the client began a plain ack
 	nackedAt time.Time // when the client began to hand it back
 	released bool      // that nack asked for no delivery to be counted
 	ack      outcome   // of a plain ack; a transaction's is in its call
 }
 
 func (l *lease) delivery() delivery { return delivery{l.key, l.source.path} }
+
+// attempt is a delivery at one of its counts.
+type attempt struct {
+	delivery
+	count int
+}
+
+// connection is one whose opening was confirmed. A time is zero if the thing did not happen.
+type connection struct {
+	id       string
+	timeout  time.Duration
+	beats    []*beat // the first is the request that opened it
+	clientID string
+	named    time.Time // when the client ID was confirmed
+
+	// When the client stopped its heartbeats, began to close it, and began to detach it.
+	abandoned, closed, detached time.Time
+	// When a client that had not abandoned it was told that it had ended.
+	lost time.Time
+}
+
+// beat is one try at a heartbeat.
+type beat struct {
+	began   time.Time
+	gateway int
+	outcome outcome
+}
+
+func (k *connection) lastConfirmed() *beat {
+	for _, b := range slices.Backward(k.beats[1:]) {
+		if b.outcome == confirmed {
+			return b
+		}
+	}
+	return k.beats[0]
+}
 
 // receiveCall is one receive on a watched source.
 type receiveCall struct {
@@ -169,7 +229,7 @@ func (h *history) readEnds(r *rig) {
 			r.t.Fatal(err)
 		}
 	}
-	h.stored, h.ends = map[int][]string{}, map[delivery]end{}
+	h.stored, h.ends, h.failures = map[int][]string{}, map[delivery]end{}, map[attempt]time.Time{}
 	keys := map[string]int{}
 	var id, text string
 	var e end
@@ -187,4 +247,7 @@ func (h *history) readEnds(r *rig) {
 			}
 			h.ends[d] = e
 		})
+	each(`SELECT message_id, source, delivery_count, failed_at FROM postern.failures`, []any{&id, &text, &e.count, &e.last}, func() {
+		h.failures[attempt{delivery{keys[id], text}, e.count}] = e.last
+	})
 }

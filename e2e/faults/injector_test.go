@@ -36,7 +36,12 @@ var faults = []fault{
 }
 
 // writes are parts of the statements that faults aim at.
-var writes = []string{functions.Qualify("fn.apply("), functions.Qualify("fn.settle("), functions.Qualify("fn.finish("), functions.Qualify("fn.promote(")}
+var writes = []string{
+	functions.Qualify("fn.apply("), functions.Qualify("fn.settle("), functions.Qualify("fn.finish("), functions.Qualify("fn.promote("),
+	functions.Qualify("fn.end_connections("), heartbeatStatement,
+}
+
+const heartbeatStatement = "UPDATE postern_store.connections"
 
 // injector starts each fault while the last one's effects may still be felt.
 type injector struct {
@@ -127,7 +132,9 @@ func (in *injector) sleepThrough(g *gateway) (wake func()) {
 
 func (in *injector) crash(g *gateway) {
 	defer in.sleepThrough(g)()
+	began := time.Now()
 	in.primary.Crash(in.t)
+	in.history.crashes = append(in.history.crashes, span{began, time.Now()})
 	in.rest(between(in.random, 0, time.Second))
 	in.primary.Start(in.t)
 	in.awaitStandby()

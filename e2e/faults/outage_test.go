@@ -13,28 +13,40 @@ import (
 	"github.com/postern/postern/internal/testkit/apitest"
 )
 
-var timed = flag.Bool("timed", false, "hold a gateway to its deadlines during an outage, which takes an idle machine")
+var (
+	timed      = flag.Bool("timed", false, "hold a gateway to its deadlines during an outage, which takes an idle machine")
+	outageTime = flag.Duration("outage", 5*time.Second, "how long connections must sit out an outage; their timeout is 0.6 of it, or the default if that is less")
+)
 
 const (
 	refuseWithin = 8 * time.Second
 	returnWithin = 5 * time.Second
 )
 
+func (r *rig) stopDatabase() (end func()) {
+	r.primary.Crash(r.t)
+	return func() {
+		r.primary.Start(r.t)
+		r.awaitStandby()
+	}
+}
+
+func (r *rig) silenceDatabase() (end func()) {
+	for _, g := range r.gateways {
+		g.hosts[r.host].darken()
+	}
+	return func() {
+		for _, g := range r.gateways {
+			g.hosts[r.host].setDark(false)
+		}
+	}
+}
+
 func TestWhileTheDatabaseIsAway(t *testing.T) {
 	t.Parallel()
 	outages := map[string]func(*rig) (end func()){
-		"stopped": func(r *rig) func() {
-			r.primary.Crash(r.t)
-			return func() {
-				r.primary.Start(r.t)
-				r.awaitStandby()
-			}
-		},
-		"silent": func(r *rig) func() {
-			host := r.gateways[0].hosts[r.host]
-			host.darken()
-			return func() { host.setDark(false) }
-		},
+		"stopped": (*rig).stopDatabase,
+		"silent":  (*rig).silenceDatabase,
 		"failing over": func(r *rig) func() {
 			r.primary.Crash(r.t)
 			return r.promote
@@ -46,6 +58,67 @@ func TestWhileTheDatabaseIsAway(t *testing.T) {
 			sitOut(t, begin)
 		})
 	}
+}
+
+func TestAnOutageEndsNoConnectionWhoseClientKeepsTrying(t *testing.T) {
+	t.Parallel()
+	for name, begin := range map[string]func(*rig) (end func()){
+		"stopped database": (*rig).stopDatabase,
+		"silent database":  (*rig).silenceDatabase,
+		"killed gateway": func(r *rig) func() {
+			r.gateways[0].Kill()
+			return r.gateways[0].Restart
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			keepConnections(t, begin)
+		})
+	}
+}
+
+func keepConnections(t *testing.T, begin func(*rig) (end func())) {
+	r := newRig(t, 2)
+	for _, g := range r.gateways {
+		g.Restart()
+	}
+	w, timeout := newWorkload(r, *seed), min(*outageTime*6/10, core.DefaultConnectionTimeout)
+	w.retryAfter = timeout / 8 // slow enough that the gateways may look for expired connections first
+	connect := func(g *gateway) (k *connection) {
+		apitest.Eventually(t, func() bool { k = w.connect(g, timeout, ""); return k != nil }, "a connection")
+		return k
+	}
+	const count = 6
+	var kept []*connection
+	for i := range count {
+		kept = append(kept, connect(r.gateways[i%len(r.gateways)]))
+		w.rest(timeout / 3 / count) // so that the outage finds each at another point between its heartbeats
+	}
+	c, dead := r.gateways[1].client, connect(r.gateways[1])
+	c.Put(t, jobs, nil)
+	c.SendText(t, jobs, "held")
+	c.Receive(t, jobs, apitest.With(dead.id, `"lease_ms": 3600000`))
+	w.abandon(dead)
+
+	end := begin(r)
+	w.rest(*outageTime)
+	end()
+
+	// Once the dead worker's message is back, the gateways are ending connections again.
+	apitest.Eventually(t, func() bool {
+		var batch apitest.Batch
+		w.post(r.gateways[1], jobs+"/receive", `{"wait_ms": 1000, "lease_ms": 1000}`, &batch, nil)
+		return len(batch.Messages) > 0
+	}, "the dead worker's message")
+	for _, k := range kept {
+		apitest.Eventually(t, func() bool { return w.beat(k, r.gateways[1], "") == confirmed || !w.keeps(k) }, "a heartbeat")
+	}
+	w.stop()
+	checked := newChecker(&w.history)
+	for rule, found := range checked.check() {
+		t.Errorf("violations of %q:\n%s", rule, strings.Join(found, "\n"))
+	}
+	t.Logf("%d of %d connections were lost with an excuse", checked.excusedEnds, count)
 }
 
 // A firewall forgets the connections that there are. New ones work, which says nothing about those.

@@ -12,17 +12,22 @@ const serveWithin = 10 * time.Second
 type report func(format string, args ...any)
 
 var rules = map[string]func(*checker, report){
-	"nothing is lost":                (*checker).nothingIsLost,
-	"an ack is final":                (*checker).ackIsFinal,
-	"the others serve":               (*checker).othersServe,
-	"nothing is refused or invented": (*checker).nothingIsInvented,
-	"one lease at a time":            (*checker).oneLeaseAtATime,
-	"all or nothing":                 (*checker).allOrNothing,
-	"groups keep their order":        (*checker).groupsKeepOrder,
-	"messages go out in order":       (*checker).messagesGoOutInOrder,
-	"no message is left waiting":     (*checker).noMessageIsLeftWaiting,
-	"live streams are whole":         (*checker).liveStreamsAreWhole,
-	"answers are of the API":         (*checker).answersAreOfTheAPI,
+	"nothing is lost":                   (*checker).nothingIsLost,
+	"an ack is final":                   (*checker).ackIsFinal,
+	"the others serve":                  (*checker).othersServe,
+	"nothing is refused or invented":    (*checker).nothingIsInvented,
+	"one lease at a time":               (*checker).oneLeaseAtATime,
+	"all or nothing":                    (*checker).allOrNothing,
+	"groups keep their order":           (*checker).groupsKeepOrder,
+	"messages go out in order":          (*checker).messagesGoOutInOrder,
+	"no message is left waiting":        (*checker).noMessageIsLeftWaiting,
+	"live streams are whole":            (*checker).liveStreamsAreWhole,
+	"followers keep their order":        (*checker).followersKeepOrder,
+	"one holder of an exclusive source": (*checker).oneHolderOfAnExclusiveSource,
+	"a takeover keeps the order":        (*checker).takeoversKeepOrder,
+	"one owner of a client ID":          (*checker).oneOwnerOfAClientID,
+	"connections last":                  (*checker).connectionsLast,
+	"answers are of the API":            (*checker).answersAreOfTheAPI,
 }
 
 // checker is a history, with what several rules look up.
@@ -30,13 +35,20 @@ type checker struct {
 	*history
 	leasesOf     map[delivery][]*lease // in the order in which the database granted them
 	transactions map[*lease][]*call
+	alive        map[*connection]time.Time // see aliveUntil
 
 	// How many receives the two rules for watched sources were able to judge.
 	judgedForOrder, judgedForWaiting int
+	// The connections from which another took over an exclusive source, and how many lost ones were excused.
+	takenFrom   []*connection
+	excusedEnds int
 }
 
 func newChecker(h *history) *checker {
-	c := &checker{history: h, leasesOf: map[delivery][]*lease{}, transactions: map[*lease][]*call{}}
+	c := &checker{history: h, leasesOf: map[delivery][]*lease{}, transactions: map[*lease][]*call{}, alive: map[*connection]time.Time{}}
+	for _, k := range h.connections {
+		c.alive[k] = h.aliveUntil(k)
+	}
 	for _, l := range h.leases {
 		c.leasesOf[l.delivery()] = append(c.leasesOf[l.delivery()], l)
 	}
@@ -135,8 +147,7 @@ func (c *checker) othersServe(report report) {
 			}
 		}
 	})
-	// All of a watched source's consumers may be waiting on the stopped gateway.
-	sources := slices.DeleteFunc(slices.Clone(c.sources), (*source).watched)
+	sources := slices.DeleteFunc(slices.Clone(c.sources), (*source).roaming)
 	for _, l := range c.listeners {
 		sources = append(sources, l.source)
 	}
@@ -198,12 +209,12 @@ func (c *checker) oneLeaseAtATime(report report) {
 	for d, leases := range c.leasesOf {
 		for i, next := range leases[1:] {
 			l := leases[i]
-			switch handedBack := !l.nackedAt.IsZero() && !next.from.Before(l.nackedAt); {
+			switch released := l.released || slices.ContainsFunc(l.leaders, func(leader *lease) bool { return leader.released }); {
 			case l.source.ackMode == "at_most_once":
 				report("%v went out twice, though at most once", d)
-			case next.from.Before(l.until) && !handedBack:
+			case next.from.Before(c.heldUntil(l)):
 				report("%v had %v during %v", d, next, l)
-			case next.count < l.count || (next.count == l.count && !l.released):
+			case next.count < l.count || (next.count == l.count && !released):
 				report("%v had %v after %v, and the count did not rise", d, next, l)
 			}
 		}
@@ -259,6 +270,9 @@ func (c *checker) groupsKeepOrder(report report) {
 		}
 	}
 	for name, turns := range groups {
+		if slices.ContainsFunc(c.sources, func(s *source) bool { return s.followed && s.path == name[0] }) {
+			continue // followersKeepOrder judges it
+		}
 		slices.SortFunc(turns, func(a, b turn) int { return a.first.Compare(b.first) })
 		latest := turns[0] // of those so far, the one whose send began last
 		lastOf := map[*call]int{latest.call: latest.key}

@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	leaseTime = 2 * time.Second
-	selector  = "marked = true"
+	leaseTime     = 2 * time.Second
+	maxDeliveries = 6
+	selector      = "marked = true"
 
 	plain   = "queues/plain"
 	grouped = "queues/grouped"
@@ -27,6 +28,8 @@ const (
 	results = "queues/results"
 	lone    = "queues/lone"
 	shared  = "queues/shared"
+	ledger  = "queues/ledger"
+	steps   = "queues/steps"
 	events  = "topics/events"
 )
 
@@ -40,6 +43,8 @@ var (
 		{path: results, destination: results, ackMode: "client"},
 		{path: lone, destination: lone, ackMode: "client", watchers: 1},
 		{path: shared, destination: shared, ackMode: "client", watchers: 3},
+		{path: ledger, destination: ledger, ackMode: "client", exclusive: true, settings: `, "exclusive": true`},
+		{path: steps, destination: steps, ackMode: "client", followed: true},
 		{path: events + "/subscriptions/all", destination: events, ackMode: "client"},
 		{path: events + "/subscriptions/marked", destination: events, ackMode: "dups_ok", selective: true, settings: `, "selector": "` + selector + `"`},
 	}
@@ -51,18 +56,21 @@ var (
 )
 
 // workload is the clients. Every gateway has senders, and a consumer of every
-// source, so messages pass both within a gateway and between two. The watched
+// source, so messages pass both within a gateway and between two. The roaming
 // sources have clients of their own, which move from one gateway to the next.
 type workload struct {
 	*rig
 	seed    uint64
 	streams atomic.Uint64 // of random numbers
+	// retryAfter is how long an unconfirmed heartbeat waits before the next gateway is tried too.
+	retryAfter time.Duration
 
 	ctx                context.Context // ends the clients
 	cancel             context.CancelFunc
 	finishing          atomic.Bool
 	senders, consumers sync.WaitGroup
 	confirmed          atomic.Int64 // persistent messages
+	turns              atomic.Int64 // that were ended by choice, on the exclusive source
 
 	mu      sync.Mutex
 	history history
@@ -71,19 +79,26 @@ type workload struct {
 	reached map[*source][]time.Time // by gateway, when the newest message that it gave was sent
 }
 
+// newWorkload has no clients yet.
+func newWorkload(r *rig, seed uint64) *workload {
+	w := &workload{rig: r, seed: seed, history: history{gateways: len(r.gateways)}, seen: map[int]bool{}, reached: map[*source][]time.Time{}}
+	w.ctx, w.cancel = context.WithCancel(context.Background())
+	r.t.Cleanup(w.stop)
+	return w
+}
+
 // startWorkload sends up to rate messages a second, in calls of up to batch.
 func startWorkload(r *rig, seed uint64, rate, batch int) *workload {
-	w := &workload{rig: r, seed: seed, history: history{sources: sources}, seen: map[int]bool{}, reached: map[*source][]time.Time{}}
+	w := newWorkload(r, seed)
+	w.history.sources, w.retryAfter = sources, connectionTimeout/20
 	for _, s := range slices.Concat(sources, liveSources) {
 		w.reached[s] = make([]time.Time, len(r.gateways))
 	}
 	r.gateways[0].client.Put(r.t, events, nil)
 	for _, s := range sources {
 		r.gateways[0].client.Put(r.t, s.path, fmt.Sprintf(
-			`{"lease_ms": %d, "max_deliveries": 6, "backoff": {"min_ms": 20, "max_ms": 200}%s}`, leaseTime.Milliseconds(), s.settings))
+			`{"lease_ms": %d, "max_deliveries": %d, "backoff": {"min_ms": 20, "max_ms": 200}%s}`, s.leaseTime().Milliseconds(), maxDeliveries, s.settings))
 	}
-	w.ctx, w.cancel = context.WithCancel(context.Background())
-	r.t.Cleanup(w.stop)
 
 	for _, s := range liveSources {
 		l, random := &listener{source: s}, w.newRandom()
@@ -95,9 +110,10 @@ func startWorkload(r *rig, seed uint64, rate, batch int) *workload {
 			w.watch(s)
 		}
 	}
+	w.startRivals(max(20, rate/40))
 	const sendersEach = 3
 	for _, g := range r.gateways {
-		for _, s := range slices.DeleteFunc(slices.Clone(sources), (*source).watched) {
+		for _, s := range slices.DeleteFunc(slices.Clone(sources), (*source).roaming) {
 			for range 1 + s.rivals {
 				c := &consumer{workload: w, gateway: g, source: s, random: w.newRandom()}
 				w.consumers.Go(c.run)
@@ -121,6 +137,7 @@ func (w *workload) stop() {
 
 // finish lets the consumers take all that is left, and returns the history.
 func (w *workload) finish() *history {
+	apitest.Eventually(w.t, func() bool { return w.turns.Load() >= endings }, "a turn on the exclusive source to end in each way")
 	w.finishing.Store(true)
 	w.senders.Wait()
 	w.drain()
@@ -177,7 +194,7 @@ func (w *workload) unserved(through []*gateway, since time.Time) (destinations m
 	defer w.mu.Unlock()
 	destinations = map[string]bool{}
 	for s, reached := range w.reached {
-		if !s.watched() && !slices.ContainsFunc(through, func(g *gateway) bool { return reached[g.number].After(since) }) {
+		if !s.roaming() && !slices.ContainsFunc(through, func(g *gateway) bool { return reached[g.number].After(since) }) {
 			destinations[s.destination] = true
 		}
 	}
@@ -213,16 +230,20 @@ func (w *workload) surprise(format string, args ...any) {
 	w.history.surprises = append(w.history.surprises, clock(time.Now())+" "+fmt.Sprintf(format, args...))
 }
 
-// post makes one request, and decodes a success into answer. A refusal with any
-// code but unavailable and the expected ones is a surprise.
 func (w *workload) post(g *gateway, path string, body, answer any, expected []core.Code, headers ...string) (outcome, core.Code) {
-	response, err := g.client.Try(w.ctx, http.MethodPost, path, body, headers...)
+	return w.request(w.ctx, g, http.MethodPost, path, body, answer, expected, headers...)
+}
+
+// request makes one request, and decodes a success into answer, if there is one. A refusal
+// with any code but unavailable and the expected ones is a surprise.
+func (w *workload) request(ctx context.Context, g *gateway, method, path string, body, answer any, expected []core.Code, headers ...string) (outcome, core.Code) {
+	response, err := g.client.Try(ctx, method, path, body, headers...)
 	if err != nil {
 		return unknown, ""
 	}
 	var problem apitest.Problem
 	switch {
-	case response.Status/100 == 2 && json.Unmarshal(response.Body, answer) == nil:
+	case response.Status/100 == 2 && (answer == nil || json.Unmarshal(response.Body, answer) == nil):
 		return confirmed, ""
 	case json.Unmarshal(response.Body, &problem) != nil:
 	case problem.Code == core.OutcomeUnknown:
@@ -243,10 +264,12 @@ func (w *workload) persist(g *gateway, try func(*gateway) (outcome, core.Code)) 
 		if outcome == confirmed || (outcome == refused && code != core.Unavailable && code != core.Conflict) || !w.rest(100*time.Millisecond) {
 			break
 		}
-		g = w.gateways[(g.number+1)%len(w.gateways)]
+		g = w.after(g)
 	}
 	return known
 }
+
+func (w *workload) after(g *gateway) *gateway { return w.gateways[(g.number+1)%len(w.gateways)] }
 
 // rest reports whether the clients are to go on.
 func (w *workload) rest(d time.Duration) bool {
