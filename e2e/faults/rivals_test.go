@@ -100,9 +100,7 @@ func (c *consumer) receiveBehind(inHand []held, request map[string]any) (_ []hel
 	c.heed(c.connection, code)
 	for _, m := range batch.Messages {
 		h := c.take(m)
-		if i := slices.IndexFunc(inHand, func(old held) bool { return old.key == h.key }); i >= 0 {
-			inHand, _ = splitGroupAt(inHand, i) // those leases have lapsed
-		}
+		inHand = slices.DeleteFunc(inHand, func(old held) bool { return old.key == h.key }) // that lease has lapsed
 		for _, earlier := range inHand {
 			if earlier.group == h.group {
 				h.leaders = append(h.leaders, earlier.lease)
