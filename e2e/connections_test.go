@@ -47,7 +47,7 @@ func TestAClosedConnectionsMessagesAreReadyAtOnce(t *testing.T) {
 	}
 	a.Ack(t, kept[0].Receipt)
 	waiting().Problem(t, http.StatusConflict, core.ConnectionLost, worker)
-	if p := apitest.Decode[apitest.Problem](t, []byte(stream.Expect(t, "problem").Data)); p.Code != core.ConnectionLost {
+	if p := apitest.Decode[apitest.Problem](t, stream.Expect(t, "problem").Data); p.Code != core.ConnectionLost {
 		t.Errorf("the stream ended with %+v", p)
 	}
 }

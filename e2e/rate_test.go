@@ -3,12 +3,9 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"net/netip"
 	"testing"
 
 	"github.com/postern/postern/internal/core"
-	"github.com/postern/postern/internal/gateway"
 	"github.com/postern/postern/internal/testkit/apitest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
@@ -18,14 +15,12 @@ func TestMaxRateHoldsOverAllConsumersAndGateways(t *testing.T) {
 	t.Parallel()
 	const rate, count = 20, 70
 	database := pgtest.Database(t)
-	loopback := func(c *gateway.Config) { c.PushAllow = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")} }
-	a, b := apitest.Start(t, database, loopback), apitest.Start(t, database, loopback)
-	service := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	t.Cleanup(service.Close)
+	a, b := apitest.Start(t, database, allowLoopback), apitest.Start(t, database, allowLoopback)
+	service, _ := recordPushes(t)
 	for _, queue := range []string{"queues/mixed", "queues/pushed"} {
 		a.Put(t, queue, fmt.Sprintf(`{"max_rate": %d}`, rate))
 	}
-	a.Put(t, "queues/pushed/push", fmt.Sprintf(`{"url": %q}`, service.URL))
+	a.Put(t, "queues/pushed/push", fmt.Sprintf(`{"url": %q}`, service))
 	for _, g := range []*apitest.Gateway{a, b} {
 		g.Stream(t, "queues/mixed/stream?ack_mode=at_most_once&selector=JMSPriority%3D4")
 		go func() {
@@ -67,11 +62,10 @@ func TestARateBelowOneAndItsEnd(t *testing.T) {
 func TestASlowPushGoesOn(t *testing.T) {
 	t.Parallel()
 	database := pgtest.Database(t)
-	g := apitest.Start(t, database, func(c *gateway.Config) { c.PushAllow = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")} })
-	service := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	t.Cleanup(service.Close)
+	g := apitest.Start(t, database, allowLoopback)
+	service, _ := recordPushes(t)
 	g.Put(t, "queues/q", `{"max_rate": 0.6}`)
-	g.Put(t, "queues/q/push", fmt.Sprintf(`{"url": %q}`, service.URL))
+	g.Put(t, "queues/q/push", fmt.Sprintf(`{"url": %q}`, service))
 	g.SendText(t, "queues/q", "1", "2", "3")
 	g.AwaitCounts(t, "queues/q", core.Counts{})
 }

@@ -21,14 +21,24 @@ import (
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
-// githubPayloads returns the 329 examples of GitHub's webhooks.
-func githubPayloads(t *testing.T) (payloads []json.RawMessage) {
+type githubEvent struct {
+	Name     string
+	Examples []json.RawMessage
+}
+
+func githubEvents(t *testing.T) []githubEvent {
 	t.Helper()
 	text, err := os.ReadFile("node/node_modules/@octokit/webhooks-examples/api.github.com/index.json")
 	if err != nil {
 		t.Fatalf("%v; scripts/test installs it", err)
 	}
-	for _, event := range apitest.Decode[[]struct{ Examples []json.RawMessage }](t, text) {
+	return apitest.Decode[[]githubEvent](t, text)
+}
+
+// githubPayloads returns the 329 examples of GitHub's webhooks.
+func githubPayloads(t *testing.T) (payloads []json.RawMessage) {
+	t.Helper()
+	for _, event := range githubEvents(t) {
 		payloads = append(payloads, event.Examples...)
 	}
 	if len(payloads) != 329 {

@@ -44,7 +44,10 @@ func (a *api) identify(c *call) (err error) {
 	if ticket != "" {
 		c.caller, err = a.Guard.Redeem(c.ctx(), ticket)
 	} else {
-		c.caller, err = a.Guard.Authenticate(c.ctx(), bearer(c.r))
+		credential, refusal := credentialOf(c.r)
+		if c.caller, err = a.Guard.Authenticate(c.ctx(), credential); core.CodeOf(err) == core.Unauthenticated {
+			err = cmp.Or(refusal, err)
+		}
 	}
 	if err == nil && c.caller.Anonymous() && !a.Access.NoAuth {
 		return checkLocal(c.r)
@@ -52,12 +55,23 @@ func (a *api) identify(c *call) (err error) {
 	return err
 }
 
-func bearer(r *http.Request) string {
+// credentialOf returns a request's key or token, or why the one that it has is passed over. A browser
+// remembers a Basic password, and would add it to requests that other sites' pages make.
+func credentialOf(r *http.Request) (credential string, refusal error) {
+	if _, password, basic := r.BasicAuth(); basic {
+		if r.Header["Origin"] != nil || r.Header["Sec-Fetch-Site"] != nil || r.Header["Referer"] != nil {
+			return "", core.Errorf(core.Unauthenticated, "Basic authentication is not taken from a browser; send Authorization: Bearer KEY, or use a ticket")
+		}
+		if password == "" {
+			return "", core.Errorf(core.Unauthenticated, "the Basic password is empty; give the key as the password, with any user name")
+		}
+		return strings.TrimSpace(password), nil
+	}
 	scheme, credential, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		return ""
+		return "", nil
 	}
-	return strings.TrimSpace(credential)
+	return strings.TrimSpace(credential), nil
 }
 
 // whileAdmitted runs a call that waits, and cuts it short when its caller's
@@ -76,7 +90,8 @@ const bearerScheme = "bearer"
 
 var securitySchemes = map[string]*huma.SecurityScheme{bearerScheme: {
 	Type: "http", Scheme: "bearer",
-	Description: "A key from postern key create, or a token of the gateway's OIDC issuer. A gateway whose database has never had a key needs none.",
+	Description: "A key from postern key create, or a token of the gateway's OIDC issuer. A gateway whose database has never had a key needs none. " +
+		"Except from a browser, it may also be the password of Basic authentication.",
 }}
 
 func (r *rule) security() []map[string][]string {

@@ -82,6 +82,7 @@ func newAPI(config Config) *api {
 	a.browseRoutes()
 	a.selectorRoutes()
 	a.repairRoutes()
+	a.intakeRoutes()
 	a.pushRoutes()
 	a.pluginRoutes()
 	a.healthRoutes()
@@ -119,7 +120,7 @@ func misdirected(r *http.Request) string {
 	if err != nil {
 		return ""
 	}
-	sends := action == "send" || action == "request" || action == "messages" && r.Method == http.MethodPost
+	sends := action == "send" || action == "request" || action == "intakes" || action == "messages" && r.Method == http.MethodPost
 	reads := action == "messages" && r.Method == http.MethodGet ||
 		slices.Contains([]string{"receive", "redrive", "purge", "replay", "stats", "push", "consumers"}, action)
 	switch {

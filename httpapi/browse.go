@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/webhook"
 	"github.com/postern/postern/internal/wire"
 )
 
@@ -46,6 +47,10 @@ func (a *api) browseRoutes() {
 		id: "getMessage", method: http.MethodGet, path: "/v1/messages/{id}", tag: tagBrowsing, access: byContent,
 		summary: "Show a message and what became of it at each source",
 	}, a.trail)
+	register(a, route{
+		id: "getMessageBody", method: http.MethodGet, path: "/v1/messages/{id}/body", tag: tagBrowsing, access: byContent,
+		summary: "Download a message's body, byte for byte",
+	}, a.exactBody)
 }
 
 func (a *api) browse(c *call, in *browseInput) (*body[page[message]], error) {
@@ -81,14 +86,7 @@ func parseMessageID(text string) (core.MessageID, error) {
 }
 
 func (a *api) trail(c *call, in *trailInput) (*body[messageTrail], error) {
-	id, err := parseMessageID(in.ID)
-	if err != nil {
-		return nil, err
-	}
-	m, deliveries, err := a.loadTrail(c, id)
-	if err == nil {
-		deliveries, err = a.visibleTrail(c, m, deliveries)
-	}
+	m, deliveries, err := a.loadTrail(c, in.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -98,8 +96,28 @@ func (a *api) trail(c *call, in *trailInput) (*body[messageTrail], error) {
 	})
 }
 
-// loadTrail reserves memory for a message, and then reads it and its deliveries.
-func (a *api) loadTrail(c *call, id core.MessageID) (*core.Message, []core.Delivery, error) {
+// rawContent stands for a body that is not the API's own JSON.
+type rawContent struct{}
+
+func (rawContent) ContentType(string) string { return "*/*" }
+
+// exactBody serves a sender's bytes under a sender's type. Like every GET it is sandboxed, and it is a download too.
+func (a *api) exactBody(c *call, in *messageInput) (*body[rawContent], error) {
+	m, _, err := a.loadTrail(c, in.ID)
+	if err != nil {
+		return nil, err
+	}
+	c.w.Header().Set("Content-Disposition", "attachment")
+	c.beginWithLength(http.StatusOK, []string{cmp.Or(webhook.ContentType(m), bytesType)}, len(m.Body))
+	return nil, c.write(m.Body)
+}
+
+// loadTrail reserves memory for a message, and then reads it and the deliveries that the caller may see.
+func (a *api) loadTrail(c *call, text string) (*core.Message, []core.Delivery, error) {
+	id, err := parseMessageID(text)
+	if err != nil {
+		return nil, nil, err
+	}
 	size, err := a.Store.Messages.MessageSize(c.ctx(), id)
 	if err == nil {
 		err = c.reserve(1, size)
@@ -107,5 +125,9 @@ func (a *api) loadTrail(c *call, id core.MessageID) (*core.Message, []core.Deliv
 	if err != nil {
 		return nil, nil, err
 	}
-	return a.Store.Messages.Trail(c.ctx(), id)
+	m, deliveries, err := a.Store.Messages.Trail(c.ctx(), id)
+	if err == nil {
+		deliveries, err = a.visibleTrail(c, m, deliveries)
+	}
+	return m, deliveries, err
 }

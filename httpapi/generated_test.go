@@ -87,6 +87,9 @@ func (tr *trial) prepare(serviceURL string) {
 			c.Put(t, source+"/push", map[string]string{"url": serviceURL})
 		}
 	}
+	for _, destination := range []string{queue, topic} {
+		c.Put(t, destination+"/intakes/"+name, `{"verify": "github", "secret": "s"}`)
+	}
 	tr.names = map[string]string{"queue": name, "topic": name, "subscription": "s", "name": name, "id": strings.Trim(ids[0], `"`), "connection": c.Connect(t)}
 
 	// Seeded by name, so that -run can repeat one operation's requests.
@@ -99,6 +102,7 @@ func (tr *trial) prepare(serviceURL string) {
 		"destination": {quote(queue), quote(topic)}, "path": {quote(queue), quote(topic)}, "reply_to": elsewhere, "to": elsewhere, "dead_letter_to": elsewhere,
 		"selector": {`"a = 'b'"`, `"a LIKE '_%' OR JMSPriority > 3"`}, waitField: {"0", "1"}, "ticket": {`""`}, "after": {`""`},
 		"connection": {quote(tr.names["connection"])}, "client_id": {quote(name)}, "follow": receipts,
+		"secret":        {`"whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3"`},
 		"last_event_id": {`"0-0"`}, "Last-Event-ID": {`"0-0"`},
 		"Postern-Properties": {quote(`{"a": 1}`)}, "traceparent": {`"00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"`},
 	}

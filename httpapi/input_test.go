@@ -160,7 +160,8 @@ func TestJSONAsPeopleSendIt(t *testing.T) {
 	}
 	g.Post(t, "queues/q/receive", nil, "Content-Type", "text/plain")
 	g.Do(t, "POST", "queues/q/send", one(`{}`), "Content-Type", "text/plain").Problem(t, 415, core.UnsupportedType, "application/json")
-	g.Do(t, "POST", "queues/q/messages", "\x1f\x8b", "Content-Encoding", "gzip").Problem(t, 415, core.UnsupportedType, "uncompressed")
+	g.Do(t, "POST", "queues/q/messages", "\x1f\x8b", "Content-Encoding", "br").Problem(t, 415, core.UnsupportedType, "uncompressed")
+	g.Do(t, "POST", "queues/q/messages", "{}", "Content-Encoding", "gzip").Problem(t, 400, core.Malformed, "gzip, and the body is not")
 }
 
 func TestLimitsOnSize(t *testing.T) {

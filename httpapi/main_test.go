@@ -134,7 +134,9 @@ func (op *specOperation) describes(r *apitest.Response) error {
 		return nil
 	}
 	content, ok := response.Content[r.Header.Get("Content-Type")]
-	if !ok {
+	if _, anything := response.Content["*/*"]; anything {
+		return nil
+	} else if !ok {
 		return errors.New("the document has no such response")
 	}
 	if length := r.Header.Get("Content-Length"); length != strconv.Itoa(len(r.Body)) {

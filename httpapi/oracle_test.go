@@ -162,7 +162,7 @@ func usualNumber(typed map[string]any) any {
 
 // beyondSchemas are the refusals that no JSON Schema can foresee, by what their problem documents say.
 var beyondSchemas = map[string]*regexp.Regexp{
-	"what is stored":           regexp.MustCompile(`"code":"(not_found|conflict|lease_lost|in_use|connection_lost)"|which cannot change|is exclusive, so|a plugin that is a filter|was first used with another request|there is no plugin|which does not exist|has no push yet`),
+	"what is stored":           regexp.MustCompile(`"code":"(not_found|conflict|lease_lost|in_use|connection_lost)"|which cannot change|is exclusive, so|a plugin that is a filter|was first used with another request|there is no plugin|which does not exist|has no push yet|is needed"|would check nothing|secret must be whsec_`),
 	"an opaque token":          regexp.MustCompile(`is not a cursor of|the ticket was not made|last event id is not one`),
 	"a language of its own":    regexp.MustCompile(`"code":"(invalid_selector|invalid_plugin)"|Postern-Properties: |config of plugin .* is not JSON|to carry it unread`),
 	"how text is spelled":      regexp.MustCompile(`has .* twice|invalid UTF-8|not valid UTF-8|invalid surrogate pair|looks like UTF-16`),
@@ -170,7 +170,7 @@ var beyondSchemas = map[string]*regexp.Regexp{
 	"a sum of bytes":           regexp.MustCompile(`(take more than|is over) \d+ bytes`),
 	"the depth of any JSON":    regexp.MustCompile(`is nested more than \d+ deep`),
 	"what is a letter":         regexp.MustCompile(`cannot have '(\\\\u[0-9a-f]{4}|[^ -~])' there`), // \p{L} is not in every generator's regular expressions
-	"two values, compared":     regexp.MustCompile(`since is after until|is above backoff.max_ms|low must not be above high|a max_rate at or above it|must lie in the years`),
+	"two values, compared":     regexp.MustCompile(`since is after until|is above backoff.max_ms|low must not be above high|a max_rate at or above it|two of them would be the property|must lie in the years`),
 	"two parameters, or more":  regexp.MustCompile(`"detail":"delay_ms and deliver_at are both set|idle_timeout_ms is for queues, subscriptions and temporary topics`),
 }
 

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/core"
@@ -106,7 +107,13 @@ func (a *api) report(c *call, err error) problem {
 	case p.Code == core.OutcomeUnknown && c.ctx().Err() == nil:
 		level = slog.LevelWarn
 	}
-	// The query stays out of the log: it can hold users' data and credentials.
-	a.Log.Log(c.ctx(), level, "request failed", "method", c.r.Method, "path", c.r.URL.Path, "code", p.Code, "error", err)
+	// The query stays out of the log, since it can hold users' data and credentials. So does an intake's token.
+	path, cause := c.r.URL.Path, any(err)
+	if strings.HasPrefix(path, core.IntakePrefix) {
+		if path = core.IntakePrefix; c.r.PathValue("token") == "" {
+			cause = "no such route" // err would quote the path
+		}
+	}
+	a.Log.Log(c.ctx(), level, "request failed", "method", c.r.Method, "path", path, "code", p.Code, "error", cause)
 	return p
 }

@@ -9,11 +9,14 @@ import (
 // pushSettings also takes, and ignores, the rest of what a GET shows.
 type pushSettings struct {
 	core.PushSettings
-	Source      string `json:"source,omitempty" readOnly:"true" doc:"Ignored."`
-	State       string `json:"state,omitempty" readOnly:"true" doc:"Ignored."`
-	RetryAt     string `json:"retry_at,omitempty" readOnly:"true" doc:"Ignored."`
-	LastError   string `json:"last_error,omitempty" readOnly:"true" doc:"Ignored."`
-	LastErrorAt string `json:"last_error_at,omitempty" readOnly:"true" doc:"Ignored."`
+	Source         string `json:"source,omitempty" readOnly:"true" doc:"Ignored."`
+	State          string `json:"state,omitempty" readOnly:"true" doc:"Ignored."`
+	RetryAt        string `json:"retry_at,omitempty" readOnly:"true" doc:"Ignored."`
+	LastError      string `json:"last_error,omitempty" readOnly:"true" doc:"Ignored."`
+	SetBy          string `json:"set_by,omitempty" readOnly:"true" doc:"Ignored."`
+	SlowedTo       int64  `json:"slowed_to,omitempty" readOnly:"true" doc:"Ignored."`
+	OldSecretUntil string `json:"old_secret_until,omitempty" readOnly:"true" doc:"Ignored."`
+	LastErrorAt    string `json:"last_error_at,omitempty" readOnly:"true" doc:"Ignored."`
 }
 
 func (a *api) pushRoutes() {
@@ -21,7 +24,7 @@ func (a *api) pushRoutes() {
 		id: "put{Kind}Push", method: http.MethodPut, under: sources, path: "/push", tag: tagPush, access: toPush,
 		summary: "Have a {kind}'s messages pushed to a service",
 		description: "Changes only the settings that the request names, and resumes a push that is paused or backing off. " +
-			"The first response alone holds the secret.",
+			"Unless it is given a secret, the first response alone holds one.",
 	}, a.putPush)
 	register(a, route{
 		id: "get{Kind}Push", method: http.MethodGet, under: sources, path: "/push", tag: tagPush, access: toPush,
@@ -35,9 +38,9 @@ func (a *api) pushRoutes() {
 }
 
 func (a *api) putPush(c *call, in *body[pushSettings]) (*upserted[core.Push], error) {
-	push, err := a.Store.Pushes.PutPush(c.ctx(), c.path, in.Body.PushSettings, c.caller.Name)
+	push, created, err := a.Store.Pushes.PutPush(c.ctx(), c.path, in.Body.PushSettings, c.caller.Name)
 	c.w.Header().Set("Cache-Control", "no-store")
-	return upsert(push, push.Secret != ""), err
+	return upsert(push, created), err
 }
 
 func (a *api) getPush(c *call, _ *none) (*body[core.Push], error) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/webhook"
 	"github.com/postern/postern/internal/wire"
 )
 
@@ -22,6 +23,7 @@ type rawInput struct {
 	GroupID       string       `query:"group_id" doc:"One message of a group is out at a time, in send order."`
 	DedupID       string       `query:"dedup_id" doc:"A repeat inside the destination's window stores nothing."`
 	ContentType   string       `query:"content_type" doc:"Carried in place of the Content-Type header, which still decides the body's type."`
+	BodyType      string       `query:"body_type" enum:"text,bytes" doc:"Decides the body's type in place of the Content-Type header."`
 
 	Properties     string `header:"Postern-Properties" example:"{\"region\":\"eu\"}" doc:"The message's properties, as a JSON object."`
 	IdempotencyKey string `header:"Idempotency-Key" doc:"Makes a retry of this very request return the first response instead of sending again."`
@@ -45,7 +47,12 @@ func readRaw(c *call, in *rawInput) (tx core.Transaction, err error) {
 	}
 	defer body.free()
 	contentType := c.r.Header.Get("Content-Type")
-	if err := wire.SetContent(m, contentType, body.bytes); err != nil {
+	if in.BodyType == "" {
+		err = wire.SetContent(m, contentType, body.bytes)
+	} else {
+		err = wire.SetContentAs(m, core.BodyType(in.BodyType), contentType, body.bytes)
+	}
+	if err != nil {
 		return tx, err
 	}
 	if c.query.Has("content_type") {
@@ -55,7 +62,11 @@ func readRaw(c *call, in *rawInput) (tx core.Transaction, err error) {
 		return tx, err
 	}
 	tx.Sends = []core.Send{{Destination: c.path, Messages: []*core.Message{m}}}
-	tx.Idempotency, err = c.idempotency(in.IdempotencyKey, body.bytes, contentType, c.query.Encode(), in.Properties)
+	others := []string{contentType, c.query.Encode(), in.Properties}
+	for _, name := range webhook.CloudEventHeaders(c.r.Header) {
+		others = append(others, name, c.r.Header.Get(name))
+	}
+	tx.Idempotency, err = c.idempotency(in.IdempotencyKey, body.bytes, others...)
 	return tx, err
 }
 
@@ -74,6 +85,8 @@ func rawFields(c *call, in *rawInput) (m *core.Message, err error) {
 	if c.query.Has("ttl_ms") {
 		m.TTLMillis = new(in.TTLMillis)
 	}
-	m.Properties, err = wire.ParsePropertiesHeader(c.r.Header[wire.PropertiesHeader])
-	return m, err
+	if m.Properties, err = wire.ParsePropertiesHeader(c.r.Header[wire.PropertiesHeader]); err != nil {
+		return nil, err
+	}
+	return m, webhook.ReadCloudEvent(m, c.r.Header)
 }

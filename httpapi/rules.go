@@ -28,6 +28,7 @@ var (
 	toManage    = &rule{onPath: []auth.Verb{auth.Manage}}
 	toSubscribe = &rule{onPath: []auth.Verb{auth.Manage}, orOnTopic: auth.Consume}
 	toPush      = &rule{onPath: []auth.Verb{auth.Consume, auth.Manage}}
+	toIntake    = &rule{onPath: []auth.Verb{auth.Send, auth.Manage}}
 	toAdmin     = &rule{scope: auth.Admin}
 	toScrape    = &rule{scope: auth.Metrics}
 	toCreate    = &rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage}}

@@ -50,6 +50,10 @@ var needs = map[string]need{
 	"POST PATH/purge":          {all: "manage", body: `{"all": true}`},
 	"POST PATH/redrive":        {all: "manage"}, "POST PATH/replay": {all: "manage"},
 
+	"PUT PATH/intakes/{name}": {all: "send manage", body: `{"verify": "none"}`}, "GET PATH/intakes": {all: "send manage"},
+	"GET PATH/intakes/{name}": {all: "send manage"}, "DELETE PATH/intakes/{name}": {all: "send manage"},
+	"GET /v1/messages/{id}/body": {all: "browse", refusal: 404},
+
 	"PUT PATH/push": {all: "consume manage"}, "GET PATH/push": {all: "consume manage"}, "DELETE PATH/push": {all: "consume manage"},
 
 	"POST /v1/connections": {any: "send consume manage"}, "GET /v1/connections": {any: "send consume manage browse metrics"},
@@ -120,6 +124,8 @@ func TestEveryOperationAsksForItsScopes(t *testing.T) {
 			switch {
 			case strings.HasSuffix(path, "/push"):
 				admin.Put(t, strings.NewReplacer(values...).Replace(path), map[string]string{"url": service.URL})
+			case strings.Contains(path, "/intakes/"):
+				admin.Put(t, strings.NewReplacer(values...).Replace(path), `{"verify": "none"}`)
 			case strings.Contains(path, "{name}"):
 				admin.Put(t, "plugins/"+name, module, "Content-Type", "application/wasm")
 			default:

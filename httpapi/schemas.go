@@ -109,6 +109,13 @@ func (r registry) special(name string, value any) *huma.Schema {
 		return enum(name, "The kind of a body, as in JMS.", core.BodyNone, core.BodyText, core.BodyBytes, core.BodyMap, core.BodyStream, core.BodyObject)
 	case core.PushState:
 		return enum(name, "unreachable: backing off, since no connection could be made. paused: the service responded with 410.", core.PushActive, core.PushUnreachable, core.PushPaused)
+	case core.Scheme:
+		return enum(name, "How an intake's calls are signed: as by GitHub, by Stripe, by Standard Webhooks, or not at all.", core.GitHub, core.Stripe, core.Standard, core.Unsigned)
+	case core.PushFormat:
+		return enum(name, "message: the JSON that receive returns. raw: the body's exact bytes, with the other fields in Postern-* headers. cloudevents: the same, in binary mode.",
+			core.AsMessage, core.AsRaw, core.AsCloudEvent)
+	case rawContent:
+		return &huma.Schema{Type: huma.TypeString, Format: "binary", Description: "A body's exact bytes. The response has the message's own content type."}
 	case core.ConsumerKind:
 		return enum(name, "How a consumer gets its messages.", core.ByReceive, core.ByStream, core.ByPush)
 	case deliveryMode:

@@ -40,7 +40,8 @@ func (a *api) sendRoutes() {
 		id: "sendRawTo{Kind}", method: http.MethodPost, under: destinations, path: "/messages", tag: tagSending, access: toSend,
 		summary: "Send the request's body to a {kind} as one message",
 		description: "It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type " +
-			"give text, and anything else gives bytes. An empty body gives none.",
+			"give text, and anything else gives bytes. An empty body gives none. The bytes are stored as they came. " +
+			"The ce- headers of a CloudEvent become properties.",
 		reads:    rawBody(bytesType),
 		status:   http.StatusCreated,
 		problems: sendProblems,
@@ -164,6 +165,7 @@ func (c *call) respondSents(status int, sents []core.Sent) error {
 
 // stamp sets what messages take from the request that brings them.
 func (c *call) stamp(traceparent string, sends ...core.Send) {
+	c.warnOfUnreadHeaders()
 	sender, trace := c.caller.Name, validTraceparent(traceparent)
 	for _, send := range sends {
 		for _, m := range send.Messages {

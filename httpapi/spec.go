@@ -24,6 +24,7 @@ const (
 	tagConnections   = "Connections"
 	tagBrowsing      = "Looking"
 	tagRepair        = "Mending"
+	tagIntakes       = "Intakes"
 	tagPush          = "Push"
 	tagPlugins       = "Plugins"
 	tagHealth        = "Health"
@@ -40,6 +41,7 @@ var tags = []*huma.Tag{
 	{Name: tagConnections, Description: "A connection is a row that a client keeps alive. When it ends, its messages go to others at once."},
 	{Name: tagBrowsing, Description: "Nothing here consumes or changes a message.", Extensions: map[string]any{displayName: "Browsing"}},
 	{Name: tagRepair, Description: "Redriving dead letters, purging and replaying.", Extensions: map[string]any{displayName: "Repair"}},
+	{Name: tagIntakes, Description: "URLs at which GitHub, Stripe and others deliver their webhooks, with a signature in place of a key."},
 	{Name: tagPush, Description: "The gateways call a service for each message, signed as Standard Webhooks specifies."},
 	{Name: tagPlugins, Description: "WebAssembly filters and transforms, run for consumers."},
 	{Name: tagHealth, Description: "For load balancers and supervisors."},

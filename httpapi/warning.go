@@ -4,32 +4,46 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf16"
 
 	"github.com/postern/postern/internal/auth"
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/webhook"
+	"github.com/postern/postern/internal/wire"
 )
 
 // warn tells of something that a call has done as asked, and that is unlikely to have been meant.
 // It takes "" for nothing, and returns text. A header is the one place that a 204 has too.
 func (c *call) warn(text string) string {
 	if text != "" {
-		c.w.Header().Add(core.WarningHeader, asciiJSON(text))
+		c.w.Header().Add(core.WarningHeader, wire.ASCII(appendJSON(nil, text)))
 	}
 	return text
 }
 
-// asciiJSON returns a JSON string that any client can read from a header.
-func asciiJSON(text string) string {
-	var quoted []byte
-	for _, unit := range utf16.Encode([]rune(string(appendJSON(nil, text)))) {
-		if unit <= '~' {
-			quoted = append(quoted, byte(unit))
-		} else {
-			quoted = fmt.Appendf(quoted, `\u%04x`, unit)
+// warnOfUnreadHeaders tells a sender of headers that look like fields of a message, and are not read as such.
+func (c *call) warnOfUnreadHeaders() {
+	_, raw := c.route.reads.(rawBody)
+	for name := range c.r.Header {
+		switch {
+		case raw && strings.HasPrefix(name, webhook.FieldPrefix) && name != wire.PropertiesHeader:
+			c.warn(fmt.Sprintf("the header %.100s is not read; a raw send takes the message's fields in its query", name))
+		case !raw && (strings.HasPrefix(name, webhook.FieldPrefix) || name == "Ce-Type"):
+			c.warn(fmt.Sprintf("the header %.100s is not read; put it in each message, or post the body alone to /messages", name))
+		default:
+			continue
 		}
+		return
 	}
-	return string(quoted)
+}
+
+// warnOfUnreadFields tells the caller of an intake who has taken it for a raw send.
+func (c *call) warnOfUnreadFields(intake *core.Intake) {
+	unread := func(header string) bool {
+		return c.r.Header[header] != nil && !slices.ContainsFunc(intake.Headers, func(kept string) bool { return strings.EqualFold(kept, header) })
+	}
+	if c.r.URL.RawQuery != "" || unread(wire.PropertiesHeader) || unread("Idempotency-Key") {
+		c.warn("an intake reads no query, Postern-Properties or Idempotency-Key; to set a message's fields, post to /messages with a key")
+	}
 }
 
 func (c *call) warnOfSents(sents []core.Sent) {

@@ -54,7 +54,7 @@ func (c *conditions) look(tx *db.Tx) error {
 			c.pathIndex(send.Destination)
 			for _, m := range send.Messages {
 				if m.DedupID != "" {
-					c.keys.want(dedupKey(send.Destination, m.DedupID))
+					c.keys.want(dedupKey(send.Destination, t.DedupScope, m.DedupID))
 				}
 			}
 		}
@@ -130,10 +130,11 @@ func (c *conditions) plan(t *core.Transaction) (_ Committed, fresh map[key]remem
 		if c.costs[n] > c.columns.maxCost {
 			return Committed{Costly: send.Destination}, nil
 		}
+		window := max(c.windows[n].Int64, t.LeastDedupWindow.Milliseconds())
 		for _, m := range send.Messages {
 			next := core.Sent{ID: core.MessageID(ids[0]), Timestamp: c.now, Dropped: missing}
-			if m.DedupID != "" && c.windows[n].Int64 > 0 {
-				k := dedupKey(send.Destination, m.DedupID)
+			if m.DedupID != "" && window > 0 && !missing {
+				k := dedupKey(send.Destination, t.DedupScope, m.DedupID)
 				first, known := c.keys.known[k]
 				if !known {
 					first, known = fresh[k]
@@ -144,7 +145,7 @@ func (c *conditions) plan(t *core.Transaction) (_ Committed, fresh map[key]remem
 					sent = append(sent, core.Sent{ID: first.sent[0].ID, Timestamp: first.sent[0].Timestamp, Duplicate: true})
 					continue
 				}
-				fresh[k] = remembered{sent: []core.Sent{next}, destination: c.destinationIDs[n], expiresAt: c.after(c.windows[n].Int64)}
+				fresh[k] = remembered{sent: []core.Sent{next}, destination: c.destinationIDs[n], expiresAt: c.after(window)}
 			}
 			if c.refusals[n].Valid {
 				return Committed{Err: transientError(core.QuotaExceeded, c.refusals[n].String)}, nil

@@ -55,6 +55,16 @@ func (k *KeyTable) Revoke(ctx context.Context, name string) error {
 	return err
 }
 
+// SetBy returns the paths of the pushes and intakes whose last PUT was a caller's.
+func (k *KeyTable) SetBy(ctx context.Context, name string) ([]string, error) {
+	rows, _ := k.conn.Query(ctx, `
+		SELECT s.path || '/push' FROM postern_store.pushes p JOIN postern_store.sources s ON s.id = p.source_id WHERE p.owner = $1
+		UNION ALL
+		SELECT d.path || '/intakes/' || i.name`+fromIntakes+` WHERE i.owner = $1
+		ORDER BY 1`, name) // rows carries the error
+	return pgx.CollectRows(rows, pgx.RowTo[string])
+}
+
 // exec overrides the database's defaults. Under its isolation two commands could fail each
 // other, and under its synchronous_commit a crash could bring a revoked key back.
 func (k *KeyTable) exec(ctx context.Context, sql string, args ...any) (tag pgconn.CommandTag, err error) {

@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -18,8 +19,9 @@ const keyringPause = 20 * time.Millisecond
 
 // Keyring is what the database says about access at one revision.
 type Keyring struct {
-	Required     bool                // there has been a key
-	Keys         map[string]core.Key // those that are not revoked, by id
+	Required     bool                               // there has been a key
+	Keys         map[string]core.Key                // those that are not revoked, by id
+	Intakes      map[[sha256.Size]byte]*core.Intake // by the hash of their URLs, so that the time of a look-up tells nothing
 	TicketSecret []byte
 	Replaced     context.Context // ends when LastKeyring has a newer one
 
@@ -87,7 +89,8 @@ func (s *Access) rereadKeyring() <-chan singleflight.Result {
 func (s *Access) readKeyring() error {
 	ctx, cancel := db.WithPatience(s.db.Closing, db.ProbeTimeout)
 	defer cancel()
-	old, ring, began := s.LastKeyring(), &Keyring{Keys: map[string]core.Key{}}, time.Now()
+	old, ring, began := s.LastKeyring(), &Keyring{Keys: map[string]core.Key{}, Intakes: map[[sha256.Size]byte]*core.Intake{}}, time.Now()
+	var intakes []*core.Intake
 	var known string
 	if old != nil {
 		known = old.revision
@@ -105,6 +108,7 @@ func (s *Access) readKeyring() error {
 			}
 			return err
 		})
+		queueIntakes(b, &intakes, ` WHERE (SELECT revision::text FROM postern_store.keyring) <> $1`, known)
 	})
 	switch {
 	case err != nil:
@@ -114,6 +118,9 @@ func (s *Access) readKeyring() error {
 	case ring.revision == known:
 		old.confirmed.Store(&began)
 		return nil
+	}
+	for _, i := range intakes {
+		ring.Intakes[sha256.Sum256([]byte(i.URL))] = i
 	}
 	ring.confirmed.Store(&began)
 	ring.Replaced, ring.replace = context.WithCancel(context.Background())

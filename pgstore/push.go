@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/base64"
@@ -26,13 +27,12 @@ type Pushes struct {
 const PushesChanged = -1
 
 // PutPush starts a source's push, or changes the settings that are named, and
-// ends any pause or back-off. Only a new push comes back with its Secret.
-func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.PushSettings, owner string) (p core.Push, err error) {
-	if err := settings.Check(); err != nil {
-		return p, err
+// ends any pause or back-off. Only a secret that it has made up comes back.
+func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.PushSettings, owner string) (p core.Push, created bool, err error) {
+	key, err := settings.Key(core.Standard)
+	if err := cmp.Or(settings.Check(), err); err != nil {
+		return p, false, err
 	}
-	secret := make([]byte, 32)
-	_, _ = rand.Read(secret) // never fails
 	err = s.transact(ctx, db.Flushed, func(tx *db.Tx) error {
 		var id int64
 		var oldURL string
@@ -54,22 +54,27 @@ func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.Push
 			// Otherwise anyone who may change the URL could have them sent to a server of their own.
 			return core.Errorf(core.Invalid, `the stored headers do not follow the URL to another server; give "headers" again, or {} for none`)
 		}
-		if p = (core.Push{Source: path}); oldURL == "" {
-			p.Secret = "whsec_" + base64.StdEncoding.EncodeToString(secret)
+		if p, created = (core.Push{Source: path}), oldURL == ""; created {
+			first := key
+			if first == nil {
+				first = make([]byte, 32)
+				_, _ = rand.Read(first) // never fails
+				p.Secret = "whsec_" + base64.StdEncoding.EncodeToString(first)
+			}
 			tx.Queue(`
 				INSERT INTO postern_store.pushes (source_id, url, concurrency, timeout_ms, headers, secret, owner)
-				VALUES ($1, '', 16, 30000, '{}', $2, '')`, id, secret)
+				VALUES ($1, '', 16, 30000, '{}', $2, '')`, id, first)
 		}
 		queuePush(tx.Batch, &p, `
-			UPDATE postern_store.pushes p SET url = coalesce($2, url), concurrency = coalesce($3, concurrency),
-				timeout_ms = coalesce($4, timeout_ms), headers = coalesce($5, headers), owner = $6, revision = DEFAULT,
-				state = DEFAULT, misses = 0, retry_at = NULL, last_error = NULL, last_error_at = NULL
-			WHERE source_id = $1 RETURNING `+pushColumns,
-			id, settings.URL, settings.Concurrency, settings.TimeoutMillis, settings.Headers, owner)
+			UPDATE postern_store.pushes p SET `+changeSecret+`, url = coalesce($5, url), concurrency = coalesce($6, concurrency),
+				timeout_ms = coalesce($7, timeout_ms), headers = coalesce($8, headers), format = coalesce(nullif($9, ''), format), owner = $10,
+				revision = DEFAULT, state = DEFAULT, misses = 0, retry_at = NULL, slowed_to = NULL, last_error = NULL, last_error_at = NULL
+			WHERE source_id = $4 RETURNING `+pushColumns,
+			secretArguments(key, settings.SecretChange, id, settings.URL, settings.Concurrency, settings.TimeoutMillis, settings.Headers, settings.Format, owner)...)
 		tx.Queue(`SELECT fn.announce_push($1)`, id)
 		return nil
 	})
-	return p, err
+	return p, created, err
 }
 
 // origin takes a URL that has been checked.
@@ -79,13 +84,15 @@ func origin(text string) string {
 }
 
 const (
-	pushColumns = `p.url, p.concurrency, p.timeout_ms, p.state, p.retry_at, coalesce(p.last_error, ''), p.last_error_at`
-	fromPush    = ` FROM postern_store.pushes p WHERE p.source_id = (SELECT id FROM postern_store.sources WHERE path = $1)`
+	pushColumns = `p.url, p.concurrency, p.timeout_ms, p.state, p.retry_at, coalesce(p.last_error, ''), p.last_error_at,
+		p.format, p.owner, coalesce(p.slowed_to, 0), CASE WHEN p.old_secret_until > now() THEN p.old_secret_until END`
+	fromPush = ` FROM postern_store.pushes p WHERE p.source_id = (SELECT id FROM postern_store.sources WHERE path = $1)`
 )
 
 func queuePush(b *pgx.Batch, p *core.Push, query string, args ...any) {
 	db.ScanRow(b.Queue(query, args...), &p.URL, &p.Concurrency, &p.TimeoutMillis, &p.State,
-		(*zeronull.Timestamptz)(&p.RetryAt), &p.LastError, (*zeronull.Timestamptz)(&p.LastErrorAt))
+		(*zeronull.Timestamptz)(&p.RetryAt), &p.LastError, (*zeronull.Timestamptz)(&p.LastErrorAt),
+		&p.Format, &p.SetBy, &p.SlowedTo, (*zeronull.Timestamptz)(&p.OldSecretUntil))
 }
 
 // GetPush returns a source's push, without its secret and headers.
@@ -150,6 +157,11 @@ type PushReport struct {
 	Revision [16]byte
 	State    core.PushState
 	Error    string
+
+	// These are for fn.pace_push.
+	Succeeded, Overloaded int
+	Throttled             bool          // a call got 429
+	Pause                 time.Duration // that the service has asked for
 }
 
 // Grant is a number of slots, and all that a call in one of them needs.
@@ -165,7 +177,8 @@ type Grant struct {
 	URL     string
 	Timeout time.Duration
 	Headers map[string]string
-	Secret  []byte
+	Format  core.PushFormat
+	Secrets core.Secrets
 	Owner   string
 	// LastOfFormat1 is the last message from before the database's upgrade from format 1, or 0.
 	LastOfFormat1 core.MessageID
@@ -181,18 +194,20 @@ func (s *Pushes) HoldSlots(ctx context.Context, r SlotRequest) (g *Grant, err er
 	err = s.write(ctx, db.Flushed, func(b *pgx.Batch) {
 		g = &Grant{}
 		b.Queue(`SELECT FROM postern_store.sources WHERE id = $1 FOR NO KEY UPDATE`, r.Source)
-		if r.Report != (PushReport{}) {
-			b.Queue(`SELECT fn.report_push($1, $2, $3, $4)`, r.Source, r.Report.Revision, r.Report.State, r.Report.Error)
+		if news := r.Report; news != (PushReport{}) {
+			b.Queue(`SELECT fn.report_push($1, $2, $3, $4), fn.pace_push($1, $2, $5, $6, $7, $8)`,
+				r.Source, news.Revision, news.State, news.Error, news.Succeeded, news.Overloaded, news.Throttled, news.Pause.Milliseconds())
 		}
 		db.ScanRow(b.Queue(`SELECT fn.hold_push_slots($1, $2, $3, $4, $5)`,
 			r.Source, s.gateway, r.Busy, r.Wanted, r.StartWithin.Milliseconds()), &g.Slots)
 		db.ScanRow(b.Queue(`
 			SELECT p.state, greatest(p.retry_at - clock_timestamp(), '0'), p.revision, p.concurrency, s.path,
-				fn.millis(s.lease_ms), p.url, fn.millis(p.timeout_ms), p.headers, p.secret, p.owner, s.version,
+				fn.millis(s.lease_ms), p.url, fn.millis(p.timeout_ms), p.headers, p.format, p.secret, p.old_secret, p.old_secret_until, p.owner, s.version,
 				(SELECT last_message_id FROM postern_store.format_1)
 			FROM postern_store.pushes p, postern_store.sources s WHERE p.source_id = $1 AND s.id = $1`, r.Source),
 			&g.State, &g.RetryIn, &g.Revision, &g.Concurrency, &g.Path,
-			&g.Lease, &g.URL, &g.Timeout, &g.Headers, &g.Secret, &g.Owner, &g.version, &g.LastOfFormat1)
+			&g.Lease, &g.URL, &g.Timeout, &g.Headers, &g.Format,
+			&g.Secrets.Current, &g.Secrets.Old, (*zeronull.Timestamptz)(&g.Secrets.OldUntil), &g.Owner, &g.version, &g.LastOfFormat1)
 	})
 	return g, err
 }

@@ -33,6 +33,8 @@ var (
 func Nack(nack core.Nack) (Action, error) {
 	a := Action{name: "nack", reason: cmp.Or(core.CleanText(nack.Reason), "nacked")}
 	switch {
+	case nack.Release && nack.SetAside > 0:
+		a = Action{name: "release", millis: pgtype.Int8{Int64: nack.SetAside.Milliseconds(), Valid: true}}
 	case nack.Release && (nack.DeadLetter || (nack.DelayMillis != nil && *nack.DelayMillis != 0)):
 		return a, core.Errorf(core.Invalid, "release hands messages back at once, so it cannot go with dead_letter or delay_ms")
 	case nack.Release:
@@ -40,7 +42,9 @@ func Nack(nack core.Nack) (Action, error) {
 	case nack.DeadLetter:
 		a.name = "dead_letter"
 	case nack.DelayMillis != nil:
-		a.millis = pgtype.Int8{Int64: *nack.DelayMillis, Valid: true}
+		if a.millis = (pgtype.Int8{Int64: *nack.DelayMillis, Valid: true}); nack.NoSooner {
+			a.name = "back_off"
+		}
 		return a, core.CheckRange("delay_ms", *nack.DelayMillis, 0, core.MaxMillis)
 	}
 	return a, nil
@@ -53,7 +57,9 @@ func Extend(lease time.Duration) Action {
 }
 
 // MayForward reports whether the action can send dead letters, which is work of its own.
-func (a Action) MayForward() bool { return a.name == "nack" || a.name == "dead_letter" }
+func (a Action) MayForward() bool {
+	return a.name == "nack" || a.name == "back_off" || a.name == "dead_letter"
+}
 
 // Settlement is one call's action on some receipts.
 type Settlement struct {

@@ -37,6 +37,7 @@ type Store struct {
 
 	Connections *Connections
 	Consumers   *Consumers
+	Intakes     *Intakes
 
 	database
 }
@@ -84,7 +85,7 @@ func newStore(ctx context.Context, config core.StoreConfig) (*Store, error) {
 		return nil, err
 	}
 	d := database{pool, upkeep.New(pool, config)}
-	messages, counts := newMessages(d), &counter{database: d}
+	messages, counts, access := newMessages(d), &counter{database: d}, newAccess(d)
 	return &Store{
 		Engine:   newEngine(d, messages),
 		Catalog:  &Catalog{database: d, counts: counts},
@@ -93,12 +94,13 @@ func newStore(ctx context.Context, config core.StoreConfig) (*Store, error) {
 		Topics:   &Topics{d, messages},
 		Pushes:   &Pushes{database: d},
 		Plugins:  &Plugins{d},
-		Access:   newAccess(d),
+		Access:   access,
 		Monitor:  &Monitor{database: d, counts: counts},
 		database: d,
 
 		Connections: newConnections(d, config.MaxConnections),
 		Consumers:   &Consumers{d},
+		Intakes:     &Intakes{d, access},
 	}, nil
 }
 

@@ -106,11 +106,18 @@ func TestCloudEventsExample(t *testing.T) {
 	t.Parallel()
 	h, call := example(t, plugintest.Example(t, "cloudevents"), false)
 	const start = `{"specversion":"1.0","id":"ID:000000000000002a-1896080400000000","source":"/queues/orders","type":"postern.message","time":"2030-01-31T09:00:00Z"`
+	labelled := func(contentType string, m *core.Message) *core.Message {
+		m.ContentType = contentType
+		return m
+	}
 	for m, want := range map[*core.Message]string{
-		message(core.BodyObject, `{"n":9007199254740993,"x":2.0}`): `,"datacontenttype":"application/json","data":{"n":9007199254740993,"x":2.0}}`,
-		message(core.BodyText, "two pizzas"):                       `,"datacontenttype":"text/plain","data":"two pizzas"}`,
-		message(core.BodyBytes, "\x00\xff"):                        `,"datacontenttype":"application/octet-stream","data_base64":"AP8="}`,
-		message(core.BodyNone, ""):                                 `}`,
+		labelled("application/json", message(core.BodyText, `{"n": 1}`)): `,"datacontenttype":"application/json","data":{"n":1}}`,
+		labelled("application/x+json", message(core.BodyText, `{`)):      `,"datacontenttype":"application/x+json","data_base64":"ew=="}`,
+		labelled("text/plain", message(core.BodyObject, `[1]`)):          `,"datacontenttype":"text/plain","data":"[1]"}`,
+		message(core.BodyObject, `{"n":9007199254740993,"x":2.0}`):       `,"datacontenttype":"application/json","data":{"n":9007199254740993,"x":2.0}}`,
+		message(core.BodyText, "two pizzas"):                             `,"datacontenttype":"text/plain","data":"two pizzas"}`,
+		message(core.BodyBytes, "\x00\xff"):                              `,"datacontenttype":"application/octet-stream","data_base64":"AP8="}`,
+		message(core.BodyNone, ""):                                       `}`,
 	} {
 		m.Properties = []core.Property{{Name: "n", Value: int64(1), Type: "byte"}}
 		got, err := h.Transform(t.Context(), call, m)

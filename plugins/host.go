@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/wire"
 )
 
 const (
@@ -106,7 +107,7 @@ func (h *Host) Filter(ctx context.Context, call core.PluginCall, m *core.Message
 	if !in.module.filters {
 		return true, nil
 	}
-	return in.filter(in.frameHead(m), m.Body)
+	return in.filter(in.frameHead(m), wire.PlainBody(m))
 }
 
 // Transform returns a copy of m as the plugin changed it. One that has no transform changes nothing.

@@ -16,6 +16,7 @@ import (
 	"github.com/tetratelabs/wazero/sys"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/wire"
 	"github.com/postern/postern/plugins/internal/meter"
 )
 
@@ -146,7 +147,8 @@ func (in *instance) filter(head, body []byte) (bool, error) {
 }
 
 func (in *instance) transform(m *core.Message) (*core.Message, error) {
-	result, err := in.pass(exportTransform, in.transformFunc, in.frameHead(m), m.Body)
+	plain := wire.PlainBody(m)
+	result, err := in.pass(exportTransform, in.transformFunc, in.frameHead(m), plain)
 	if err != nil {
 		return nil, err
 	}
@@ -158,7 +160,7 @@ func (in *instance) transform(m *core.Message) (*core.Message, error) {
 	if !ok {
 		return nil, in.violated("%s returned %d bytes at %d, outside its memory", exportTransform, length, pointer)
 	}
-	if body, ok := bytes.CutPrefix(frame, in.head); ok && bytes.Equal(body, m.Body) {
+	if body, ok := bytes.CutPrefix(frame, in.head); ok && bytes.Equal(body, plain) {
 		return new(*m), nil // returning the input is how a guest says "no change", and it was checked when it was sent
 	}
 	changed, err := applyFrame(m, frame)

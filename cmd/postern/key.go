@@ -18,7 +18,7 @@ type keyCommand struct {
 
 	Create keyCreateCommand `cmd:"" help:"Make a key and print it, once. From the first key on, every call needs one."`
 	Ls     keyListCommand   `cmd:"" help:"List keys."`
-	Revoke keyRevokeCommand `cmd:"" help:"End a key, with its streams and tickets."`
+	Revoke keyRevokeCommand `cmd:"" help:"End a key, with its streams and tickets, and list the pushes and intakes that it set up."`
 }
 
 func (k *keyCommand) withExisting(ctx context.Context, do func(*pgstore.KeyTable) error) error {
@@ -110,5 +110,17 @@ type keyRevokeCommand struct {
 }
 
 func (c *keyRevokeCommand) Run(ctx context.Context, k *keyCommand) error {
-	return k.withExisting(ctx, func(keys *pgstore.KeyTable) error { return keys.Revoke(ctx, c.Name) })
+	return k.withExisting(ctx, func(keys *pgstore.KeyTable) error {
+		if err := keys.Revoke(ctx, c.Name); err != nil {
+			return err
+		}
+		paths, err := keys.SetBy(ctx, c.Name)
+		if err != nil {
+			return fmt.Errorf("the key is revoked, but what it set up could not be listed: %w", err)
+		}
+		if len(paths) > 0 {
+			_, err = fmt.Printf("This key set up the following, which go on working. Delete those that should stop.\n%s\n", strings.Join(paths, "\n"))
+		}
+		return err
+	})
 }

@@ -4,6 +4,7 @@ package auth
 
 import (
 	"context"
+	"crypto/sha256"
 	"log/slog"
 	"strings"
 	"sync"
@@ -141,6 +142,21 @@ func (g *Guard) check(ctx context.Context, now time.Time, find func(*pgstore.Key
 			return Caller{}, err
 		}
 	}
+}
+
+// Intake returns the intake whose URL has a token. As with a key, only one that the cache lacks is worth a look at the database.
+func (g *Guard) Intake(ctx context.Context, token string) (*core.Intake, error) {
+	now, hash := time.Now(), sha256.Sum256([]byte(core.IntakePrefix+token))
+	for _, since := range []time.Time{now.Add(-keyringLife), now} {
+		ring, err := g.access.Keyring(ctx, since)
+		if err != nil {
+			return nil, err
+		}
+		if intake := ring.Intakes[hash]; intake != nil {
+			return intake, nil
+		}
+	}
+	return nil, core.Errorf(core.NotFound, "there is no intake at this URL; it has been deleted, or the URL is wrong")
 }
 
 // stands says why a caller who was once let in no longer is.

@@ -31,7 +31,9 @@ const (
 
 // Nack is how a consumer hands messages back.
 type Nack struct {
-	DelayMillis *int64 // nil takes the source's backoff
+	DelayMillis *int64        // nil takes the source's backoff
+	NoSooner    bool          // the wait is the longer of DelayMillis and the source's backoff
+	SetAside    time.Duration `json:"-"` // with Release: it is ready again only after this long
 	Reason      string
 	DeadLetter  bool // dead at once
 	Release     bool // unread: ready at once, and no delivery is counted

@@ -53,7 +53,7 @@ func ParseMessageID(text string) (MessageID, bool) {
 // Message is a message on its way in, as stored, or as handed out. Its slices
 // may be shared between copies, so they are replaced and never changed.
 type Message struct {
-	Body          []byte // UTF-8 for text, the bytes for bytes, compact JSON for the rest
+	Body          []byte // UTF-8 for text, the bytes for bytes, JSON for the rest; compact, unless it is an object from a raw send
 	BodyType      BodyType
 	ContentType   string
 	Properties    []Property

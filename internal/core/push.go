@@ -23,7 +23,19 @@ type PushSettings struct {
 	Concurrency   *int64            `json:"concurrency,omitempty" minimum:"1" maximum:"1000" doc:"The most calls at once, over all gateways. The default is 16."`
 	TimeoutMillis *int64            `json:"timeout_ms,omitempty" minimum:"1" maximum:"3600000" doc:"How long one call may take. The default is 30 s."`
 	Headers       map[string]string `json:"headers,omitempty" maxProperties:"64" doc:"Sent with every call, and never shown again. They replace all the earlier ones."`
+	Format        PushFormat        `json:"format,omitempty" doc:"What a call looks like. The default is message."`
+	SecretChange
 }
+
+// PushFormat is how a message is put in a call.
+type PushFormat string
+
+// The formats of push.
+const (
+	AsMessage    PushFormat = "message"
+	AsRaw        PushFormat = "raw"
+	AsCloudEvent PushFormat = "cloudevents"
+)
 
 // PushState is whether push is calling its service.
 type PushState string
@@ -37,15 +49,19 @@ const (
 
 // Push is what may be shown of a source's push.
 type Push struct {
-	Source        Path      `json:"source" example:"queues/orders" doc:"Whose messages are pushed."`
-	URL           string    `json:"url" example:"https://shop.example.com/hooks/orders" doc:"The service that is called."`
-	Concurrency   int       `json:"concurrency" example:"16" doc:"The most calls at once."`
-	TimeoutMillis int64     `json:"timeout_ms" example:"30000" doc:"How long one call may take."`
-	State         PushState `json:"state" doc:"Whether the service is being called."`
-	RetryAt       time.Time `json:"retry_at,omitzero" doc:"While unreachable, the earliest next try."`
-	LastError     string    `json:"last_error,omitempty" doc:"Why a call last failed, since the last PUT."`
-	LastErrorAt   time.Time `json:"last_error_at,omitzero" doc:"When that was."`
-	Secret        string    `json:"secret,omitempty" doc:"The key that calls are signed with, as Standard Webhooks libraries take it. Only the PUT that creates the push returns it."`
+	Source         Path       `json:"source" example:"queues/orders" doc:"Whose messages are pushed."`
+	URL            string     `json:"url" example:"https://shop.example.com/hooks/orders" doc:"The service that is called."`
+	Concurrency    int        `json:"concurrency" example:"16" doc:"The most calls at once."`
+	TimeoutMillis  int64      `json:"timeout_ms" example:"30000" doc:"How long one call may take."`
+	Format         PushFormat `json:"format" doc:"What a call looks like."`
+	SetBy          string     `json:"set_by,omitempty" doc:"The caller who made the last PUT."`
+	State          PushState  `json:"state" doc:"Whether the service is being called."`
+	RetryAt        time.Time  `json:"retry_at,omitzero" doc:"While it is unreachable or has asked for a pause, the earliest next try."`
+	SlowedTo       int        `json:"slowed_to,omitempty" doc:"While the service is overloaded, the most calls at once."`
+	LastError      string     `json:"last_error,omitempty" doc:"Why a call last failed, since the last PUT."`
+	LastErrorAt    time.Time  `json:"last_error_at,omitzero" doc:"When that was."`
+	Secret         string     `json:"secret,omitempty" doc:"The key that calls are signed with, as Standard Webhooks libraries take it. Only a PUT that creates the push, and gives none, returns it."`
+	OldSecretUntil time.Time  `json:"old_secret_until,omitzero" doc:"Until then, calls are also signed with the secret before the present one."`
 }
 
 // Check refuses settings that no call could be made with. Its errors quote neither

@@ -11,6 +11,9 @@ type Transaction struct {
 	Acks        []Receipt
 	Sends       []Send
 	Idempotency *Idempotency
+
+	LeastDedupWindow time.Duration // its dedup_ids are remembered this long, if their destinations' windows are shorter
+	DedupScope       string        // its dedup_ids match only those of the same scope
 }
 
 // Size returns the number of messages, and the bytes of their bodies.

@@ -118,8 +118,8 @@ $$;
 
 -- Records failed deliveries. Each is dead if p_dead or if it was the last allowed,
 -- and otherwise ready again after p_delay_ms, or after its source's backoff if that
--- is NULL. After a lapse, the receipt can still settle it.
-CREATE FUNCTION fn.fail(p_rows tid[], p_reason text, p_delay_ms bigint, p_dead boolean, p_lapsed boolean) RETURNS void
+-- is NULL, or with p_no_sooner is longer. After a lapse, the receipt can still settle it.
+CREATE FUNCTION fn.fail(p_rows tid[], p_reason text, p_delay_ms bigint, p_dead boolean, p_lapsed boolean, p_no_sooner boolean = false) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
@@ -142,7 +142,7 @@ BEGIN
     INTO v_dead, v_retried, v_waits
     FROM (
         SELECT d.ctid AS row_id, p_dead OR coalesce(d.delivery_count - d.recalls >= nullif(s.max_deliveries, 0), false) AS dead,
-            coalesce(p_delay_ms, fn.backoff_ms(s.backoff, d.delivery_count - d.recalls), 0) AS wait
+            greatest(0, p_delay_ms, CASE WHEN p_delay_ms IS NULL OR p_no_sooner THEN fn.backoff_ms(s.backoff, d.delivery_count - d.recalls) END) AS wait
         FROM deliveries d LEFT JOIN LATERAL (SELECT * FROM sources WHERE id = d.source_id OFFSET 0) s ON true
         WHERE d.ctid = ANY (p_rows)
     ) decided;
@@ -168,15 +168,17 @@ BEGIN
 END $$;
 
 -- Hands deliveries back as if they had not been handed out. One whose lease has
--- lapsed keeps that failure in its count.
-CREATE FUNCTION fn.release(p_rows tid[]) RETURNS void
+-- lapsed keeps that failure in its count. They are ready after p_delay_ms, if it is given.
+CREATE FUNCTION fn.release(p_rows tid[], p_delay_ms bigint = NULL) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     v_parked tid[] := fn.recall_followers(p_rows, true);
+    v_due timestamptz := clock_timestamp() + fn.millis(p_delay_ms);
     v_changes fn.change[];
 BEGIN
     WITH released AS (
-        UPDATE deliveries d SET state = CASE WHEN ctid = ANY (v_parked) THEN 'parked' ELSE 'ready' END::delivery_state,
+        UPDATE deliveries d SET state = CASE WHEN ctid = ANY (v_parked) THEN 'parked' WHEN v_due IS NULL THEN 'ready' ELSE 'retrying' END::delivery_state,
+            available_at = coalesce(v_due, available_at), due_at = CASE WHEN ctid <> ALL (coalesce(v_parked, '{}')) THEN v_due END,
             nonce = NULL, leased_until = NULL, stream_id = NULL,
             delivery_count = delivery_count - (state = 'leased')::integer,
             first_delivered_at = CASE WHEN delivery_count > 1 OR state <> 'leased' THEN first_delivered_at END,
@@ -237,8 +239,9 @@ BEGIN
         WHEN 'ack' THEN PERFORM fn.finish(v_rows, 'acked');
         WHEN 'filter' THEN PERFORM fn.finish(v_rows, 'filtered');
         WHEN 'nack' THEN PERFORM fn.fail(v_rows, p_reason, p_ms, false, false);
+        WHEN 'back_off' THEN PERFORM fn.fail(v_rows, p_reason, p_ms, false, false, true);
         WHEN 'dead_letter' THEN PERFORM fn.fail(v_rows, p_reason, 0, true, false);
-        WHEN 'release' THEN PERFORM fn.release(v_rows);
+        WHEN 'release' THEN PERFORM fn.release(v_rows, p_ms);
         WHEN 'extend' THEN PERFORM fn.extend(v_rows, p_ms);
     END CASE;
 

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/testkit/apitest"
@@ -136,21 +135,6 @@ func TestAnEndlessAnswerAcksIfNoReplyIsDue(t *testing.T) {
 	a.SendText(t, queue, "one")
 	s.next().answer <- endless
 	a.AwaitCounts(t, queue, core.Counts{})
-}
-
-func TestRetryAfterReplacesTheBackoff(t *testing.T) {
-	t.Parallel()
-	a, _ := twoGateways(t, `{"backoff": {"min_ms": 3600000, "max_ms": 3600000}}`)
-	s := startService(t)
-	s.subscribe(a.Client, queue, "")
-	a.SendText(t, queue, "one")
-	c := s.expect("one", 1)
-	start := time.Now()
-	c.reply(http.StatusTooManyRequests, "", "Retry-After", "1")
-	s.expect("one", 2).ok()
-	if waited := time.Since(start); waited < time.Second {
-		t.Errorf("it came back after %v", waited)
-	}
 }
 
 func TestGonePausesUntilTheNextPut(t *testing.T) {

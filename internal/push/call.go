@@ -2,28 +2,18 @@ package push
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptrace"
-	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/internal/webhook"
 	"github.com/postern/postern/internal/wire"
-)
-
-const (
-	// maxUnusedBytes is how much of a body that is no reply is read, to keep the connection.
-	maxUnusedBytes = 64 << 10
-	maxRetryAfter  = 24 * time.Hour
 )
 
 // outcome is how a call ended. Only the first two count as a delivery.
@@ -33,18 +23,19 @@ const (
 	acked outcome = iota
 	failed
 	gone        // the service responded with 410
+	throttled   // the service responded with 429
 	unreachable // no connection could be made
 	abandoned   // this gateway is closing, was too late for its slot, or needed the memory back before it could connect
 )
 
-var outcomeNames = [...]string{acked: "ok", failed: "failed", gone: "gone", unreachable: "unreachable", abandoned: "abandoned"}
+var outcomeNames = [...]string{acked: "ok", failed: "failed", gone: "gone", throttled: "throttled", unreachable: "unreachable", abandoned: "abandoned"}
 
-// result never holds text from the service, which could echo the secret headers.
 type result struct {
-	outcome     outcome
-	reason      string
-	delayMillis *int64
-	reply       *core.Message
+	outcome    outcome
+	reason     string
+	retryAfter time.Duration // 0 if the service did not say
+	overloaded bool          // it failed in a way that says more of the service than of the message
+	reply      *core.Message
 }
 
 func failure(format string, args ...any) result {
@@ -100,21 +91,42 @@ func (d *delivery) call() (r result) {
 	case !connected.Load():
 		return result{outcome: unreachable, reason: core.CleanText("the service cannot be reached: " + err.Error())}
 	case ctx.Err() != nil:
-		return failure("the service did not finish its response within timeout_ms (%v)", d.grant.Timeout)
+		r = failure("the service did not finish its response within timeout_ms (%v)", d.grant.Timeout)
+	default:
+		r = failure("the service hung up before the end of its response, or did not respond in HTTP")
 	}
-	return failure("the service hung up before the end of its response, or did not respond in HTTP")
+	r.overloaded = true
+	return r
 }
 
-// request is signed as Standard Webhooks specifies. Of the message, only its id
-// and its traceparent, which a send has checked, go into headers.
+// request is signed as Standard Webhooks specifies.
 func (d *delivery) request(ctx context.Context, now time.Time, traceparent string, cutOff func()) (*http.Request, error) {
-	m := d.message
-	body := wire.AppendMessage(make([]byte, 0, 512+len(m.Body)), m, false)
+	m, id := d.message, d.webhookID()
+	header := http.Header{
+		"User-Agent": {"Postern"},
+		// This is not sent. It has net/http try again when a kept connection turns
+		// out to be closed, which tells a service that is down from one that failed.
+		"Idempotency-Key": nil,
+	}
+	body, contentType := m.Body, webhook.ContentType(m)
+	switch d.grant.Format {
+	case core.AsCloudEvent:
+		webhook.WriteCloudEvent(header, m, id)
+		fallthrough
+	case core.AsRaw:
+		webhook.WriteFields(header, m)
+	default:
+		body, contentType = wire.AppendMessage(make([]byte, 0, 512+len(m.Body)), m, false), "application/json"
+	}
+	if contentType != "" {
+		header["Content-Type"] = []string{contentType}
+	}
+	webhook.Sign(header, id, body, d.grant.Secrets, now)
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, d.grant.URL, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
-	if large := d.large; large != nil {
+	if large := d.large; large != nil && len(body) > 0 {
 		large.memory.Add(len(body) - len(m.Body))
 		large.data, large.cutOff, m.Body = body, cutOff, nil
 		request.GetBody = large.open
@@ -122,25 +134,15 @@ func (d *delivery) request(ctx context.Context, now time.Time, traceparent strin
 			return nil, err
 		}
 	}
-	id, timestamp := d.webhookID(), strconv.FormatInt(now.Unix(), 10)
-	mac := hmac.New(sha256.New, d.grant.Secret)
-	mac.Write([]byte(id + "." + timestamp + "."))
-	mac.Write(body)
-	request.Header = http.Header{
-		"Content-Type":      {"application/json"},
-		"User-Agent":        {"Postern"},
-		"Webhook-Id":        {id},
-		"Webhook-Timestamp": {timestamp},
-		"Webhook-Signature": {"v1," + base64.StdEncoding.EncodeToString(mac.Sum(nil))},
-		// This is not sent. It has net/http try again when a kept connection turns
-		// out to be closed, which tells a service that is down from one that failed.
-		"Idempotency-Key": nil,
-	}
+	request.Header = header
 	if traceparent != "" {
 		request.Header.Set("Traceparent", traceparent)
 	}
+	// The message's own fields stand before the push's headers.
 	for name, value := range d.grant.Headers {
-		request.Header.Set(name, value)
+		if own := strings.ToLower(name); header.Get(name) == "" || !strings.HasPrefix(own, "ce-") && !strings.HasPrefix(own, "postern-") {
+			header.Set(name, value)
+		}
 	}
 	return request, nil
 }
@@ -154,66 +156,4 @@ func (d *delivery) webhookID() string {
 		return id
 	}
 	return fmt.Sprintf("%s_%x", id, m.Timestamp.UnixMicro())
-}
-
-// read fails only if a reply is due and the body breaks off.
-func (d *delivery) read(response *http.Response) (result, error) {
-	status := response.StatusCode
-	if status/100 == 2 && d.message.ReplyTo != "" {
-		body, err := io.ReadAll(io.LimitReader(response.Body, core.MaxBodyBytes+1))
-		if err != nil || len(body) == 0 {
-			return result{outcome: acked}, err
-		}
-		reply, err := d.reply(response.Header, body)
-		if err != nil {
-			return failure("the response cannot be a reply: %v", err), nil
-		}
-		return result{outcome: acked, reply: reply}, nil
-	}
-	if status != http.StatusSwitchingProtocols { // whose body would not end with the timeout
-		_, _ = io.CopyN(io.Discard, response.Body, maxUnusedBytes)
-	}
-	switch {
-	case status/100 == 2:
-		return result{outcome: acked}, nil
-	case status == http.StatusGone:
-		return result{outcome: gone, reason: "the service responded with 410 Gone; PUT the push again to resume"}, nil
-	case status/100 == 3:
-		return failure("the service responded with %d, and redirects are not followed; set url to where it leads", status), nil
-	}
-	r := failure("the service responded with %d %s", status, cmp.Or(http.StatusText(status), "(an unknown status)"))
-	r.delayMillis = retryDelay(response.Header.Get("Retry-After"), time.Now())
-	return r, nil
-}
-
-func (d *delivery) reply(header http.Header, body []byte) (reply *core.Message, err error) {
-	if len(body) > core.MaxBodyBytes {
-		return nil, fmt.Errorf("its body is over the limit of %d MiB", core.MaxBodyBytes>>20)
-	}
-	if encoding := header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
-		return nil, errors.New("it has a Content-Encoding; respond uncompressed")
-	}
-	m := d.message
-	reply = &core.Message{
-		Priority: core.DefaultPriority, CorrelationID: cmp.Or(m.CorrelationID, m.ID.String()),
-		Sender: d.grant.Owner, Traceparent: m.Traceparent,
-	}
-	if err := wire.SetContent(reply, header.Get("Content-Type"), body); err != nil {
-		return nil, err
-	}
-	if reply.Properties, err = wire.ParsePropertiesHeader(header.Values(wire.PropertiesHeader)); err != nil {
-		return nil, err
-	}
-	return reply, reply.Check()
-}
-
-// retryDelay reads Retry-After in either of its forms. Nil leaves it to the source's backoff.
-func retryDelay(header string, now time.Time) *int64 {
-	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
-		return new(min(time.Duration(seconds)*time.Second, maxRetryAfter).Milliseconds())
-	}
-	if at, err := http.ParseTime(header); err == nil {
-		return new(min(max(at.Sub(now), 0), maxRetryAfter).Milliseconds())
-	}
-	return nil
 }

@@ -10,6 +10,12 @@ import (
 	"github.com/postern/postern/pgstore"
 )
 
+const (
+	// maxOverloadPause bounds how long a 503's Retry-After holds up other messages than its own, of which it may be speaking.
+	maxOverloadPause = 10 * time.Second
+	maxSetAside      = 10 * time.Minute
+)
+
 // delivery is one leased message in one slot.
 type delivery struct {
 	runner  *runner
@@ -22,12 +28,16 @@ type delivery struct {
 }
 
 func (d *delivery) run() {
-	defer d.runner.free()
 	defer time.AfterFunc(d.lease/3, d.extend).Stop()
 	defer d.settled.Store(true)
 
 	result := d.call()
 	d.tell(result)
+	if result.outcome == acked && result.reply == nil && d.runner.freeEarly(2*d.grant.Slots) {
+		defer d.runner.acked()
+	} else {
+		defer d.runner.free()
+	}
 	err := d.settle(result)
 	if refusal, ok := errors.AsType[*core.Error](err); ok && result.reply != nil && !passing(err) && refusal.Code != core.LeaseLost {
 		result = failure("the reply could not be sent: %s", refusal.Detail)
@@ -65,15 +75,22 @@ func (d *delivery) tell(r result) {
 	case d.grant.State == core.PushUnreachable:
 		news.State = core.PushActive
 	}
-	if news.State != "" || news.Error != "" {
-		d.runner.note(news)
+	switch {
+	case r.outcome == acked:
+		news.Succeeded = 1
+	case r.outcome == throttled:
+		news.Throttled, news.Pause = true, r.retryAfter
+	case r.overloaded && (d.message.DeliveryCount == 1 || r.retryAfter > 0): // one that fails again may itself be the cause
+		news.Overloaded, news.Pause = 1, min(r.retryAfter, maxOverloadPause)
 	}
+	d.runner.note(news)
 }
 
 // settle outlasts a short absence of the database, which spares the service a
 // second call. A repeat is safe: the receipt works once.
 func (d *delivery) settle(r result) (err error) {
 	ctx, b, receipts := context.Background(), d.runner.config.Broker, []core.Receipt{d.message.Receipt}
+	setAside := d.setAside(r)
 	for giveUp := time.Now().Add(d.lease); ; {
 		switch {
 		case r.reply != nil:
@@ -82,9 +99,9 @@ func (d *delivery) settle(r result) (err error) {
 		case r.outcome == acked:
 			_, err = b.Ack(ctx, receipts)
 		case r.outcome == failed:
-			_, err = b.Nack(ctx, receipts, core.Nack{Reason: r.reason, DelayMillis: r.delayMillis})
+			_, err = b.Nack(ctx, receipts, core.Nack{Reason: r.reason, DelayMillis: new(r.retryAfter.Milliseconds()), NoSooner: true})
 		default:
-			_, err = b.Nack(ctx, receipts, core.Nack{Release: true})
+			_, err = b.Nack(ctx, receipts, core.Nack{Release: true, SetAside: setAside})
 		}
 		if !passing(err) || time.Now().After(giveUp) {
 			return err
@@ -95,6 +112,16 @@ func (d *delivery) settle(r result) (err error) {
 			return err
 		}
 	}
+}
+
+// setAside lets other messages past one that gets a 429 twice running, since the service may be refusing just that one.
+// It waits for as long as it has lived, so its tries grow further apart although none is counted.
+func (d *delivery) setAside(r result) time.Duration {
+	id := int64(d.message.ID)
+	if r.outcome != throttled || d.runner.lastThrottled.Swap(id) != id {
+		return 0
+	}
+	return max(min(time.Since(d.message.Timestamp), maxSetAside), 2*r.retryAfter, 2*time.Second)
 }
 
 func passing(err error) bool {

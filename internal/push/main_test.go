@@ -44,6 +44,7 @@ type service struct {
 	t      *testing.T
 	calls  chan *call
 	secret string
+	raw    bool // its calls are not messages as JSON
 
 	mu            sync.Mutex
 	running, peak int
@@ -77,7 +78,7 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	c := &call{header: r.Header, body: body, answer: make(chan http.HandlerFunc, 1)}
-	if err := json.Unmarshal(body, &c.Message); err != nil {
+	if err := json.Unmarshal(body, &c.Message); err != nil && !s.raw {
 		s.t.Errorf("%s %s: %v", r.Method, r.URL, err)
 	}
 	s.count(1)

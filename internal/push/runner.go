@@ -1,6 +1,7 @@
 package push
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -33,6 +34,8 @@ type runner struct {
 	changed signal      // a slot is free, or the grant is in doubt
 	calls   sync.WaitGroup
 
+	lastThrottled atomic.Int64 // the message that last got a 429
+
 	// Used by run alone.
 	grant     *pgstore.Grant
 	grantedAt time.Time
@@ -41,6 +44,7 @@ type runner struct {
 
 	mu      sync.Mutex
 	busy    int
+	acking  int                // messages whose slots are free again, and whose acks have yet to commit
 	report  pgstore.PushReport // what the database has yet to be told
 	doubted bool               // the grant must be renewed before the next call
 }
@@ -74,7 +78,7 @@ func (r *runner) step() (idle bool, err error) {
 		}
 	}
 	busy := r.inUse()
-	if stopped := r.grant.State == "" || r.grant.State == core.PushPaused; stopped && busy == 0 {
+	if stopped := r.grant.State == "" || r.grant.State == core.PushPaused; stopped && r.quiet() {
 		return true, nil
 	}
 	if busy >= r.grant.Slots {
@@ -92,7 +96,7 @@ func (r *runner) step() (idle bool, err error) {
 	consumer := broker.Consumer{Kind: core.ByPush, Source: r.grant.Path, Lease: max(r.grant.Lease, minLease), Label: label, Caller: r.grant.Owner, Memory: &room}
 	batch, err := r.config.Broker.Receive(r.draining, consumer, r.grant.Slots-busy, renewEvery)
 	if len(batch.Messages) == 0 {
-		return err == nil && r.inUse() == 0 && !batch.Throttled, err
+		return err == nil && r.quiet() && !batch.Throttled, err
 	}
 	return false, r.start(batch.Messages, consumer.Lease, &room)
 }
@@ -129,6 +133,12 @@ func (r *runner) inUse() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.busy
+}
+
+func (r *runner) quiet() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.busy+r.acking == 0
 }
 
 // due reports whether the grant is old, in doubt, or too small where more may be had.
@@ -202,19 +212,20 @@ func (r *runner) doubt() {
 	r.changed.raise()
 }
 
-// note keeps news of the service for the next renewal, which a new state brings forward.
+// note adds news of the service to the report for the next renewal, which bad news or a new state brings forward.
 func (r *runner) note(news pgstore.PushReport) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if news.Revision == r.report.Revision {
-		if r.report.State == core.PushPaused || (news.State == "" && r.report.State != "") {
-			return
-		}
-		if news.Error == "" {
-			news.Error = r.report.Error
-		}
+	if news.Revision != r.report.Revision {
+		r.report = pgstore.PushReport{Revision: news.Revision}
 	}
-	r.report, r.doubted = news, r.doubted || news.State != ""
+	report := &r.report
+	if report.State != core.PushPaused && (news.State != "" || report.State == "") {
+		report.State, report.Error = news.State, cmp.Or(news.Error, report.Error)
+	}
+	report.Succeeded, report.Overloaded = report.Succeeded+news.Succeeded, report.Overloaded+news.Overloaded
+	report.Throttled, report.Pause = report.Throttled || news.Throttled, max(report.Pause, news.Pause)
+	r.doubted = r.doubted || news.State != "" || news.Throttled || report.Overloaded > report.Succeeded
 }
 
 func (r *runner) free() {
@@ -222,4 +233,26 @@ func (r *runner) free() {
 	defer r.mu.Unlock()
 	r.busy--
 	r.changed.raise()
+}
+
+// freeEarly frees the slot of a call that succeeded, so that the next claim and this ack commit side by side.
+// It refuses while limit acks are waiting, lest calls run on when nothing can be acked.
+func (r *runner) freeEarly(limit int) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.acking >= limit {
+		return false
+	}
+	r.busy--
+	r.acking++
+	r.changed.raise()
+	return true
+}
+
+func (r *runner) acked() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.acking--; r.busy+r.acking == 0 {
+		r.changed.raise()
+	}
 }

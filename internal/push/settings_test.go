@@ -31,7 +31,7 @@ func TestSettings(t *testing.T) {
 		`{"url": "http://me:hush@127.0.0.1"}`:              "Authorization",
 		`{"concurrency": 0}`:                               "from 1 to 1000",
 		`{"timeout_ms": -1}`:                               "timeout_ms",
-		`{"secret": "hush"}`:                               "unknown field",
+		`{"secret": "hush"}`:                               "whsec_",
 		`{"headers": {"A": "hush\r\nB: c"}}`:               "line break",
 		`{"headers": {"A": "hush\u0000"}}`:                 "control character",
 		`{"headers": {"A: hush": ""}}`:                     "a name",
@@ -46,7 +46,7 @@ func TestSettings(t *testing.T) {
 
 	g.Put(t, path, fmt.Sprintf(`{"url": %q, "headers": {"Api-Key": "hush"}}`, url)).Want(t, http.StatusCreated)
 	g.Put(t, path, `{"concurrency": 3}`).Want(t, http.StatusOK)
-	want := `{"source":"queues/q","url":"` + url + `","concurrency":3,"timeout_ms":30000,"state":"active"}` + "\n"
+	want := `{"source":"queues/q","url":"` + url + `","concurrency":3,"timeout_ms":30000,"format":"message","state":"active"}` + "\n"
 	if got := string(g.Get(t, path).Body); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

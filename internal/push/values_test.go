@@ -30,17 +30,13 @@ func TestOnlyPublicAndAllowedAddressesPass(t *testing.T) {
 func TestRetryAfterInBothForms(t *testing.T) {
 	t.Parallel()
 	now := time.Date(2030, 1, 31, 9, 0, 0, 0, time.UTC)
-	const none, day = -1, 86_400_000
+	const none, day = 0, 86_400_000
 	for header, want := range map[string]int64{
 		"0": 0, "120": 120_000, "999999": day, "99999999999999999999999": day,
 		"Thu, 31 Jan 2030 09:00:05 GMT": 5000, "Thu, 31 Jan 2030 08:00:00 GMT": 0, "Fri, 31 Dec 9999 00:00:00 GMT": day,
 		"": none, "-1": none, "soon": none,
 	} {
-		got := int64(none)
-		if delay := retryDelay(header, now); delay != nil {
-			got = *delay
-		}
-		if got != want {
+		if got := retryDelay(header, now).Milliseconds(); got != want {
 			t.Errorf("%q gives %d, want %d", header, got, want)
 		}
 	}

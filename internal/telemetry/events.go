@@ -31,6 +31,11 @@ func (t *Telemetry) Problem(operation string, code core.Code) {
 	t.problems.WithLabelValues(operation, string(code)).Inc()
 }
 
+// IntakeRefused counts a call that was not stored. path is empty if its URL is no intake's.
+func (t *Telemetry) IntakeRefused(path, reason string) {
+	t.refusals.WithLabelValues(path, reason).Inc()
+}
+
 // Stream counts a stream as open until closed is called.
 func (t *Telemetry) Stream(operation string) (closed func()) {
 	open := t.streams.WithLabelValues(operation)

@@ -129,6 +129,7 @@ func TestMetricsMatchKnownTraffic(t *testing.T) {
 		a.Put(t, source+"/push", map[string]string{"url": service.URL})
 		a.SendText(t, source, "one", "two", "poison")
 	}
+	a.Do(t, http.MethodPost, "intakes/unknown", "{}").Want(t, http.StatusNotFound)
 	got = await(t, a, samples{
 		`postern_push_call_duration_seconds_count{outcome="ok"}`:           2,
 		`postern_push_call_duration_seconds_count{outcome="failed"}`:       1,

@@ -28,6 +28,7 @@ type Telemetry struct {
 
 	requests   *prometheus.HistogramVec
 	problems   *prometheus.CounterVec
+	refusals   *prometheus.CounterVec
 	streams    *prometheus.GaugeVec
 	sent       prometheus.Counter
 	delivered  prometheus.Counter
@@ -58,6 +59,8 @@ func New(store *pgstore.Store, log *slog.Logger) *Telemetry {
 			"Time to answer a request that is not a stream, any wait_ms included.", calls...), []string{"operation"}),
 		problems: with.NewCounterVec(counter("postern_problems_total",
 			"Requests and streams that ended in a problem."), []string{"operation", "code"}),
+		refusals: with.NewCounterVec(counter("postern_intake_refusals_total",
+			"Calls to an intake that were not stored."), []string{"intake", "reason"}),
 		streams: with.NewGaugeVec(prometheus.GaugeOpts{Name: "postern_streams", Help: "Open streams."}, []string{"operation"}),
 		sent: with.NewCounter(counter("postern_messages_sent_total",
 			"Messages that this gateway has confirmed to senders, duplicates and dropped ones aside.")),

@@ -104,7 +104,12 @@ func appendBody(b []byte, m *core.Message, typed bool, spill Spill) []byte {
 		quote = `"`
 	}
 	b = append(append(b, `,"body":`...), quote...)
-	for rest, more := m.Body, true; more; b, more = spill(b) {
+	var json compactor
+	rest := m.Body
+	if m.BodyType == core.BodyObject {
+		rest = TrimBOM(rest)
+	}
+	for more := true; more; b, more = spill(b) {
 		n := min(len(rest), pieceBytes)
 		switch m.BodyType {
 		case core.BodyText:
@@ -117,7 +122,7 @@ func appendBody(b []byte, m *core.Message, typed bool, spill Spill) []byte {
 		case core.BodyBytes:
 			b = base64.StdEncoding.AppendEncode(b, rest[:n])
 		default:
-			b = append(b, rest[:n]...)
+			b = json.append(b, rest[:n])
 		}
 		if rest = rest[n:]; len(rest) == 0 {
 			break

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"mime"
 	"strings"
 	"unicode/utf8"
@@ -34,19 +35,26 @@ func IsJSON(mediaType string) bool {
 	return mediaType == jsonType || mediaType == "text/json" || strings.HasSuffix(mediaType, "+json")
 }
 
-// SetContent gives m a copy of a raw HTTP body, whose Content-Type decides its type.
+// SetContent gives m an exact copy of a raw HTTP body, whose Content-Type decides its type.
 func SetContent(m *core.Message, contentType string, body []byte) error {
 	name, charset := MediaType(contentType)
+	return SetContentAs(m, contentBodyType(name, charset, body), contentType, body)
+}
+
+// SetContentAs is SetContent for a sender who has named the body's type.
+func SetContentAs(m *core.Message, bodyType core.BodyType, contentType string, body []byte) error {
 	// The form type says that curl was used, and nothing about the body.
-	if name != FormType {
+	if name, _ := MediaType(contentType); name != FormType {
 		m.ContentType = contentType
 	}
-	bodyType := contentBodyType(name, charset, body)
-	err := SetRawBody(m, bodyType, body)
-	if err != nil && bodyType == core.BodyObject {
-		return core.Errorf(core.Malformed, "%v; to carry it unread, send Content-Type: application/octet-stream", err)
+	if bodyType != core.BodyObject {
+		return SetRawBody(m, bodyType, body)
 	}
-	return err
+	if err := CheckSyntax(TrimBOM(body)); err != nil {
+		return core.Errorf(core.Malformed, "%v; to carry it unread, send Content-Type: application/octet-stream, or add ?body_type=bytes", err)
+	}
+	m.BodyType, m.Body = bodyType, bytes.Clone(body)
+	return nil
 }
 
 func contentBodyType(mediaType, charset string, body []byte) core.BodyType {

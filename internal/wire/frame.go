@@ -36,8 +36,8 @@ func ApplyFrame(m *core.Message, header, body []byte) (*core.Message, error) {
 		return nil, err
 	}
 	keepTypes(out.Properties, m.Properties)
-	if m.ItemTypes != "" && out.BodyType == m.BodyType && bytes.Equal(out.Body, m.Body) {
-		out.ItemTypes = m.ItemTypes
+	if out.BodyType == m.BodyType && bytes.Equal(out.Body, PlainBody(m)) {
+		out.Body, out.ItemTypes = m.Body, m.ItemTypes
 	}
 	return &out, out.Check()
 }

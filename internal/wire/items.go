@@ -66,7 +66,8 @@ func separateItemTypes(m *core.Message) (err error) {
 		return core.Errorf(core.Invalid, `a %s body must be a flat %s of strings, numbers, booleans, nulls and typed values such as {"int": 1}; `+
 			"use body_type object for anything else", m.BodyType, shape)
 	case bytes.ContainsAny(letters, itemLetters):
-		m.Body, m.ItemTypes = append(plain, m.Body[len(m.Body)-1]), string(letters)
+		plain = append(plain, m.Body[len(m.Body)-1])
+		m.Body, m.ItemTypes = plain, string(letters)
 	}
 	return nil
 }

@@ -12,7 +12,9 @@ import (
 	"encoding/json"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	guest "github.com/postern/postern/sdk/guest/go"
 	"github.com/postern/postern/sdk/guest/go/transform"
@@ -53,16 +55,28 @@ func wrap(c config, m *guest.Message) (err error) {
 		PartitionKey:  h.GroupID,
 		Traceparent:   h.Traceparent,
 	}
-	switch h.BodyType {
-	case "none":
-	case "text":
-		e.DataContentType, e.Data = cmp.Or(h.ContentType, "text/plain"), string(m.Body)
-	case "bytes":
-		e.DataContentType, e.DataBase64 = cmp.Or(h.ContentType, "application/octet-stream"), m.Body
-	default:
-		e.DataContentType, e.Data = cmp.Or(h.ContentType, "application/json"), json.RawMessage(m.Body)
+	if h.BodyType != "none" {
+		e.DataContentType = cmp.Or(h.ContentType, defaultTypes[h.BodyType], "application/json")
+		e.setData(m.Body, h.BodyType == "bytes")
 	}
 	h.BodyType, h.ContentType = "object", "application/cloudevents+json"
 	m.Body, err = json.Marshal(e)
 	return err
+}
+
+var defaultTypes = map[string]string{"text": "text/plain", "bytes": "application/octet-stream"}
+
+// setData goes by the content type, as the specification does: data is a JSON value if that says JSON, and otherwise a string.
+func (e *event) setData(body []byte, binary bool) {
+	mediaType, _, _ := strings.Cut(strings.ToLower(e.DataContentType), ";")
+	mediaType = strings.TrimSpace(mediaType)
+	saysJSON := strings.HasSuffix(mediaType, "/json") || strings.HasSuffix(mediaType, "+json")
+	switch {
+	case saysJSON && utf8.Valid(body) && json.Valid(body):
+		e.Data = json.RawMessage(body)
+	case saysJSON || binary:
+		e.DataBase64 = body
+	default:
+		e.Data = string(body)
+	}
 }

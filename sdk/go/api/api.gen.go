@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/oapi-codegen/runtime"
+	openapi_types "github.com/oapi-codegen/runtime/types"
 )
 
 // Defines values for AckMode.
@@ -298,6 +299,27 @@ func (e ProblemEventEvent) Valid() bool {
 	}
 }
 
+// Defines values for PushFormat.
+const (
+	PushFormatCloudevents PushFormat = "cloudevents"
+	PushFormatMessage     PushFormat = "message"
+	PushFormatRaw         PushFormat = "raw"
+)
+
+// Valid indicates whether the value is a known member of the PushFormat enum.
+func (e PushFormat) Valid() bool {
+	switch e {
+	case PushFormatCloudevents:
+		return true
+	case PushFormatMessage:
+		return true
+	case PushFormatRaw:
+		return true
+	default:
+		return false
+	}
+}
+
 // Defines values for PushState.
 const (
 	PushStateActive      PushState = "active"
@@ -364,6 +386,30 @@ const (
 func (e ReadyEventEvent) Valid() bool {
 	switch e {
 	case EventReady:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for Scheme.
+const (
+	SchemeGithub   Scheme = "github"
+	SchemeNone     Scheme = "none"
+	SchemeStandard Scheme = "standard"
+	SchemeStripe   Scheme = "stripe"
+)
+
+// Valid indicates whether the value is a known member of the Scheme enum.
+func (e Scheme) Valid() bool {
+	switch e {
+	case SchemeGithub:
+		return true
+	case SchemeNone:
+		return true
+	case SchemeStandard:
+		return true
+	case SchemeStripe:
 		return true
 	default:
 		return false
@@ -442,6 +488,42 @@ func (e UnfinishedState) Valid() bool {
 	case StateReady:
 		return true
 	case StateScheduled:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for SendRawToQueueParamsBodyType.
+const (
+	SendRawToQueueParamsBodyTypeBytes SendRawToQueueParamsBodyType = "bytes"
+	SendRawToQueueParamsBodyTypeText  SendRawToQueueParamsBodyType = "text"
+)
+
+// Valid indicates whether the value is a known member of the SendRawToQueueParamsBodyType enum.
+func (e SendRawToQueueParamsBodyType) Valid() bool {
+	switch e {
+	case SendRawToQueueParamsBodyTypeBytes:
+		return true
+	case SendRawToQueueParamsBodyTypeText:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for SendRawToTopicParamsBodyType.
+const (
+	SendRawToTopicParamsBodyTypeBytes SendRawToTopicParamsBodyType = "bytes"
+	SendRawToTopicParamsBodyTypeText  SendRawToTopicParamsBodyType = "text"
+)
+
+// Valid indicates whether the value is a known member of the SendRawToTopicParamsBodyType enum.
+func (e SendRawToTopicParamsBodyType) Valid() bool {
+	switch e {
+	case SendRawToTopicParamsBodyTypeBytes:
+		return true
+	case SendRawToTopicParamsBodyTypeText:
 		return true
 	default:
 		return false
@@ -704,6 +786,81 @@ type Health struct {
 type HeartbeatRequest struct {
 	// ClientID Gives the connection its client ID, if it has none yet.
 	ClientID *string `json:"client_id,omitempty"`
+}
+
+// Intake defines model for Intake.
+type Intake struct {
+	// Destination Where its calls are stored.
+	//
+	// Examples: topics/github
+	Destination string `json:"destination"`
+
+	// Headers The request headers that become properties.
+	//
+	// Examples: ["X-GitHub-Event"]
+	Headers []string `json:"headers"`
+
+	// Name Its name on its destination.
+	//
+	// Examples: github
+	Name string `json:"name"`
+
+	// OldSecretUntil Until then, the secret before the present one works too.
+	OldSecretUntil *time.Time `json:"old_secret_until,omitempty"`
+
+	// SetBy The caller who made the last PUT.
+	SetBy *string `json:"set_by,omitempty"`
+
+	// URL What the sender posts to, relative to any gateway. It cannot be guessed.
+	//
+	// Examples: /v1/intakes/OBQ5QZPLKZ6WVTCA7UTKQ3J4YM
+	URL string `json:"url"`
+
+	// Verify How its calls are signed.
+	//
+	// Examples: github
+	Verify Scheme `json:"verify"`
+}
+
+// IntakePage defines model for IntakePage.
+type IntakePage struct {
+	// Items Those on this page, in order.
+	Items []Intake `json:"items"`
+
+	// Next Pass it as after to get the next page. The last page has none.
+	Next *string `json:"next,omitempty"`
+}
+
+// IntakeSettings defines model for IntakeSettings.
+type IntakeSettings struct {
+	// Destination Ignored.
+	Destination *string `json:"destination,omitempty"`
+
+	// Headers Request headers to keep as properties, in lower case and with _ for -. The default is those of its scheme.
+	Headers *[]string `json:"headers,omitempty"`
+
+	// Name Ignored.
+	Name *string `json:"name,omitempty"`
+
+	// OldSecretUntil Ignored.
+	OldSecretUntil *string `json:"old_secret_until,omitempty"`
+
+	// OverlapMs How long from now the secret before this one goes on working. After a change the default is a day; 0 ends it.
+	OverlapMs *int64 `json:"overlap_ms,omitempty"`
+
+	// Secret The key that calls are signed with. It is never shown. For Standard Webhooks it is whsec_ and the base64 of at least 16 bytes.
+	Secret *string `json:"secret,omitempty"`
+
+	// SetBy Ignored.
+	SetBy *string `json:"set_by,omitempty"`
+
+	// URL Ignored.
+	URL *string `json:"url,omitempty"`
+
+	// Verify How its calls are signed. The first PUT needs it.
+	//
+	// Examples: github
+	Verify *Scheme `json:"verify,omitempty"`
 }
 
 // Marks defines model for Marks.
@@ -1231,17 +1388,29 @@ type Push struct {
 	// Examples: 16
 	Concurrency int64 `json:"concurrency"`
 
+	// Format What a call looks like.
+	Format PushFormat `json:"format"`
+
 	// LastError Why a call last failed, since the last PUT.
 	LastError *string `json:"last_error,omitempty"`
 
 	// LastErrorAt When that was.
 	LastErrorAt *time.Time `json:"last_error_at,omitempty"`
 
-	// RetryAt While unreachable, the earliest next try.
+	// OldSecretUntil Until then, calls are also signed with the secret before the present one.
+	OldSecretUntil *time.Time `json:"old_secret_until,omitempty"`
+
+	// RetryAt While it is unreachable or has asked for a pause, the earliest next try.
 	RetryAt *time.Time `json:"retry_at,omitempty"`
 
-	// Secret The key that calls are signed with, as Standard Webhooks libraries take it. Only the PUT that creates the push returns it.
+	// Secret The key that calls are signed with, as Standard Webhooks libraries take it. Only a PUT that creates the push, and gives none, returns it.
 	Secret *string `json:"secret,omitempty"`
+
+	// SetBy The caller who made the last PUT.
+	SetBy *string `json:"set_by,omitempty"`
+
+	// SlowedTo While the service is overloaded, the most calls at once.
+	SlowedTo *int64 `json:"slowed_to,omitempty"`
 
 	// Source Whose messages are pushed.
 	//
@@ -1262,10 +1431,16 @@ type Push struct {
 	URL string `json:"url"`
 }
 
+// PushFormat message: the JSON that receive returns. raw: the body's exact bytes, with the other fields in Postern-* headers. cloudevents: the same, in binary mode.
+type PushFormat string
+
 // PushSettings defines model for PushSettings.
 type PushSettings struct {
 	// Concurrency The most calls at once, over all gateways. The default is 16.
 	Concurrency *int64 `json:"concurrency,omitempty"`
+
+	// Format What a call looks like. The default is message.
+	Format *PushFormat `json:"format,omitempty"`
 
 	// Headers Sent with every call, and never shown again. They replace all the earlier ones.
 	Headers *map[string]string `json:"headers,omitempty"`
@@ -1276,8 +1451,23 @@ type PushSettings struct {
 	// LastErrorAt Ignored.
 	LastErrorAt *string `json:"last_error_at,omitempty"`
 
+	// OldSecretUntil Ignored.
+	OldSecretUntil *string `json:"old_secret_until,omitempty"`
+
+	// OverlapMs How long from now the secret before this one goes on working. After a change the default is a day; 0 ends it.
+	OverlapMs *int64 `json:"overlap_ms,omitempty"`
+
 	// RetryAt Ignored.
 	RetryAt *string `json:"retry_at,omitempty"`
+
+	// Secret The key that calls are signed with. It is never shown. For Standard Webhooks it is whsec_ and the base64 of at least 16 bytes.
+	Secret *string `json:"secret,omitempty"`
+
+	// SetBy Ignored.
+	SetBy *string `json:"set_by,omitempty"`
+
+	// SlowedTo Ignored.
+	SlowedTo *int64 `json:"slowed_to,omitempty"`
 
 	// Source Ignored.
 	Source *string `json:"source,omitempty"`
@@ -1468,6 +1658,9 @@ type QueueSettings struct {
 // QueueSettingsGroupOnDead block holds a group until its dead message is redriven or removed.
 type QueueSettingsGroupOnDead string
 
+// RawContent A body's exact bytes. The response has the message's own content type.
+type RawContent = openapi_types.File
+
 // ReadyEvent defines model for ReadyEvent.
 type ReadyEvent struct {
 	// Data Empty.
@@ -1497,7 +1690,7 @@ type ReceiveRequest struct {
 	// Consumer A label for reports and the list of consumers. The default is the caller's name.
 	Consumer *string `json:"consumer,omitempty"`
 
-	// Follow Receipts that the consumer holds. It may then take the next messages of their groups too.
+	// Follow The latest receipt that the consumer holds of each group. It may then take the next messages of their groups too.
 	Follow *[]string `json:"follow,omitempty"`
 
 	// LeaseMs The time to settle. The default is the source's.
@@ -1601,6 +1794,9 @@ type RepliesResult struct {
 	// Sent One for each message of the request, in order.
 	Sent []Sent `json:"sent"`
 }
+
+// Scheme How an intake's calls are signed: as by GitHub, by Stripe, by Standard Webhooks, or not at all.
+type Scheme string
 
 // SelectorCheck defines model for SelectorCheck.
 type SelectorCheck struct {
@@ -2109,6 +2305,15 @@ type ListQueuesParams struct {
 	After *string `form:"after,omitempty" json:"after,omitempty"`
 }
 
+// ListQueueIntakesParams defines parameters for ListQueueIntakes.
+type ListQueueIntakesParams struct {
+	// Limit The most items on the page. The default is 100.
+	Limit *int64 `form:"limit,omitempty" json:"limit,omitempty"`
+
+	// After The next of the page before.
+	After *string `form:"after,omitempty" json:"after,omitempty"`
+}
+
 // BrowseQueueParams defines parameters for BrowseQueue.
 type BrowseQueueParams struct {
 	// State The default is ready.
@@ -2162,6 +2367,9 @@ type SendRawToQueueParams struct {
 	// ContentType Carried in place of the Content-Type header, which still decides the body's type.
 	ContentType *string `form:"content_type,omitempty" json:"content_type,omitempty"`
 
+	// BodyType Decides the body's type in place of the Content-Type header.
+	BodyType *SendRawToQueueParamsBodyType `form:"body_type,omitempty" json:"body_type,omitempty"`
+
 	// PosternProperties The message's properties, as a JSON object.
 	PosternProperties *string `json:"Postern-Properties,omitempty"`
 
@@ -2171,6 +2379,9 @@ type SendRawToQueueParams struct {
 	// Traceparent A W3C trace context, which the messages carry to their consumers.
 	Traceparent *string `json:"traceparent,omitempty"`
 }
+
+// SendRawToQueueParamsBodyType defines parameters for SendRawToQueue.
+type SendRawToQueueParamsBodyType string
 
 // RequestFromQueueParams defines parameters for RequestFromQueue.
 type RequestFromQueueParams struct {
@@ -2241,6 +2452,15 @@ type ListTopicsParams struct {
 	After *string `form:"after,omitempty" json:"after,omitempty"`
 }
 
+// ListTopicIntakesParams defines parameters for ListTopicIntakes.
+type ListTopicIntakesParams struct {
+	// Limit The most items on the page. The default is 100.
+	Limit *int64 `form:"limit,omitempty" json:"limit,omitempty"`
+
+	// After The next of the page before.
+	After *string `form:"after,omitempty" json:"after,omitempty"`
+}
+
 // SendRawToTopicParams defines parameters for SendRawToTopic.
 type SendRawToTopicParams struct {
 	// Priority Higher goes first. The default is 4.
@@ -2276,6 +2496,9 @@ type SendRawToTopicParams struct {
 	// ContentType Carried in place of the Content-Type header, which still decides the body's type.
 	ContentType *string `form:"content_type,omitempty" json:"content_type,omitempty"`
 
+	// BodyType Decides the body's type in place of the Content-Type header.
+	BodyType *SendRawToTopicParamsBodyType `form:"body_type,omitempty" json:"body_type,omitempty"`
+
 	// PosternProperties The message's properties, as a JSON object.
 	PosternProperties *string `json:"Postern-Properties,omitempty"`
 
@@ -2285,6 +2508,9 @@ type SendRawToTopicParams struct {
 	// Traceparent A W3C trace context, which the messages carry to their consumers.
 	Traceparent *string `json:"traceparent,omitempty"`
 }
+
+// SendRawToTopicParamsBodyType defines parameters for SendRawToTopic.
+type SendRawToTopicParamsBodyType string
 
 // RequestFromTopicParams defines parameters for RequestFromTopic.
 type RequestFromTopicParams struct {
@@ -2424,6 +2650,9 @@ type PutQueueJSONRequestBody = QueueSettings
 // AttachToQueueJSONRequestBody defines body for AttachToQueue for application/json ContentType.
 type AttachToQueueJSONRequestBody = AttachRequest
 
+// PutQueueIntakeJSONRequestBody defines body for PutQueueIntake for application/json ContentType.
+type PutQueueIntakeJSONRequestBody = IntakeSettings
+
 // PurgeQueueJSONRequestBody defines body for PurgeQueue for application/json ContentType.
 type PurgeQueueJSONRequestBody = PurgeRequest
 
@@ -2456,6 +2685,9 @@ type CreateTemporaryTopicJSONRequestBody = TopicSettings
 
 // PutTopicJSONRequestBody defines body for PutTopic for application/json ContentType.
 type PutTopicJSONRequestBody = TopicSettings
+
+// PutTopicIntakeJSONRequestBody defines body for PutTopicIntake for application/json ContentType.
+type PutTopicIntakeJSONRequestBody = IntakeSettings
 
 // RequestFromTopicJSONRequestBody defines body for RequestFromTopic for application/json ContentType.
 type RequestFromTopicJSONRequestBody = RepliesRequest
@@ -3031,6 +3263,11 @@ type ClientInterface interface {
 	// Corresponds with GET /v1/messages/{id} (the `GetMessage` operationId).
 	GetMessage(ctx context.Context, id string, params *GetMessageParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// GetMessageBody Download a message's body, byte for byte
+	//
+	// Corresponds with GET /v1/messages/{id}/body (the `GetMessageBody` operationId).
+	GetMessageBody(ctx context.Context, id string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// NackWithBody Hand messages back
 	//
 	// Takes any type of body and a specified content type.
@@ -3166,6 +3403,39 @@ type ClientInterface interface {
 	// Corresponds with PUT /v1/queues/{queue}/consumers/{connection} (the `AttachToQueue` operationId).
 	AttachToQueue(ctx context.Context, queue string, connection string, body AttachToQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// ListQueueIntakes List a queue's intakes by name
+	//
+	// Corresponds with GET /v1/queues/{queue}/intakes (the `ListQueueIntakes` operationId).
+	ListQueueIntakes(ctx context.Context, queue string, params *ListQueueIntakesParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DeleteQueueIntake Delete one of a queue's intakes
+	//
+	// Corresponds with DELETE /v1/queues/{queue}/intakes/{name} (the `DeleteQueueIntake` operationId).
+	DeleteQueueIntake(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetQueueIntake Show one of a queue's intakes
+	//
+	// Corresponds with GET /v1/queues/{queue}/intakes/{name} (the `GetQueueIntake` operationId).
+	GetQueueIntake(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutQueueIntakeWithBody Give a queue a URL that a third party can post to
+	//
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PUT /v1/queues/{queue}/intakes/{name} (the `PutQueueIntake` operationId).
+	PutQueueIntakeWithBody(ctx context.Context, queue string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutQueueIntake Give a queue a URL that a third party can post to
+	//
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with PUT /v1/queues/{queue}/intakes/{name} (the `PutQueueIntake` operationId).
+	PutQueueIntake(ctx context.Context, queue string, name string, body PutQueueIntakeJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// BrowseQueue Browse a queue
 	//
 	// Consumes nothing, and gives no receipts.
@@ -3175,7 +3445,7 @@ type ClientInterface interface {
 
 	// SendRawToQueueWithBody Send the request's body to a queue as one message
 	//
-	// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+	// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none. The bytes are stored as they came. The ce- headers of a CloudEvent become properties.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -3214,7 +3484,7 @@ type ClientInterface interface {
 
 	// PutQueuePushWithBody Have a queue's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -3223,7 +3493,7 @@ type ClientInterface interface {
 
 	// PutQueuePush Have a queue's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -3346,7 +3616,7 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/selectors/check (the `CheckSelector` operationId).
 	CheckSelector(ctx context.Context, body CheckSelectorJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// FindSubscriptions Find the subscription that has an alias
+	// FindSubscriptions Find subscriptions by their alias
 	//
 	// Corresponds with GET /v1/subscriptions (the `FindSubscriptions` operationId).
 	FindSubscriptions(ctx context.Context, params *FindSubscriptionsParams, reqEditors ...RequestEditorFn) (*http.Response, error)
@@ -3420,9 +3690,42 @@ type ClientInterface interface {
 	// Corresponds with PUT /v1/topics/{topic} (the `PutTopic` operationId).
 	PutTopic(ctx context.Context, topic string, body PutTopicJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// ListTopicIntakes List a topic's intakes by name
+	//
+	// Corresponds with GET /v1/topics/{topic}/intakes (the `ListTopicIntakes` operationId).
+	ListTopicIntakes(ctx context.Context, topic string, params *ListTopicIntakesParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DeleteTopicIntake Delete one of a topic's intakes
+	//
+	// Corresponds with DELETE /v1/topics/{topic}/intakes/{name} (the `DeleteTopicIntake` operationId).
+	DeleteTopicIntake(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetTopicIntake Show one of a topic's intakes
+	//
+	// Corresponds with GET /v1/topics/{topic}/intakes/{name} (the `GetTopicIntake` operationId).
+	GetTopicIntake(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutTopicIntakeWithBody Give a topic a URL that a third party can post to
+	//
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PUT /v1/topics/{topic}/intakes/{name} (the `PutTopicIntake` operationId).
+	PutTopicIntakeWithBody(ctx context.Context, topic string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutTopicIntake Give a topic a URL that a third party can post to
+	//
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with PUT /v1/topics/{topic}/intakes/{name} (the `PutTopicIntake` operationId).
+	PutTopicIntake(ctx context.Context, topic string, name string, body PutTopicIntakeJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// SendRawToTopicWithBody Send the request's body to a topic as one message
 	//
-	// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+	// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none. The bytes are stored as they came. The ce- headers of a CloudEvent become properties.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -3576,7 +3879,7 @@ type ClientInterface interface {
 
 	// PutSubscriptionPushWithBody Have a subscription's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -3585,7 +3888,7 @@ type ClientInterface interface {
 
 	// PutSubscriptionPush Have a subscription's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -3909,6 +4212,21 @@ func (c *Client) DeleteMessage(ctx context.Context, id string, reqEditors ...Req
 // Corresponds with GET /v1/messages/{id} (the `GetMessage` operationId).
 func (c *Client) GetMessage(ctx context.Context, id string, params *GetMessageParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewGetMessageRequest(c.Server, id, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetMessageBody Download a message's body, byte for byte
+//
+// Corresponds with GET /v1/messages/{id}/body (the `GetMessageBody` operationId).
+func (c *Client) GetMessageBody(ctx context.Context, id string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetMessageBodyRequest(c.Server, id)
 	if err != nil {
 		return nil, err
 	}
@@ -4244,6 +4562,89 @@ func (c *Client) AttachToQueue(ctx context.Context, queue string, connection str
 	return c.Client.Do(req)
 }
 
+// ListQueueIntakes List a queue's intakes by name
+//
+// Corresponds with GET /v1/queues/{queue}/intakes (the `ListQueueIntakes` operationId).
+func (c *Client) ListQueueIntakes(ctx context.Context, queue string, params *ListQueueIntakesParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListQueueIntakesRequest(c.Server, queue, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DeleteQueueIntake Delete one of a queue's intakes
+//
+// Corresponds with DELETE /v1/queues/{queue}/intakes/{name} (the `DeleteQueueIntake` operationId).
+func (c *Client) DeleteQueueIntake(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDeleteQueueIntakeRequest(c.Server, queue, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetQueueIntake Show one of a queue's intakes
+//
+// Corresponds with GET /v1/queues/{queue}/intakes/{name} (the `GetQueueIntake` operationId).
+func (c *Client) GetQueueIntake(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetQueueIntakeRequest(c.Server, queue, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutQueueIntakeWithBody Give a queue a URL that a third party can post to
+//
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PUT /v1/queues/{queue}/intakes/{name} (the `PutQueueIntake` operationId).
+func (c *Client) PutQueueIntakeWithBody(ctx context.Context, queue string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutQueueIntakeRequestWithBody(c.Server, queue, name, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutQueueIntake Give a queue a URL that a third party can post to
+//
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with PUT /v1/queues/{queue}/intakes/{name} (the `PutQueueIntake` operationId).
+func (c *Client) PutQueueIntake(ctx context.Context, queue string, name string, body PutQueueIntakeJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutQueueIntakeRequest(c.Server, queue, name, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // BrowseQueue Browse a queue
 //
 // Consumes nothing, and gives no receipts.
@@ -4263,7 +4664,7 @@ func (c *Client) BrowseQueue(ctx context.Context, queue string, params *BrowseQu
 
 // SendRawToQueueWithBody Send the request's body to a queue as one message
 //
-// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none. The bytes are stored as they came. The ce- headers of a CloudEvent become properties.
 //
 // Takes any type of body and a specified content type.
 //
@@ -4352,7 +4753,7 @@ func (c *Client) GetQueuePush(ctx context.Context, queue string, reqEditors ...R
 
 // PutQueuePushWithBody Have a queue's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 //
 // Takes any type of body and a specified content type.
 //
@@ -4371,7 +4772,7 @@ func (c *Client) PutQueuePushWithBody(ctx context.Context, queue string, content
 
 // PutQueuePush Have a queue's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -4644,7 +5045,7 @@ func (c *Client) CheckSelector(ctx context.Context, body CheckSelectorJSONReques
 	return c.Client.Do(req)
 }
 
-// FindSubscriptions Find the subscription that has an alias
+// FindSubscriptions Find subscriptions by their alias
 //
 // Corresponds with GET /v1/subscriptions (the `FindSubscriptions` operationId).
 func (c *Client) FindSubscriptions(ctx context.Context, params *FindSubscriptionsParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
@@ -4818,9 +5219,92 @@ func (c *Client) PutTopic(ctx context.Context, topic string, body PutTopicJSONRe
 	return c.Client.Do(req)
 }
 
+// ListTopicIntakes List a topic's intakes by name
+//
+// Corresponds with GET /v1/topics/{topic}/intakes (the `ListTopicIntakes` operationId).
+func (c *Client) ListTopicIntakes(ctx context.Context, topic string, params *ListTopicIntakesParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListTopicIntakesRequest(c.Server, topic, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DeleteTopicIntake Delete one of a topic's intakes
+//
+// Corresponds with DELETE /v1/topics/{topic}/intakes/{name} (the `DeleteTopicIntake` operationId).
+func (c *Client) DeleteTopicIntake(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDeleteTopicIntakeRequest(c.Server, topic, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetTopicIntake Show one of a topic's intakes
+//
+// Corresponds with GET /v1/topics/{topic}/intakes/{name} (the `GetTopicIntake` operationId).
+func (c *Client) GetTopicIntake(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetTopicIntakeRequest(c.Server, topic, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutTopicIntakeWithBody Give a topic a URL that a third party can post to
+//
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PUT /v1/topics/{topic}/intakes/{name} (the `PutTopicIntake` operationId).
+func (c *Client) PutTopicIntakeWithBody(ctx context.Context, topic string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutTopicIntakeRequestWithBody(c.Server, topic, name, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutTopicIntake Give a topic a URL that a third party can post to
+//
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with PUT /v1/topics/{topic}/intakes/{name} (the `PutTopicIntake` operationId).
+func (c *Client) PutTopicIntake(ctx context.Context, topic string, name string, body PutTopicIntakeJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutTopicIntakeRequest(c.Server, topic, name, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // SendRawToTopicWithBody Send the request's body to a topic as one message
 //
-// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none. The bytes are stored as they came. The ce- headers of a CloudEvent become properties.
 //
 // Takes any type of body and a specified content type.
 //
@@ -5174,7 +5658,7 @@ func (c *Client) GetSubscriptionPush(ctx context.Context, topic string, subscrip
 
 // PutSubscriptionPushWithBody Have a subscription's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 //
 // Takes any type of body and a specified content type.
 //
@@ -5193,7 +5677,7 @@ func (c *Client) PutSubscriptionPushWithBody(ctx context.Context, topic string, 
 
 // PutSubscriptionPush Have a subscription's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -5891,6 +6375,40 @@ func NewGetMessageRequest(server string, id string, params *GetMessageParams) (*
 	return req, nil
 }
 
+// NewGetMessageBodyRequest constructs an http.Request for the GetMessageBody method
+func NewGetMessageBodyRequest(server string, id string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "id", id, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/messages/" + pathParam0 + "/body"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewNackRequest calls the generic Nack builder with application/json body
 func NewNackRequest(server string, params *NackParams, body NackJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
@@ -6552,6 +7070,215 @@ func NewAttachToQueueRequestWithBody(server string, queue string, connection str
 	return req, nil
 }
 
+// NewListQueueIntakesRequest constructs an http.Request for the ListQueueIntakes method
+func NewListQueueIntakesRequest(server string, queue string, params *ListQueueIntakesParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/intakes"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Limit != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "limit", *params.Limit, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.After != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewDeleteQueueIntakeRequest constructs an http.Request for the DeleteQueueIntake method
+func NewDeleteQueueIntakeRequest(server string, queue string, name string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/intakes/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetQueueIntakeRequest constructs an http.Request for the GetQueueIntake method
+func NewGetQueueIntakeRequest(server string, queue string, name string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/intakes/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewPutQueueIntakeRequest calls the generic PutQueueIntake builder with application/json body
+func NewPutQueueIntakeRequest(server string, queue string, name string, body PutQueueIntakeJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewPutQueueIntakeRequestWithBody(server, queue, name, "application/json", bodyReader)
+}
+
+// NewPutQueueIntakeRequestWithBody constructs an http.Request for the PutQueueIntake method, with any body, and a specified content type
+func NewPutQueueIntakeRequestWithBody(server string, queue string, name string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/intakes/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewBrowseQueueRequest constructs an http.Request for the BrowseQueue method
 func NewBrowseQueueRequest(server string, queue string, params *BrowseQueueParams) (*http.Request, error) {
 	var err error
@@ -6819,6 +7546,18 @@ func NewSendRawToQueueRequestWithBody(server string, queue string, params *SendR
 		if params.ContentType != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "content_type", *params.ContentType, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.BodyType != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "body_type", *params.BodyType, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
 				return nil, err
 			} else {
 				for _, qp := range strings.Split(queryFrag, "&") {
@@ -7915,6 +8654,215 @@ func NewPutTopicRequestWithBody(server string, topic string, contentType string,
 	return req, nil
 }
 
+// NewListTopicIntakesRequest constructs an http.Request for the ListTopicIntakes method
+func NewListTopicIntakesRequest(server string, topic string, params *ListTopicIntakesParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/intakes"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Limit != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "limit", *params.Limit, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.After != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewDeleteTopicIntakeRequest constructs an http.Request for the DeleteTopicIntake method
+func NewDeleteTopicIntakeRequest(server string, topic string, name string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/intakes/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetTopicIntakeRequest constructs an http.Request for the GetTopicIntake method
+func NewGetTopicIntakeRequest(server string, topic string, name string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/intakes/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewPutTopicIntakeRequest calls the generic PutTopicIntake builder with application/json body
+func NewPutTopicIntakeRequest(server string, topic string, name string, body PutTopicIntakeJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewPutTopicIntakeRequestWithBody(server, topic, name, "application/json", bodyReader)
+}
+
+// NewPutTopicIntakeRequestWithBody constructs an http.Request for the PutTopicIntake method, with any body, and a specified content type
+func NewPutTopicIntakeRequestWithBody(server string, topic string, name string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/intakes/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewSendRawToTopicRequestWithBody constructs an http.Request for the SendRawToTopic method, with any body, and a specified content type
 func NewSendRawToTopicRequestWithBody(server string, topic string, params *SendRawToTopicParams, contentType string, body io.Reader) (*http.Request, error) {
 	var err error
@@ -8073,6 +9021,18 @@ func NewSendRawToTopicRequestWithBody(server string, topic string, params *SendR
 		if params.ContentType != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "content_type", *params.ContentType, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.BodyType != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "body_type", *params.BodyType, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
 				return nil, err
 			} else {
 				for _, qp := range strings.Split(queryFrag, "&") {
@@ -9704,6 +10664,13 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /v1/messages/{id} (the `GetMessage` operationId).
 	GetMessageWithResponse(ctx context.Context, id string, params *GetMessageParams, reqEditors ...RequestEditorFn) (*GetMessageResponse, error)
 
+	// GetMessageBodyWithResponse Download a message's body, byte for byte
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/messages/{id}/body (the `GetMessageBody` operationId).
+	GetMessageBodyWithResponse(ctx context.Context, id string, reqEditors ...RequestEditorFn) (*GetMessageBodyResponse, error)
+
 	// NackWithBodyWithResponse Hand messages back
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -9855,6 +10822,45 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with PUT /v1/queues/{queue}/consumers/{connection} (the `AttachToQueue` operationId).
 	AttachToQueueWithResponse(ctx context.Context, queue string, connection string, body AttachToQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*AttachToQueueResponse, error)
 
+	// ListQueueIntakesWithResponse List a queue's intakes by name
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/queues/{queue}/intakes (the `ListQueueIntakes` operationId).
+	ListQueueIntakesWithResponse(ctx context.Context, queue string, params *ListQueueIntakesParams, reqEditors ...RequestEditorFn) (*ListQueueIntakesResponse, error)
+
+	// DeleteQueueIntakeWithResponse Delete one of a queue's intakes
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /v1/queues/{queue}/intakes/{name} (the `DeleteQueueIntake` operationId).
+	DeleteQueueIntakeWithResponse(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*DeleteQueueIntakeResponse, error)
+
+	// GetQueueIntakeWithResponse Show one of a queue's intakes
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/queues/{queue}/intakes/{name} (the `GetQueueIntake` operationId).
+	GetQueueIntakeWithResponse(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*GetQueueIntakeResponse, error)
+
+	// PutQueueIntakeWithBodyWithResponse Give a queue a URL that a third party can post to
+	//
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/queues/{queue}/intakes/{name} (the `PutQueueIntake` operationId).
+	PutQueueIntakeWithBodyWithResponse(ctx context.Context, queue string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutQueueIntakeResponse, error)
+
+	// PutQueueIntakeWithResponse Give a queue a URL that a third party can post to
+	//
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/queues/{queue}/intakes/{name} (the `PutQueueIntake` operationId).
+	PutQueueIntakeWithResponse(ctx context.Context, queue string, name string, body PutQueueIntakeJSONRequestBody, reqEditors ...RequestEditorFn) (*PutQueueIntakeResponse, error)
+
 	// BrowseQueueWithResponse Browse a queue
 	//
 	// Consumes nothing, and gives no receipts.
@@ -9866,7 +10872,7 @@ type ClientWithResponsesInterface interface {
 
 	// SendRawToQueueWithBodyWithResponse Send the request's body to a queue as one message
 	//
-	// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+	// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none. The bytes are stored as they came. The ce- headers of a CloudEvent become properties.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -9909,7 +10915,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutQueuePushWithBodyWithResponse Have a queue's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -9918,7 +10924,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutQueuePushWithResponse Have a queue's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -10045,7 +11051,7 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /v1/selectors/check (the `CheckSelector` operationId).
 	CheckSelectorWithResponse(ctx context.Context, body CheckSelectorJSONRequestBody, reqEditors ...RequestEditorFn) (*CheckSelectorResponse, error)
 
-	// FindSubscriptionsWithResponse Find the subscription that has an alias
+	// FindSubscriptionsWithResponse Find subscriptions by their alias
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
@@ -10127,9 +11133,48 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with PUT /v1/topics/{topic} (the `PutTopic` operationId).
 	PutTopicWithResponse(ctx context.Context, topic string, body PutTopicJSONRequestBody, reqEditors ...RequestEditorFn) (*PutTopicResponse, error)
 
+	// ListTopicIntakesWithResponse List a topic's intakes by name
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/topics/{topic}/intakes (the `ListTopicIntakes` operationId).
+	ListTopicIntakesWithResponse(ctx context.Context, topic string, params *ListTopicIntakesParams, reqEditors ...RequestEditorFn) (*ListTopicIntakesResponse, error)
+
+	// DeleteTopicIntakeWithResponse Delete one of a topic's intakes
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /v1/topics/{topic}/intakes/{name} (the `DeleteTopicIntake` operationId).
+	DeleteTopicIntakeWithResponse(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*DeleteTopicIntakeResponse, error)
+
+	// GetTopicIntakeWithResponse Show one of a topic's intakes
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/topics/{topic}/intakes/{name} (the `GetTopicIntake` operationId).
+	GetTopicIntakeWithResponse(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*GetTopicIntakeResponse, error)
+
+	// PutTopicIntakeWithBodyWithResponse Give a topic a URL that a third party can post to
+	//
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/topics/{topic}/intakes/{name} (the `PutTopicIntake` operationId).
+	PutTopicIntakeWithBodyWithResponse(ctx context.Context, topic string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutTopicIntakeResponse, error)
+
+	// PutTopicIntakeWithResponse Give a topic a URL that a third party can post to
+	//
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/topics/{topic}/intakes/{name} (the `PutTopicIntake` operationId).
+	PutTopicIntakeWithResponse(ctx context.Context, topic string, name string, body PutTopicIntakeJSONRequestBody, reqEditors ...RequestEditorFn) (*PutTopicIntakeResponse, error)
+
 	// SendRawToTopicWithBodyWithResponse Send the request's body to a topic as one message
 	//
-	// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+	// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none. The bytes are stored as they came. The ce- headers of a CloudEvent become properties.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -10301,7 +11346,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutSubscriptionPushWithBodyWithResponse Have a subscription's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -10310,7 +11355,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutSubscriptionPushWithResponse Have a subscription's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -11349,6 +12394,96 @@ func (r GetMessageResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r GetMessageResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetMessageBodyResponse503Headers the declared response headers of an HTTP 503 response for GetMessageBody
+type GetMessageBodyResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type GetMessageBodyResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *GetMessageBodyResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r GetMessageBodyResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r GetMessageBodyResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r GetMessageBodyResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r GetMessageBodyResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r GetMessageBodyResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r GetMessageBodyResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r GetMessageBodyResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r GetMessageBodyResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetMessageBodyResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetMessageBodyResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetMessageBodyResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -12819,6 +13954,408 @@ func (r AttachToQueueResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r AttachToQueueResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ListQueueIntakesResponse503Headers the declared response headers of an HTTP 503 response for ListQueueIntakes
+type ListQueueIntakesResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ListQueueIntakesResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *IntakePage
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ListQueueIntakesResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListQueueIntakesResponse) GetJSON200() *IntakePage {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ListQueueIntakesResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ListQueueIntakesResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ListQueueIntakesResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ListQueueIntakesResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ListQueueIntakesResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ListQueueIntakesResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ListQueueIntakesResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ListQueueIntakesResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListQueueIntakesResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListQueueIntakesResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListQueueIntakesResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// DeleteQueueIntakeResponse503Headers the declared response headers of an HTTP 503 response for DeleteQueueIntake
+type DeleteQueueIntakeResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type DeleteQueueIntakeResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *DeleteQueueIntakeResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r DeleteQueueIntakeResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r DeleteQueueIntakeResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r DeleteQueueIntakeResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r DeleteQueueIntakeResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r DeleteQueueIntakeResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r DeleteQueueIntakeResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r DeleteQueueIntakeResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r DeleteQueueIntakeResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DeleteQueueIntakeResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DeleteQueueIntakeResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DeleteQueueIntakeResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetQueueIntakeResponse503Headers the declared response headers of an HTTP 503 response for GetQueueIntake
+type GetQueueIntakeResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type GetQueueIntakeResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Intake
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *GetQueueIntakeResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetQueueIntakeResponse) GetJSON200() *Intake {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r GetQueueIntakeResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r GetQueueIntakeResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r GetQueueIntakeResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r GetQueueIntakeResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r GetQueueIntakeResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r GetQueueIntakeResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r GetQueueIntakeResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r GetQueueIntakeResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetQueueIntakeResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetQueueIntakeResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetQueueIntakeResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// PutQueueIntakeResponse503Headers the declared response headers of an HTTP 503 response for PutQueueIntake
+type PutQueueIntakeResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type PutQueueIntakeResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Intake
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *Intake
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *PutQueueIntakeResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r PutQueueIntakeResponse) GetJSON200() *Intake {
+	return r.JSON200
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r PutQueueIntakeResponse) GetJSON201() *Intake {
+	return r.JSON201
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r PutQueueIntakeResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r PutQueueIntakeResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r PutQueueIntakeResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r PutQueueIntakeResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r PutQueueIntakeResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r PutQueueIntakeResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r PutQueueIntakeResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r PutQueueIntakeResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r PutQueueIntakeResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r PutQueueIntakeResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r PutQueueIntakeResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r PutQueueIntakeResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r PutQueueIntakeResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -15150,6 +16687,408 @@ func (r PutTopicResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r PutTopicResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ListTopicIntakesResponse503Headers the declared response headers of an HTTP 503 response for ListTopicIntakes
+type ListTopicIntakesResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ListTopicIntakesResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *IntakePage
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ListTopicIntakesResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListTopicIntakesResponse) GetJSON200() *IntakePage {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ListTopicIntakesResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ListTopicIntakesResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ListTopicIntakesResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ListTopicIntakesResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ListTopicIntakesResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ListTopicIntakesResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ListTopicIntakesResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ListTopicIntakesResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListTopicIntakesResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListTopicIntakesResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListTopicIntakesResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// DeleteTopicIntakeResponse503Headers the declared response headers of an HTTP 503 response for DeleteTopicIntake
+type DeleteTopicIntakeResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type DeleteTopicIntakeResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *DeleteTopicIntakeResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r DeleteTopicIntakeResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r DeleteTopicIntakeResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r DeleteTopicIntakeResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r DeleteTopicIntakeResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r DeleteTopicIntakeResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r DeleteTopicIntakeResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r DeleteTopicIntakeResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r DeleteTopicIntakeResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DeleteTopicIntakeResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DeleteTopicIntakeResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DeleteTopicIntakeResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetTopicIntakeResponse503Headers the declared response headers of an HTTP 503 response for GetTopicIntake
+type GetTopicIntakeResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type GetTopicIntakeResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Intake
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *GetTopicIntakeResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetTopicIntakeResponse) GetJSON200() *Intake {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r GetTopicIntakeResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r GetTopicIntakeResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r GetTopicIntakeResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r GetTopicIntakeResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r GetTopicIntakeResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r GetTopicIntakeResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r GetTopicIntakeResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r GetTopicIntakeResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetTopicIntakeResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetTopicIntakeResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetTopicIntakeResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// PutTopicIntakeResponse503Headers the declared response headers of an HTTP 503 response for PutTopicIntake
+type PutTopicIntakeResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type PutTopicIntakeResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Intake
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *Intake
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *PutTopicIntakeResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r PutTopicIntakeResponse) GetJSON200() *Intake {
+	return r.JSON200
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r PutTopicIntakeResponse) GetJSON201() *Intake {
+	return r.JSON201
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r PutTopicIntakeResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r PutTopicIntakeResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r PutTopicIntakeResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r PutTopicIntakeResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r PutTopicIntakeResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r PutTopicIntakeResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r PutTopicIntakeResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r PutTopicIntakeResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r PutTopicIntakeResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r PutTopicIntakeResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r PutTopicIntakeResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r PutTopicIntakeResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r PutTopicIntakeResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -17789,6 +19728,19 @@ func (c *ClientWithResponses) GetMessageWithResponse(ctx context.Context, id str
 	return ParseGetMessageResponse(rsp)
 }
 
+// GetMessageBodyWithResponse Download a message's body, byte for byte
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/messages/{id}/body (the `GetMessageBody` operationId).
+func (c *ClientWithResponses) GetMessageBodyWithResponse(ctx context.Context, id string, reqEditors ...RequestEditorFn) (*GetMessageBodyResponse, error) {
+	rsp, err := c.GetMessageBody(ctx, id, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetMessageBodyResponse(rsp)
+}
+
 // NackWithBodyWithResponse Hand messages back
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -18054,6 +20006,75 @@ func (c *ClientWithResponses) AttachToQueueWithResponse(ctx context.Context, que
 	return ParseAttachToQueueResponse(rsp)
 }
 
+// ListQueueIntakesWithResponse List a queue's intakes by name
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/queues/{queue}/intakes (the `ListQueueIntakes` operationId).
+func (c *ClientWithResponses) ListQueueIntakesWithResponse(ctx context.Context, queue string, params *ListQueueIntakesParams, reqEditors ...RequestEditorFn) (*ListQueueIntakesResponse, error) {
+	rsp, err := c.ListQueueIntakes(ctx, queue, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListQueueIntakesResponse(rsp)
+}
+
+// DeleteQueueIntakeWithResponse Delete one of a queue's intakes
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /v1/queues/{queue}/intakes/{name} (the `DeleteQueueIntake` operationId).
+func (c *ClientWithResponses) DeleteQueueIntakeWithResponse(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*DeleteQueueIntakeResponse, error) {
+	rsp, err := c.DeleteQueueIntake(ctx, queue, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDeleteQueueIntakeResponse(rsp)
+}
+
+// GetQueueIntakeWithResponse Show one of a queue's intakes
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/queues/{queue}/intakes/{name} (the `GetQueueIntake` operationId).
+func (c *ClientWithResponses) GetQueueIntakeWithResponse(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*GetQueueIntakeResponse, error) {
+	rsp, err := c.GetQueueIntake(ctx, queue, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetQueueIntakeResponse(rsp)
+}
+
+// PutQueueIntakeWithBodyWithResponse Give a queue a URL that a third party can post to
+//
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/queues/{queue}/intakes/{name} (the `PutQueueIntake` operationId).
+func (c *ClientWithResponses) PutQueueIntakeWithBodyWithResponse(ctx context.Context, queue string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutQueueIntakeResponse, error) {
+	rsp, err := c.PutQueueIntakeWithBody(ctx, queue, name, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutQueueIntakeResponse(rsp)
+}
+
+// PutQueueIntakeWithResponse Give a queue a URL that a third party can post to
+//
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/queues/{queue}/intakes/{name} (the `PutQueueIntake` operationId).
+func (c *ClientWithResponses) PutQueueIntakeWithResponse(ctx context.Context, queue string, name string, body PutQueueIntakeJSONRequestBody, reqEditors ...RequestEditorFn) (*PutQueueIntakeResponse, error) {
+	rsp, err := c.PutQueueIntake(ctx, queue, name, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutQueueIntakeResponse(rsp)
+}
+
 // BrowseQueueWithResponse Browse a queue
 //
 // Consumes nothing, and gives no receipts.
@@ -18071,7 +20092,7 @@ func (c *ClientWithResponses) BrowseQueueWithResponse(ctx context.Context, queue
 
 // SendRawToQueueWithBodyWithResponse Send the request's body to a queue as one message
 //
-// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none. The bytes are stored as they came. The ce- headers of a CloudEvent become properties.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -18144,7 +20165,7 @@ func (c *ClientWithResponses) GetQueuePushWithResponse(ctx context.Context, queu
 
 // PutQueuePushWithBodyWithResponse Have a queue's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -18159,7 +20180,7 @@ func (c *ClientWithResponses) PutQueuePushWithBodyWithResponse(ctx context.Conte
 
 // PutQueuePushWithResponse Have a queue's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -18376,7 +20397,7 @@ func (c *ClientWithResponses) CheckSelectorWithResponse(ctx context.Context, bod
 	return ParseCheckSelectorResponse(rsp)
 }
 
-// FindSubscriptionsWithResponse Find the subscription that has an alias
+// FindSubscriptionsWithResponse Find subscriptions by their alias
 //
 // Returns a wrapper object for the known response body format(s).
 //
@@ -18518,9 +20539,78 @@ func (c *ClientWithResponses) PutTopicWithResponse(ctx context.Context, topic st
 	return ParsePutTopicResponse(rsp)
 }
 
+// ListTopicIntakesWithResponse List a topic's intakes by name
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/topics/{topic}/intakes (the `ListTopicIntakes` operationId).
+func (c *ClientWithResponses) ListTopicIntakesWithResponse(ctx context.Context, topic string, params *ListTopicIntakesParams, reqEditors ...RequestEditorFn) (*ListTopicIntakesResponse, error) {
+	rsp, err := c.ListTopicIntakes(ctx, topic, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListTopicIntakesResponse(rsp)
+}
+
+// DeleteTopicIntakeWithResponse Delete one of a topic's intakes
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /v1/topics/{topic}/intakes/{name} (the `DeleteTopicIntake` operationId).
+func (c *ClientWithResponses) DeleteTopicIntakeWithResponse(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*DeleteTopicIntakeResponse, error) {
+	rsp, err := c.DeleteTopicIntake(ctx, topic, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDeleteTopicIntakeResponse(rsp)
+}
+
+// GetTopicIntakeWithResponse Show one of a topic's intakes
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/topics/{topic}/intakes/{name} (the `GetTopicIntake` operationId).
+func (c *ClientWithResponses) GetTopicIntakeWithResponse(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*GetTopicIntakeResponse, error) {
+	rsp, err := c.GetTopicIntake(ctx, topic, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetTopicIntakeResponse(rsp)
+}
+
+// PutTopicIntakeWithBodyWithResponse Give a topic a URL that a third party can post to
+//
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/topics/{topic}/intakes/{name} (the `PutTopicIntake` operationId).
+func (c *ClientWithResponses) PutTopicIntakeWithBodyWithResponse(ctx context.Context, topic string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutTopicIntakeResponse, error) {
+	rsp, err := c.PutTopicIntakeWithBody(ctx, topic, name, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutTopicIntakeResponse(rsp)
+}
+
+// PutTopicIntakeWithResponse Give a topic a URL that a third party can post to
+//
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/topics/{topic}/intakes/{name} (the `PutTopicIntake` operationId).
+func (c *ClientWithResponses) PutTopicIntakeWithResponse(ctx context.Context, topic string, name string, body PutTopicIntakeJSONRequestBody, reqEditors ...RequestEditorFn) (*PutTopicIntakeResponse, error) {
+	rsp, err := c.PutTopicIntake(ctx, topic, name, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutTopicIntakeResponse(rsp)
+}
+
 // SendRawToTopicWithBodyWithResponse Send the request's body to a topic as one message
 //
-// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+// It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none. The bytes are stored as they came. The ce- headers of a CloudEvent become properties.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -18812,7 +20902,7 @@ func (c *ClientWithResponses) GetSubscriptionPushWithResponse(ctx context.Contex
 
 // PutSubscriptionPushWithBodyWithResponse Have a subscription's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -18827,7 +20917,7 @@ func (c *ClientWithResponses) PutSubscriptionPushWithBodyWithResponse(ctx contex
 
 // PutSubscriptionPushWithResponse Have a subscription's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -19837,6 +21927,87 @@ func ParseGetMessageResponse(rsp *http.Response) (*GetMessageResponse, error) {
 	switch {
 	case rsp.StatusCode == 503:
 		var headers GetMessageResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetMessageBodyResponse parses an HTTP response from a GetMessageBodyWithResponse call
+func ParseGetMessageBodyResponse(rsp *http.Response) (*GetMessageBodyResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetMessageBodyResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers GetMessageBodyResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -21193,6 +23364,375 @@ func ParseAttachToQueueResponse(rsp *http.Response) (*AttachToQueueResponse, err
 	switch {
 	case rsp.StatusCode == 503:
 		var headers AttachToQueueResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseListQueueIntakesResponse parses an HTTP response from a ListQueueIntakesWithResponse call
+func ParseListQueueIntakesResponse(rsp *http.Response) (*ListQueueIntakesResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListQueueIntakesResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest IntakePage
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers ListQueueIntakesResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseDeleteQueueIntakeResponse parses an HTTP response from a DeleteQueueIntakeWithResponse call
+func ParseDeleteQueueIntakeResponse(rsp *http.Response) (*DeleteQueueIntakeResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DeleteQueueIntakeResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers DeleteQueueIntakeResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetQueueIntakeResponse parses an HTTP response from a GetQueueIntakeWithResponse call
+func ParseGetQueueIntakeResponse(rsp *http.Response) (*GetQueueIntakeResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetQueueIntakeResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Intake
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers GetQueueIntakeResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParsePutQueueIntakeResponse parses an HTTP response from a PutQueueIntakeWithResponse call
+func ParsePutQueueIntakeResponse(rsp *http.Response) (*PutQueueIntakeResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &PutQueueIntakeResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Intake
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest Intake
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers PutQueueIntakeResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -23353,6 +25893,375 @@ func ParsePutTopicResponse(rsp *http.Response) (*PutTopicResponse, error) {
 	switch {
 	case rsp.StatusCode == 503:
 		var headers PutTopicResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseListTopicIntakesResponse parses an HTTP response from a ListTopicIntakesWithResponse call
+func ParseListTopicIntakesResponse(rsp *http.Response) (*ListTopicIntakesResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListTopicIntakesResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest IntakePage
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers ListTopicIntakesResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseDeleteTopicIntakeResponse parses an HTTP response from a DeleteTopicIntakeWithResponse call
+func ParseDeleteTopicIntakeResponse(rsp *http.Response) (*DeleteTopicIntakeResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DeleteTopicIntakeResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers DeleteTopicIntakeResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetTopicIntakeResponse parses an HTTP response from a GetTopicIntakeWithResponse call
+func ParseGetTopicIntakeResponse(rsp *http.Response) (*GetTopicIntakeResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetTopicIntakeResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Intake
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers GetTopicIntakeResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParsePutTopicIntakeResponse parses an HTTP response from a PutTopicIntakeWithResponse call
+func ParsePutTopicIntakeResponse(rsp *http.Response) (*PutTopicIntakeResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &PutTopicIntakeResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Intake
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest Intake
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers PutTopicIntakeResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {

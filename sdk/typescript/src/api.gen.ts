@@ -141,6 +141,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/messages/{id}/body": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Download a message's body, byte for byte */
+        get: operations["getMessageBody"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/nack": {
         parameters: {
             query?: never;
@@ -301,6 +318,45 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/queues/{queue}/intakes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List a queue's intakes by name */
+        get: operations["listQueueIntakes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/queues/{queue}/intakes/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show one of a queue's intakes */
+        get: operations["getQueueIntake"];
+        /**
+         * Give a queue a URL that a third party can post to
+         * @description Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+         */
+        put: operations["putQueueIntake"];
+        post?: never;
+        /** Delete one of a queue's intakes */
+        delete: operations["deleteQueueIntake"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/queues/{queue}/messages": {
         parameters: {
             query?: never;
@@ -316,7 +372,7 @@ export interface paths {
         put?: never;
         /**
          * Send the request's body to a queue as one message
-         * @description It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+         * @description It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none. The bytes are stored as they came. The ce- headers of a CloudEvent become properties.
          */
         post: operations["sendRawToQueue"];
         delete?: never;
@@ -356,7 +412,7 @@ export interface paths {
         get: operations["getQueuePush"];
         /**
          * Have a queue's messages pushed to a service
-         * @description Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+         * @description Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
          */
         put: operations["putQueuePush"];
         post?: never;
@@ -531,7 +587,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Find the subscription that has an alias */
+        /** Find subscriptions by their alias */
         get: operations["findSubscriptions"];
         put?: never;
         post?: never;
@@ -604,6 +660,45 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/topics/{topic}/intakes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List a topic's intakes by name */
+        get: operations["listTopicIntakes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/topics/{topic}/intakes/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show one of a topic's intakes */
+        get: operations["getTopicIntake"];
+        /**
+         * Give a topic a URL that a third party can post to
+         * @description Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+         */
+        put: operations["putTopicIntake"];
+        post?: never;
+        /** Delete one of a topic's intakes */
+        delete: operations["deleteTopicIntake"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/topics/{topic}/messages": {
         parameters: {
             query?: never;
@@ -615,7 +710,7 @@ export interface paths {
         put?: never;
         /**
          * Send the request's body to a topic as one message
-         * @description It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none.
+         * @description It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none. The bytes are stored as they came. The ce- headers of a CloudEvent become properties.
          */
         post: operations["sendRawToTopic"];
         delete?: never;
@@ -818,7 +913,7 @@ export interface paths {
         get: operations["getSubscriptionPush"];
         /**
          * Have a subscription's messages pushed to a service
-         * @description Changes only the settings that the request names, and resumes a push that is paused or backing off. The first response alone holds the secret.
+         * @description Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
          */
         put: operations["putSubscriptionPush"];
         post?: never;
@@ -1208,6 +1303,74 @@ export interface components {
         HeartbeatRequest: {
             /** @description Gives the connection its client ID, if it has none yet. */
             client_id?: string;
+        };
+        Intake: {
+            /**
+             * @description Where its calls are stored.
+             * @example topics/github
+             */
+            destination: string;
+            /**
+             * @description The request headers that become properties.
+             * @example [
+             *       "X-GitHub-Event"
+             *     ]
+             */
+            headers: string[];
+            /**
+             * @description Its name on its destination.
+             * @example github
+             */
+            name: string;
+            /**
+             * Format: date-time
+             * @description Until then, the secret before the present one works too.
+             */
+            old_secret_until?: string;
+            /** @description The caller who made the last PUT. */
+            set_by?: string;
+            /**
+             * @description What the sender posts to, relative to any gateway. It cannot be guessed.
+             * @example /v1/intakes/OBQ5QZPLKZ6WVTCA7UTKQ3J4YM
+             */
+            url: string;
+            /**
+             * @description How its calls are signed.
+             * @example github
+             */
+            verify: components["schemas"]["Scheme"];
+        };
+        IntakePage: {
+            /** @description Those on this page, in order. */
+            items: components["schemas"]["Intake"][];
+            /** @description Pass it as after to get the next page. The last page has none. */
+            next?: string;
+        };
+        IntakeSettings: {
+            /** @description Ignored. */
+            readonly destination?: string;
+            /** @description Request headers to keep as properties, in lower case and with _ for -. The default is those of its scheme. */
+            headers?: string[];
+            /** @description Ignored. */
+            readonly name?: string;
+            /** @description Ignored. */
+            readonly old_secret_until?: string;
+            /**
+             * Format: int64
+             * @description How long from now the secret before this one goes on working. After a change the default is a day; 0 ends it.
+             */
+            overlap_ms?: number;
+            /** @description The key that calls are signed with. It is never shown. For Standard Webhooks it is whsec_ and the base64 of at least 16 bytes. */
+            secret?: string;
+            /** @description Ignored. */
+            readonly set_by?: string;
+            /** @description Ignored. */
+            readonly url?: string;
+            /**
+             * @description How its calls are signed. The first PUT needs it.
+             * @example github
+             */
+            verify?: components["schemas"]["Scheme"];
         };
         Marks: {
             /**
@@ -1710,6 +1873,8 @@ export interface components {
              * @example 16
              */
             concurrency: number;
+            /** @description What a call looks like. */
+            format: components["schemas"]["PushFormat"];
             /** @description Why a call last failed, since the last PUT. */
             last_error?: string;
             /**
@@ -1719,11 +1884,23 @@ export interface components {
             last_error_at?: string;
             /**
              * Format: date-time
-             * @description While unreachable, the earliest next try.
+             * @description Until then, calls are also signed with the secret before the present one.
+             */
+            old_secret_until?: string;
+            /**
+             * Format: date-time
+             * @description While it is unreachable or has asked for a pause, the earliest next try.
              */
             retry_at?: string;
-            /** @description The key that calls are signed with, as Standard Webhooks libraries take it. Only the PUT that creates the push returns it. */
+            /** @description The key that calls are signed with, as Standard Webhooks libraries take it. Only a PUT that creates the push, and gives none, returns it. */
             secret?: string;
+            /** @description The caller who made the last PUT. */
+            set_by?: string;
+            /**
+             * Format: int64
+             * @description While the service is overloaded, the most calls at once.
+             */
+            slowed_to?: number;
             /**
              * @description Whose messages are pushed.
              * @example queues/orders
@@ -1743,12 +1920,19 @@ export interface components {
              */
             url: string;
         };
+        /**
+         * @description message: the JSON that receive returns. raw: the body's exact bytes, with the other fields in Postern-* headers. cloudevents: the same, in binary mode.
+         * @enum {string}
+         */
+        PushFormat: "message" | "raw" | "cloudevents";
         PushSettings: {
             /**
              * Format: int64
              * @description The most calls at once, over all gateways. The default is 16.
              */
             concurrency?: number;
+            /** @description What a call looks like. The default is message. */
+            format?: components["schemas"]["PushFormat"];
             /** @description Sent with every call, and never shown again. They replace all the earlier ones. */
             headers?: {
                 [key: string]: string;
@@ -1758,7 +1942,23 @@ export interface components {
             /** @description Ignored. */
             readonly last_error_at?: string;
             /** @description Ignored. */
+            readonly old_secret_until?: string;
+            /**
+             * Format: int64
+             * @description How long from now the secret before this one goes on working. After a change the default is a day; 0 ends it.
+             */
+            overlap_ms?: number;
+            /** @description Ignored. */
             readonly retry_at?: string;
+            /** @description The key that calls are signed with. It is never shown. For Standard Webhooks it is whsec_ and the base64 of at least 16 bytes. */
+            secret?: string;
+            /** @description Ignored. */
+            readonly set_by?: string;
+            /**
+             * Format: int64
+             * @description Ignored.
+             */
+            readonly slowed_to?: number;
             /** @description Ignored. */
             readonly source?: string;
             /** @description Ignored. */
@@ -1956,6 +2156,11 @@ export interface components {
             /** @description Ignored. */
             readonly warning?: string;
         };
+        /**
+         * Format: binary
+         * @description A body's exact bytes. The response has the message's own content type.
+         */
+        RawContent: string;
         ReadyEvent: {
             /** @description Empty. */
             data: components["schemas"]["Notice"];
@@ -1979,7 +2184,7 @@ export interface components {
             connection?: string;
             /** @description A label for reports and the list of consumers. The default is the caller's name. */
             consumer?: string;
-            /** @description Receipts that the consumer holds. It may then take the next messages of their groups too. */
+            /** @description The latest receipt that the consumer holds of each group. It may then take the next messages of their groups too. */
             follow?: string[];
             /**
              * Format: int64
@@ -2077,6 +2282,11 @@ export interface components {
             /** @description One for each message of the request, in order. */
             sent: components["schemas"]["Sent"][];
         };
+        /**
+         * @description How an intake's calls are signed: as by GitHub, by Stripe, by Standard Webhooks, or not at all.
+         * @enum {string}
+         */
+        Scheme: "github" | "stripe" | "standard" | "none";
         SelectorCheck: {
             /**
              * @description The default is an empty message.
@@ -3020,6 +3230,40 @@ export interface operations {
             503: components["responses"]["Problem503"];
         };
     };
+    getMessageBody: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The message's id.
+                 * @example ID:000000000000002a
+                 */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /** @example  */
+                    "*/*": components["schemas"]["RawContent"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
     nack: {
         parameters: {
             query?: {
@@ -3835,6 +4079,224 @@ export interface operations {
             503: components["responses"]["Problem503"];
         };
     };
+    listQueueIntakes: {
+        parameters: {
+            query?: {
+                /** @description The most items on the page. The default is 100. */
+                limit?: number;
+                /** @description The next of the page before. */
+                after?: string;
+            };
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "destination": "topics/github",
+                     *           "headers": [
+                     *             "X-GitHub-Event"
+                     *           ],
+                     *           "name": "github",
+                     *           "url": "/v1/intakes/OBQ5QZPLKZ6WVTCA7UTKQ3J4YM",
+                     *           "verify": "github"
+                     *         }
+                     *       ]
+                     *     }
+                     */
+                    "application/json": components["schemas"]["IntakePage"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    getQueueIntake: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+                /**
+                 * @description The intake's name.
+                 * @example github
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "destination": "topics/github",
+                     *       "headers": [
+                     *         "X-GitHub-Event"
+                     *       ],
+                     *       "name": "github",
+                     *       "url": "/v1/intakes/OBQ5QZPLKZ6WVTCA7UTKQ3J4YM",
+                     *       "verify": "github"
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Intake"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    putQueueIntake: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+                /**
+                 * @description The intake's name.
+                 * @example github
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                /**
+                 * @example {
+                 *       "verify": "github"
+                 *     }
+                 */
+                "application/json": components["schemas"]["IntakeSettings"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "destination": "topics/github",
+                     *       "headers": [
+                     *         "X-GitHub-Event"
+                     *       ],
+                     *       "name": "github",
+                     *       "url": "/v1/intakes/OBQ5QZPLKZ6WVTCA7UTKQ3J4YM",
+                     *       "verify": "github"
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Intake"];
+                };
+            };
+            /** @description Created */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "destination": "topics/github",
+                     *       "headers": [
+                     *         "X-GitHub-Event"
+                     *       ],
+                     *       "name": "github",
+                     *       "url": "/v1/intakes/OBQ5QZPLKZ6WVTCA7UTKQ3J4YM",
+                     *       "verify": "github"
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Intake"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    deleteQueueIntake: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+                /**
+                 * @description The intake's name.
+                 * @example github
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description No Content */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
     browseQueue: {
         parameters: {
             query?: {
@@ -3926,6 +4388,8 @@ export interface operations {
                 dedup_id?: string;
                 /** @description Carried in place of the Content-Type header, which still decides the body's type. */
                 content_type?: string;
+                /** @description Decides the body's type in place of the Content-Type header. */
+                body_type?: "text" | "bytes";
             };
             header?: {
                 /**
@@ -4056,6 +4520,7 @@ export interface operations {
                     /**
                      * @example {
                      *       "concurrency": 16,
+                     *       "format": "message",
                      *       "source": "queues/orders",
                      *       "state": "active",
                      *       "timeout_ms": 30000,
@@ -4107,6 +4572,7 @@ export interface operations {
                     /**
                      * @example {
                      *       "concurrency": 16,
+                     *       "format": "message",
                      *       "source": "queues/orders",
                      *       "state": "active",
                      *       "timeout_ms": 30000,
@@ -4125,6 +4591,7 @@ export interface operations {
                     /**
                      * @example {
                      *       "concurrency": 16,
+                     *       "format": "message",
                      *       "source": "queues/orders",
                      *       "state": "active",
                      *       "timeout_ms": 30000,
@@ -5034,6 +5501,224 @@ export interface operations {
             503: components["responses"]["Problem503"];
         };
     };
+    listTopicIntakes: {
+        parameters: {
+            query?: {
+                /** @description The most items on the page. The default is 100. */
+                limit?: number;
+                /** @description The next of the page before. */
+                after?: string;
+            };
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "destination": "topics/github",
+                     *           "headers": [
+                     *             "X-GitHub-Event"
+                     *           ],
+                     *           "name": "github",
+                     *           "url": "/v1/intakes/OBQ5QZPLKZ6WVTCA7UTKQ3J4YM",
+                     *           "verify": "github"
+                     *         }
+                     *       ]
+                     *     }
+                     */
+                    "application/json": components["schemas"]["IntakePage"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    getTopicIntake: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+                /**
+                 * @description The intake's name.
+                 * @example github
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "destination": "topics/github",
+                     *       "headers": [
+                     *         "X-GitHub-Event"
+                     *       ],
+                     *       "name": "github",
+                     *       "url": "/v1/intakes/OBQ5QZPLKZ6WVTCA7UTKQ3J4YM",
+                     *       "verify": "github"
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Intake"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    putTopicIntake: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+                /**
+                 * @description The intake's name.
+                 * @example github
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                /**
+                 * @example {
+                 *       "verify": "github"
+                 *     }
+                 */
+                "application/json": components["schemas"]["IntakeSettings"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "destination": "topics/github",
+                     *       "headers": [
+                     *         "X-GitHub-Event"
+                     *       ],
+                     *       "name": "github",
+                     *       "url": "/v1/intakes/OBQ5QZPLKZ6WVTCA7UTKQ3J4YM",
+                     *       "verify": "github"
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Intake"];
+                };
+            };
+            /** @description Created */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "destination": "topics/github",
+                     *       "headers": [
+                     *         "X-GitHub-Event"
+                     *       ],
+                     *       "name": "github",
+                     *       "url": "/v1/intakes/OBQ5QZPLKZ6WVTCA7UTKQ3J4YM",
+                     *       "verify": "github"
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Intake"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    deleteTopicIntake: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+                /**
+                 * @description The intake's name.
+                 * @example github
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description No Content */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
     sendRawToTopic: {
         parameters: {
             query?: {
@@ -5059,6 +5744,8 @@ export interface operations {
                 dedup_id?: string;
                 /** @description Carried in place of the Content-Type header, which still decides the body's type. */
                 content_type?: string;
+                /** @description Decides the body's type in place of the Content-Type header. */
+                body_type?: "text" | "bytes";
             };
             header?: {
                 /**
@@ -5949,6 +6636,7 @@ export interface operations {
                     /**
                      * @example {
                      *       "concurrency": 16,
+                     *       "format": "message",
                      *       "source": "queues/orders",
                      *       "state": "active",
                      *       "timeout_ms": 30000,
@@ -6005,6 +6693,7 @@ export interface operations {
                     /**
                      * @example {
                      *       "concurrency": 16,
+                     *       "format": "message",
                      *       "source": "queues/orders",
                      *       "state": "active",
                      *       "timeout_ms": 30000,
@@ -6023,6 +6712,7 @@ export interface operations {
                     /**
                      * @example {
                      *       "concurrency": 16,
+                     *       "format": "message",
                      *       "source": "queues/orders",
                      *       "state": "active",
                      *       "timeout_ms": 30000,
