@@ -63,6 +63,6 @@ func (b *bench) push(ctx context.Context) error {
 			return b.measure(ctx, targetOf(q), s.Drain)
 		})
 	}, "--push-allow", "127.0.0.1/32"))
-	b.table.Check("Pushes ÷ sends", b.table.Median(row, rate)/b.table.Median(sends, rate), report.AtLeast(0.5))
+	b.table.Check("Pushes ÷ sends", b.table.Median(row, rate)/b.table.Median(sends, rate), report.AtLeast(0.7))
 	return nil
 }

@@ -31,6 +31,8 @@ var suites = []suite{
 	{name: "request", title: "Request and reply", run: (*bench).request},
 	{name: "transform", title: "A transform that returns its input", run: (*bench).transform},
 	{name: "push", title: "Push to a service that responds at once", run: (*bench).push},
+	{name: "throttled", title: "200 pushes to a service that takes 10 a second", run: (*bench).throttled},
+	{name: "intake", title: "Signed calls to an intake", run: (*bench).intake},
 	{name: "auth", title: "API keys", run: (*bench).auth},
 	{name: "waiters", title: "A flow past consumers that wait on selectors", run: (*bench).waiters},
 	{name: "subscriptions", title: "One sender, to a topic where one subscription's selector matches", run: (*bench).subscriptions},
