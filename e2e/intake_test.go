@@ -262,6 +262,7 @@ func TestIntakesDoNotTakeEachOthersIDsForRedeliveries(t *testing.T) {
 	a, b, _ := startTwins(t)
 	a.Put(t, "queues/q", nil)
 	a.Send(t, "queues/q", `{"dedup_id": "1"}`)
+	a.Put(t, "queues/q", `{"dedup_window_ms": 0}`) // an intake has a window of its own
 	signature := hmac.New(sha256.New, []byte("s"))
 	signature.Write([]byte("{}"))
 	for _, name := range []string{"x", "y", "x"} {

@@ -90,11 +90,12 @@ func (a *api) callIntake(c *call) error {
 	}
 	c.warnOfUnreadFields(intake)
 	m.Traceparent = validTraceparent(c.r.Header.Get("Traceparent"))
-	sents, err := a.Broker.Commit(c.ctx(), core.Transaction{
-		Sends: []core.Send{{Destination: intake.Destination, Messages: []*core.Message{m}}},
-		// Two senders may number their events alike.
-		DedupScope: m.Sender + "\x00", LeastDedupWindow: core.IntakeDedupWindow,
-	})
+	send := core.Transaction{Sends: []core.Send{{Destination: intake.Destination, Messages: []*core.Message{m}}}}
+	if m.DedupID != "" {
+		// Two senders may number their events alike, so each intake has ids of its own.
+		send.Idempotency = &core.Idempotency{Key: m.DedupID, Scope: intake.Path(), DedupWindow: core.IntakeDedupWindow}
+	}
+	sents, err := a.Broker.Commit(c.ctx(), send)
 	if err == nil && sents[0].Dropped {
 		err = intake.Destination.NotFound()
 	}

@@ -53,8 +53,8 @@ func (c *conditions) look(tx *db.Tx) error {
 		for _, send := range t.Sends {
 			c.pathIndex(send.Destination)
 			for _, m := range send.Messages {
-				if m.DedupID != "" {
-					c.keys.want(dedupKey(send.Destination, t.DedupScope, m.DedupID))
+				if t.Deduplicates(m) {
+					c.keys.want(dedupKey(send.Destination, m.DedupID))
 				}
 			}
 		}
@@ -92,6 +92,8 @@ func (c *conditions) decide(i int) Committed {
 			return Committed{Busy: true}
 		case known && first.fingerprint != t.Idempotency.Fingerprint:
 			return Committed{Err: core.Errorf(core.Invalid, "this Idempotency-Key was first used with another request; use a new key for each request")}
+		case known && t.Idempotency.DedupWindow > 0:
+			return Committed{Sent: []core.Sent{{ID: first.sent[0].ID, Timestamp: first.sent[0].Timestamp, Duplicate: true, Dropped: first.sent[0].Dropped}}}
 		case known:
 			return Committed{Sent: first.sent}
 		}
@@ -130,11 +132,11 @@ func (c *conditions) plan(t *core.Transaction) (_ Committed, fresh map[key]remem
 		if c.costs[n] > c.columns.maxCost {
 			return Committed{Costly: send.Destination}, nil
 		}
-		window := max(c.windows[n].Int64, t.LeastDedupWindow.Milliseconds())
+		window := c.windows[n].Int64
 		for _, m := range send.Messages {
 			next := core.Sent{ID: core.MessageID(ids[0]), Timestamp: c.now, Dropped: missing}
-			if m.DedupID != "" && window > 0 && !missing {
-				k := dedupKey(send.Destination, t.DedupScope, m.DedupID)
+			if t.Deduplicates(m) && window > 0 && !missing {
+				k := dedupKey(send.Destination, m.DedupID)
 				first, known := c.keys.known[k]
 				if !known {
 					first, known = fresh[k]
@@ -190,7 +192,10 @@ func (c *conditions) accept(i int, sent []core.Sent, fresh map[key]remembered) {
 	if window < 0 {
 		window = defaultDedupWindowMillis
 	}
-	if t.Idempotency != nil && window > 0 {
+	if t.Idempotency == nil {
+		return
+	}
+	if window = max(window, t.Idempotency.DedupWindow.Milliseconds()); window > 0 {
 		response.fingerprint, response.expiresAt = t.Idempotency.Fingerprint, c.after(window)
 		c.keys.remember(idempotencyKey(t.Idempotency), response)
 	}

@@ -18,9 +18,9 @@ const defaultDedupWindowMillis = 600_000
 // key identifies a row of the dedup table.
 type key = [16]byte
 
-// dedupKey is the twin of fn.dedup_key, which knows only the empty scope.
-func dedupKey(destination core.Path, scope, dedupID string) key {
-	return hashKey(scope + "dedup " + string(destination) + " " + dedupID)
+// dedupKey is the twin of fn.dedup_key.
+func dedupKey(destination core.Path, dedupID string) key {
+	return hashKey("dedup " + string(destination) + " " + dedupID)
 }
 
 func idempotencyKey(i *core.Idempotency) key {

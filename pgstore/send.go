@@ -65,19 +65,19 @@ type send struct{ transaction, destination, first, end int }
 
 // sendColumns is the twin of fn.send_columns.
 type sendColumns struct {
-	paths                []string
-	destinations, firsts []int32
-	keys                 sparse[key]
-	fingerprints         sparse[int64]
-	validated, maxCost   int
-	maxFanOut            *int
+	paths                      []string
+	destinations, firsts       []int32
+	keys                       sparse[key]
+	fingerprints, leastWindows sparse[int64]
+	validated, maxCost         int
+	maxFanOut                  *int
 }
 
 func (c *sendColumns) arguments() []any {
 	if c.destinations == nil {
-		return make([]any, 8)
+		return make([]any, 9)
 	}
-	return []any{c.paths, c.destinations, c.firsts, c.keys, c.fingerprints, c.validated, c.maxCost, c.maxFanOut}
+	return []any{c.paths, c.destinations, c.firsts, c.keys, c.fingerprints, c.leastWindows, c.validated, c.maxCost, c.maxFanOut}
 }
 
 func (s *sendBatch) targets() []any {
@@ -130,6 +130,9 @@ func (s *sendBatch) prepare(tx *db.Tx) error {
 		if t.Idempotency != nil {
 			s.columns.keys.set(len(s.sends), idempotencyKey(t.Idempotency))
 			s.columns.fingerprints.set(len(s.sends), t.Idempotency.Fingerprint)
+			if window := t.Idempotency.DedupWindow; window > 0 {
+				s.columns.leastWindows.set(len(s.sends), window.Milliseconds())
+			}
 		}
 		s.add(i, t.Sends[0].Destination, t.Sends[0].Messages)
 	}

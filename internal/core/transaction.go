@@ -11,9 +11,6 @@ type Transaction struct {
 	Acks        []Receipt
 	Sends       []Send
 	Idempotency *Idempotency
-
-	LeastDedupWindow time.Duration // its dedup_ids are remembered this long, if their destinations' windows are shorter
-	DedupScope       string        // its dedup_ids match only those of the same scope
 }
 
 // Size returns the number of messages, and the bytes of their bodies.
@@ -30,7 +27,12 @@ func (t *Transaction) Size() (messages, bytes int) {
 // Conditional reports whether the transaction has receipts that must be current, dedup_ids
 // that must be new, or several destinations that must all exist.
 func (t *Transaction) Conditional() bool {
-	return len(t.Acks) > 0 || len(t.Sends) != 1 || slices.ContainsFunc(t.Sends[0].Messages, func(m *Message) bool { return m.DedupID != "" })
+	return len(t.Acks) > 0 || len(t.Sends) != 1 || slices.ContainsFunc(t.Sends[0].Messages, t.Deduplicates)
+}
+
+// Deduplicates reports whether m has a dedup_id that must be new to its destination.
+func (t *Transaction) Deduplicates(m *Message) bool {
+	return m.DedupID != "" && (t.Idempotency == nil || t.Idempotency.DedupWindow == 0)
 }
 
 // Durable reports whether the transaction must survive a crash of the database. Only a
@@ -50,6 +52,10 @@ type Idempotency struct {
 	Key         string // the Idempotency-Key header
 	Scope       string // whose key it is: the caller and the request's path
 	Fingerprint int64  // a hash of the request, the same on every gateway
+
+	// DedupWindow is set where Key is the dedup_id of the only message. That is then new or not within
+	// Scope alone, it is remembered for at least this long, and a repeat is marked as a duplicate.
+	DedupWindow time.Duration
 }
 
 // Sent is what became of one message of a send.

@@ -7,6 +7,7 @@ CREATE TYPE fn.send_columns AS (
     firsts        integer[], -- the index of each send's first message, and one more at the end
     keys          uuid[], -- see dedup_key
     fingerprints  bigint[],
+    least_windows bigint[], -- a key is remembered this long, if its destination's window is shorter
     validated     integer, -- so many of the first sends have been checked already, in this transaction
     max_cost      integer, -- sends to topics whose fan_out_cost is higher are left out
     max_fan_out   integer -- see check_fan_out; NULL if it cannot be reached
@@ -128,11 +129,12 @@ BEGIN
         ttls := v_found.ttls;
         IF p_sends.keys IS NOT NULL THEN
             INSERT INTO dedup (key, destination_id, expires_at, sent_at, fingerprint, message_ids)
-            SELECT s.key, v_found.ids[s.destination], stored_at + fn.millis(v_found.dedup_windows[s.destination]), stored_at, s.fingerprint,
+            SELECT s.key, v_found.ids[s.destination], stored_at + fn.millis(w.ms), stored_at, s.fingerprint,
                 ids[p_sends.firsts[s.n] : p_sends.firsts[s.n + 1] - 1]
-            FROM unnest(p_sends.keys, p_sends.fingerprints, p_sends.destinations, send_statuses)
-                WITH ORDINALITY s (key, fingerprint, destination, status, n)
-            WHERE s.key IS NOT NULL AND s.status = 'stored' AND v_found.dedup_windows[s.destination] > 0;
+            FROM unnest(p_sends.keys, p_sends.fingerprints, p_sends.least_windows, p_sends.destinations, send_statuses)
+                WITH ORDINALITY s (key, fingerprint, least_window, destination, status, n),
+                LATERAL (SELECT greatest(v_found.dedup_windows[s.destination], s.least_window) AS ms) w
+            WHERE s.key IS NOT NULL AND s.status = 'stored' AND w.ms > 0;
         END IF;
     END IF;
 
