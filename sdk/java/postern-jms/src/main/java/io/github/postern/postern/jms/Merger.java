@@ -1,6 +1,7 @@
 package io.github.postern.postern.jms;
 
 import jakarta.jms.JMSException;
+import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Deque;
@@ -27,6 +28,12 @@ final class Merger<T, R> {
 
   /** Merging stops here, so that a large item does not hold up small ones for long. */
   private static final int MERGED_BYTES = 1 << 20;
+
+  /** Bounds the work of yielding on an idle machine. */
+  private static final int MAX_YIELDS = 100;
+
+  /** Bounds the delay of yielding on a busy one. */
+  private static final Duration LONGEST_YIELDING = Duration.ofMillis(2);
 
   private final Call<T, R> call;
   private final ToIntFunction<T> bytes;
@@ -87,16 +94,39 @@ final class Merger<T, R> {
 
   private void drain(String path, List<Entry<T, R>> first) {
     for (List<Entry<T, R>> batch = first; !batch.isEmpty(); batch = next(path)) {
-      request(path, batch);
+      letCallersReturn(path, request(path, batch));
     }
   }
 
-  private void request(String path, List<Entry<T, R>> batch) {
+  /**
+   * Yields to the callers that have just been answered, who often call again at once. Otherwise
+   * busy callers split into two halves that take turns, which doubles the requests.
+   */
+  @SuppressWarnings("ThreadPriorityCheck") // Only the size of a request depends on the scheduler.
+  private void letCallersReturn(String path, int callers) {
+    if (callers <= 1) {
+      return;
+    }
+    int expected = Math.min(callers, Limits.BATCH);
+    Deadline giveUp = Deadline.after(LONGEST_YIELDING);
+    for (int i = 0; i < MAX_YIELDS && queued(path) < expected && !giveUp.hasPassed(); i++) {
+      Thread.yield();
+    }
+  }
+
+  private synchronized int queued(String path) {
+    return queues.get(path).size();
+  }
+
+  /** Returns how many callers the path had when the answer came, or 0 after a failure. */
+  private int request(String path, List<Entry<T, R>> batch) {
     try {
       List<R> results = call.call(path, batch.stream().map(Entry::item).toList());
+      int callers = batch.size() + queued(path);
       for (int i = 0; i < batch.size(); i++) {
         batch.get(i).result().complete(results.get(i));
       }
+      return callers;
     } catch (JMSException e) {
       if (batch.size() == 1 || Problems.isOutage(e)) {
         fail(batch, e);
@@ -107,6 +137,7 @@ final class Merger<T, R> {
     } catch (RuntimeException | Error e) {
       fail(batch, e);
     }
+    return 0;
   }
 
   private void fail(List<Entry<T, R>> batch, Throwable failure) {
