@@ -79,6 +79,21 @@ class AcknowledgementTest extends JmsFixture {
   }
 
   @Test
+  void anInterruptThatAListenerLeavesDoesNotReachItsNextMessage() throws Exception {
+    send(queue, "a", "b");
+    BlockingQueue<Boolean> interrupted = new LinkedBlockingQueue<>();
+    connection
+        .createSession()
+        .createConsumer(queue)
+        .setMessageListener(
+            message -> {
+              interrupted.add(Thread.currentThread().isInterrupted());
+              Thread.currentThread().interrupt();
+            });
+    assertThat(List.of(take(interrupted), take(interrupted))).containsOnly(false);
+  }
+
+  @Test
   void acknowledgingOneMessageAcknowledgesAllOfTheSessions() throws JMSException {
     Session client = connection.createSession(CLIENT_ACKNOWLEDGE);
     MessageConsumer subscriber = client.createConsumer(topic);

@@ -109,7 +109,7 @@ class AdministrationTest extends JmsFixture {
   void optionsAreReadFromTheQuery() {
     var configured =
         new PosternConnectionFactory(
-            "http://a:1/, https://b/postern?prefetch=5&autoCreate=false&redeliveryBackoff=true&clientID=a%20b&allowedClasses=a.*,b.**&connectionTimeoutMs=2000&retryForMs=0&key=secret");
+            "http://a:1/, https://b_2/postern?prefetch=5&autoCreate=false&redeliveryBackoff=true&clientID=a%20b&allowedClasses=a.*,b.**&connectionTimeoutMs=2000&retryForMs=0&key=secret");
     assertThat(
             List.<Object>of(
                 configured.getUrls(),
@@ -121,7 +121,7 @@ class AdministrationTest extends JmsFixture {
                 configured.getConnectionTimeoutMs(),
                 configured.getRetryForMs()))
         .containsExactly(
-            "http://a:1,https://b/postern", 5, false, true, "a b", "a.*,b.**", 2000L, 0L);
+            "http://a:1,https://b_2/postern", 5, false, true, "a b", "a.*,b.**", 2000L, 0L);
     assertThat(configured.toString()).doesNotContain("secret");
   }
 
@@ -134,7 +134,8 @@ class AdministrationTest extends JmsFixture {
       http://a,?key=secret | not a gateway's URL
       http://me:secret@a | password
       http://a?key=secret&prefech=1 | no option prefech
-      http://a?prefetch=many | whole number
+      http://a:7470/&key=secret | after the last URL
+          http://a?prefetch=many | whole number
       http://a?prefetch=1001 | 0 to 1000
       http://a?autoCreate=no | true or false
       http://a?key=secret,http://b | after the last URL
@@ -155,6 +156,19 @@ class AdministrationTest extends JmsFixture {
     assertThat(odd.getQueueName()).isEqualTo(prefix + name);
     assertThat(((Queue) next(session.createConsumer(odd)).getJMSDestination()).getQueueName())
         .isEqualTo(prefix + name);
+  }
+
+  @Test
+  void aNameWithADecomposedAccentIsTheSameQueueOnArrival() throws JMSException {
+    Queue accented = session.createQueue("e\u0301" + name);
+    send(accented, "a");
+    assertThat(next(session.createConsumer(accented)).getJMSDestination()).isEqualTo(accented);
+  }
+
+  @Test
+  void aUrlWithTheApisPrefixIsNamedAsTheFault() {
+    factory.setUrls(Postern.URL + "/v1");
+    assertThatThrownBy(factory::createConnection).hasMessageContaining("leave /v1 out");
   }
 
   @Test

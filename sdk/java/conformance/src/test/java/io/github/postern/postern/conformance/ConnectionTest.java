@@ -201,6 +201,32 @@ class ConnectionTest extends JmsFixture {
   }
 
   @Test
+  void aSessionThatIsBusyForLongLeavesItsOtherQueuesToOthers() throws Exception {
+    Session busy = connect(null).createSession();
+    BlockingQueue<Message> toBusy = listen(busy.createConsumer(queue));
+    CountDownLatch entered = new CountDownLatch(1);
+    CountDownLatch proceed = new CountDownLatch(1);
+    busy.createConsumer(topic)
+        .setMessageListener(
+            listener(
+                message -> {
+                  entered.countDown();
+                  proceed.await();
+                }));
+    send(topic, "slow");
+    entered.await();
+
+    send(queue, "a");
+    try (MessageConsumer idle = session.createConsumer(queue)) {
+      assertThat(deliveryCount(next(idle))).isEqualTo(1);
+    } finally {
+      proceed.countDown();
+    }
+    send(queue, "b");
+    assertThat(text(take(toBusy))).isEqualTo("b");
+  }
+
+  @Test
   void aConsumerCanGoFromAListenerBackToReceiving() throws Exception {
     MessageConsumer consumer = connection.createSession().createConsumer(queue);
     BlockingQueue<Message> messages = listen(consumer);

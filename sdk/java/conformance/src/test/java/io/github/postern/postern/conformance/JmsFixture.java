@@ -150,15 +150,20 @@ abstract class JmsFixture {
     return messages;
   }
 
-  /** Lets a listener throw checked exceptions. */
+  /** Lets a listener throw checked exceptions undeclared, as one in Kotlin can. */
   static MessageListener listener(Step<Message> step) {
     return message -> {
       try {
         step.run(message);
       } catch (Exception e) {
-        throw new RuntimeException(e);
+        JmsFixture.<RuntimeException>rethrow(e);
       }
     };
+  }
+
+  @SuppressWarnings("unchecked") // The cast is erased, which is the point.
+  private static <E extends Exception> void rethrow(Exception e) throws E {
+    throw (E) e;
   }
 
   /** Runs the work on a new thread, and returns once that waits for something or has ended. */

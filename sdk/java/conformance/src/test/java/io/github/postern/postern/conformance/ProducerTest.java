@@ -158,6 +158,23 @@ class ProducerTest extends JmsFixture {
   }
 
   @Test
+  void aFailingCompletionListenerStopsNoOther() throws Exception {
+    MessageProducer producer = session.createProducer(queue);
+    producer.send(
+        session.createMessage(),
+        onCompletion(
+            message -> {
+              Thread.currentThread().interrupt();
+              throw new Exception("as this test intends");
+            }));
+    producer.send(
+        session.createMessage(),
+        onCompletion(message -> outcomes.add(Thread.currentThread().isInterrupted())));
+    producer.close();
+    assertThat(outcomes).containsExactly(false);
+  }
+
+  @Test
   void aBadMessageFailsAloneInASharedRequest() throws Exception {
     MessageProducer producer = session.createProducer(queue);
     List<String> good = new ArrayList<>();

@@ -170,6 +170,16 @@ class TransactionsTest extends JmsFixture {
   }
 
   @Test
+  void anOversizedBodyIsRefusedAtItsSendAndSparesTheRest() throws JMSException {
+    send(transacted, queue, "kept");
+    Message large = transacted.createTextMessage("x".repeat((8 << 20) + 1));
+    assertAllThrow(
+        ResourceAllocationException.class, () -> transacted.createProducer(queue).send(large));
+    transacted.commit();
+    assertThat(drain(queue)).containsExactly("kept");
+  }
+
+  @Test
   void eachModeRefusesTheOthersMethods() throws JMSException {
     assertThat(transacted.getTransacted()).isTrue();
     assertThat(transacted.getAcknowledgeMode()).isEqualTo(Session.SESSION_TRANSACTED);

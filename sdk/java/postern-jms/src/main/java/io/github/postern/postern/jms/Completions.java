@@ -74,9 +74,10 @@ final class Completions {
     for (Pending send = next(null); send != null; send = next(send)) {
       try {
         complete(send);
-      } catch (RuntimeException | Error e) {
+      } catch (Throwable e) {
         Log.warn("a CompletionListener failed", e);
       }
+      Thread.interrupted(); // An interrupt was for that listener, and must not fail the next.
     }
   }
 

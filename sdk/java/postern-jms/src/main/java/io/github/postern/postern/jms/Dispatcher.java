@@ -103,6 +103,7 @@ final class Dispatcher {
         ledger.awaitAcks(); // So that a crash repeats only the last message.
       }
       callListener(turn);
+      Thread.interrupted(); // An interrupt was for that message, and must not fail the next.
       if (turn.inbox().closed) {
         ackNow(turn.delivery());
       }
@@ -155,7 +156,7 @@ final class Dispatcher {
     delivery.message.deliverIn(session);
     try {
       turn.listener().onMessage(delivery.message);
-    } catch (RuntimeException | Error e) {
+    } catch (Throwable e) { // Other languages of the JVM throw checked exceptions freely.
       Log.warn("a listener failed on " + delivery.message, e);
       if (ledger.acksEach()) {
         redeliver(e);

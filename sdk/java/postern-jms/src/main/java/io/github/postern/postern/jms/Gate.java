@@ -4,6 +4,9 @@ import jakarta.jms.JMSException;
 import jakarta.jms.MessageListener;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.Condition;
 import java.util.concurrent.locks.Lock;
 import java.util.function.Predicate;
@@ -16,6 +19,9 @@ final class Gate {
   /** A thread's delivery of one message. It lasts until {@link #finish}. */
   record Turn(Thread thread, Inbox inbox, Delivery delivery, MessageListener listener) {}
 
+  private static final Executor AFTER_A_LONG_TURN =
+      CompletableFuture.delayedExecutor(200, TimeUnit.MILLISECONDS, Threads.POOL);
+
   private final PosternConnection connection;
   private final Ledger ledger;
   private final Lock lock;
@@ -23,6 +29,7 @@ final class Gate {
   private final List<Inbox> inboxes = new ArrayList<>();
   private final List<Turn> turns = new ArrayList<>();
   private int pauses;
+  private boolean watching;
   private boolean closed;
 
   /** Each message that passes is entered in the ledger. */
@@ -110,10 +117,34 @@ final class Gate {
           inbox.listening == null ? null : inbox.feed().take(inbox, inbox.listening);
       if (delivery != null) {
         inboxes.add(inboxes.remove(i)); // The others go first next time.
-        return begin(inbox, delivery, inbox.listener);
+        Turn turn = begin(inbox, delivery, inbox.listener);
+        watch(turn);
+        return turn;
       }
     }
     return null;
+  }
+
+  /**
+   * While one listener runs, the others go on fetching, which keeps a quick session quick. If it
+   * runs for long they must stop, or they would keep messages from idle consumers.
+   */
+  private void watch(Turn turn) {
+    if (!watching && inboxes.size() > 1) {
+      watching = true;
+      AFTER_A_LONG_TURN.execute(() -> locked(() -> checkOn(turn)));
+    }
+  }
+
+  private void checkOn(Turn watched) {
+    watching = false;
+    if (turns.contains(watched)) {
+      inboxes.stream()
+          .filter(inbox -> inbox.listening != null && inbox != watched.inbox())
+          .forEach(inbox -> inbox.feed().leave(inbox));
+    } else {
+      turns.stream().filter(turn -> turn.listener() != null).forEach(this::watch);
+    }
   }
 
   /** Begins a turn for a message that was fetched elsewhere. Returns null if none may begin now. */

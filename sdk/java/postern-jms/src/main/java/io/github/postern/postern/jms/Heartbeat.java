@@ -1,6 +1,7 @@
 package io.github.postern.postern.jms;
 
 import jakarta.jms.InvalidClientIDException;
+import jakarta.jms.InvalidDestinationException;
 import jakarta.jms.JMSException;
 import jakarta.jms.JMSSecurityException;
 import java.time.Duration;
@@ -31,7 +32,15 @@ final class Heartbeat {
     interval = connectionTimeout.dividedBy(4);
     timeout = Collections.max(List.of(interval, SHORTEST_TIMEOUT));
     Map<String, ?> body = Map.of("timeout_ms", connectionTimeout.toMillis(), "label", "jms");
-    id = client.call(Request.post("connections", body).timeout(connectionTimeout)).text("id");
+    try {
+      id = client.call(Request.post("connections", body).timeout(connectionTimeout)).text("id");
+    } catch (InvalidDestinationException noRoute) {
+      String detail =
+          "%s has no route /v1/connections; leave /v1 out of the URL, or upgrade the gateway";
+      throw Problems.causedBy(
+          noRoute,
+          new JMSException(detail.formatted(client.options().gateways()), Problems.NOT_FOUND));
+    }
   }
 
   String id() {

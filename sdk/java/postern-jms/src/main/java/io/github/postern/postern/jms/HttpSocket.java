@@ -9,6 +9,7 @@ import java.net.Proxy;
 import java.net.ProxySelector;
 import java.net.Socket;
 import java.net.URI;
+import java.net.URL;
 import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
@@ -53,14 +54,15 @@ final class HttpSocket {
   HttpSocket(URI gateway, int timeoutMs) throws IOException {
     this.gateway = gateway;
     boolean secure = gateway.getScheme().equals("https");
-    int port = gateway.getPort() >= 0 ? gateway.getPort() : secure ? 443 : 80;
+    URL url = gateway.toURL();
+    int port = url.getPort() >= 0 ? url.getPort() : url.getDefaultPort();
     ProxySelector proxies = ProxySelector.getDefault();
     tcp = new Socket(proxies == null ? Proxy.NO_PROXY : proxies.select(gateway).get(0));
     try {
       tcp.setTcpNoDelay(true);
       tcp.setSoTimeout(Math.min(timeoutMs, CONNECT_TIMEOUT_MS));
-      tcp.connect(new InetSocketAddress(gateway.getHost(), port), tcp.getSoTimeout());
-      socket = secure ? startTls(tcp, gateway.getHost(), port) : tcp;
+      tcp.connect(new InetSocketAddress(url.getHost(), port), tcp.getSoTimeout());
+      socket = secure ? startTls(tcp, url.getHost(), port) : tcp;
       http.bind(socket);
     } catch (IOException e) {
       close();

@@ -12,6 +12,9 @@ final class Limits {
   /** The bytes of a request, less room for what surrounds its messages. */
   static final int REQUEST_BYTES = 31 << 20;
 
+  /** The bytes of a message's body. */
+  static final int BODY_BYTES = 8 << 20;
+
   /** The characters of a name. */
   static final int NAME = 200;
 

@@ -1,5 +1,6 @@
 package io.github.postern.postern.jms;
 
+import java.text.Normalizer;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
@@ -16,9 +17,11 @@ final class Names {
 
   private Names() {}
 
+  /** Also composes accents, as the gateway does, so that a path comes back as it was sent. */
   static String escape(String name) {
     StringBuilder escaped = new StringBuilder();
-    name.codePoints()
+    Normalizer.normalize(name, Normalizer.Form.NFC)
+        .codePoints()
         .forEach(
             c -> {
               boolean first = escaped.isEmpty();

@@ -27,11 +27,26 @@ final class Outgoing {
     }
     json = Json.write(fields);
     bytes = utf8Length(json.text());
-    // A gateway would close the socket on such a request, which looks like an outage.
-    if (bytes > Limits.REQUEST_BYTES) {
+    checkSize(fields.get("body"));
+  }
+
+  /**
+   * A gateway would refuse a large body only at the commit, with the whole transaction. On a larger
+   * request it would close the socket, which looks like an outage.
+   */
+  private void checkSize(Object body) throws JMSException {
+    if (bytes <= Limits.BODY_BYTES) {
+      return;
+    }
+    int bodyBytes =
+        body instanceof byte[] array
+            ? array.length
+            : body instanceof String text ? utf8Length(text) : 0;
+    if (bodyBytes > Limits.BODY_BYTES || bytes > Limits.REQUEST_BYTES) {
       throw Problems.of(
           Problems.TOO_LARGE,
-          "the message takes " + bytes + " bytes; store it elsewhere and send a reference");
+          "a body can have at most %d MiB; store it elsewhere and send a reference"
+              .formatted(Limits.BODY_BYTES >> 20));
     }
   }
 

@@ -98,7 +98,7 @@ final class PosternConnectionConsumer implements ConnectionConsumer {
       }
       serverSession.start(); // Even with no message, since that returns it to the pool.
       return true;
-    } catch (JMSException | RuntimeException e) {
+    } catch (Exception e) {
       handBack(session == null ? batch : session.unload());
       if (!inbox.closed) {
         connection.report(

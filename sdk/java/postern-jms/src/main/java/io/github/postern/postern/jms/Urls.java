@@ -2,8 +2,10 @@ package io.github.postern.postern.jms;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.net.MalformedURLException;
 import java.net.URI;
 import java.net.URISyntaxException;
+import java.net.URL;
 import java.net.URLDecoder;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
@@ -12,6 +14,9 @@ import java.util.Map;
 
 /** Gateways' URLs with commas between them, and then one query of options. */
 record Urls(List<URI> gateways, Map<String, String> options) {
+  private static final String OPTIONS_FAULT =
+      "options come once, after the last URL, as ?name=value&name=value";
+
   /** No error quotes the query or a password, since either may be a key. */
   static Urls parse(String urls) {
     if (urls == null || urls.isBlank()) {
@@ -28,15 +33,23 @@ record Urls(List<URI> gateways, Map<String, String> options) {
       throw new IllegalArgumentException(
           "a gateway's URL cannot hold a password; give the key as the option key");
     }
+    if (url.contains("=")) {
+      throw new IllegalArgumentException(OPTIONS_FAULT);
+    }
     String fault = "\"" + url + "\" is not a gateway's URL, such as http://localhost:7470";
     URI uri;
+    URL parsed; // Unlike a URI, it takes a host with an underscore, as containers often have.
     try {
       uri = new URI(url.replaceFirst("/+$", ""));
-    } catch (URISyntaxException e) {
+      parsed = uri.toURL();
+    } catch (URISyntaxException | MalformedURLException | IllegalArgumentException e) {
       throw new IllegalArgumentException(fault, e);
     }
     boolean isHttp = "http".equals(uri.getScheme()) || "https".equals(uri.getScheme());
-    if (!isHttp || uri.getHost() == null || uri.getPort() > 65_535 || uri.getFragment() != null) {
+    if (!isHttp
+        || parsed.getHost().isEmpty()
+        || parsed.getPort() > 65_535
+        || uri.getFragment() != null) {
       throw new IllegalArgumentException(fault);
     }
     return uri;
@@ -47,8 +60,7 @@ record Urls(List<URI> gateways, Map<String, String> options) {
     for (String option : query.split("&", -1)) {
       String[] pair = option.split("=", 2);
       if (pair.length != 2 || option.contains("://")) {
-        throw new IllegalArgumentException(
-            "options come once, after the last URL, as ?name=value&name=value");
+        throw new IllegalArgumentException(OPTIONS_FAULT);
       }
       options.put(pair[0], URLDecoder.decode(pair[1], UTF_8));
     }
