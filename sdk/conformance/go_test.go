@@ -38,7 +38,9 @@ type goDriver struct {
 	mu                  sync.Mutex
 	heard               []string
 	running, mostAtOnce int
-	reportedLoss        bool
+	log                 []byte
+	key                 string
+	keyCalls            int
 }
 
 // goClient is one of a scenario's connections.
@@ -75,8 +77,26 @@ func startGo(t *testing.T, urls []string) driver {
 func (d *goDriver) Write(line []byte) (int, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.reportedLoss = d.reportedLoss || bytes.Contains(line, []byte("connection_lost"))
+	d.log = append(d.log, line...)
 	return len(line), nil
+}
+
+func (d *goDriver) reported(text string) []string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return []string{strconv.FormatBool(bytes.Contains(d.log, []byte(text)))}
+}
+
+func (d *goDriver) useKey(key string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.key = key
+	d.config.KeyFunc = func(context.Context) (string, error) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.keyCalls++
+		return d.key, nil
+	}
 }
 
 func (d *goDriver) client(name string) *goClient {
@@ -118,6 +138,10 @@ func labels(messages ...*postern.Received) (all []string) {
 }
 
 func (d *goDriver) run(ctx context.Context, s step) (got []string, err error) {
+	if s.Do == "key" {
+		d.useKey(s.Bodies[0])
+		return nil, nil
+	}
 	conn, session := d.client(s.Connection), d.sessions[s.Session]
 	var messages []postern.Message
 	for _, body := range s.Bodies {
@@ -135,9 +159,32 @@ func (d *goDriver) run(ctx context.Context, s step) (got []string, err error) {
 	case "id":
 		got = []string{conn.ID()}
 	case "reported_loss":
+		got = d.reported("connection_lost")
+	case "reported":
+		got = d.reported(s.Bodies[0])
+	case "key_calls":
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		got = []string{strconv.FormatBool(d.reportedLoss)}
+		got = []string{strconv.Itoa(d.keyCalls)}
+	case "put":
+		var settings any
+		if s.Settings != nil {
+			settings = s.Settings
+		}
+		_, err = conn.Put(ctx, s.Path, settings)
+	case "get":
+		var described *postern.Description
+		if described, err = conn.Get(ctx, s.Path); err == nil {
+			if got = []string{described.Path}; described.LeaseMs != 0 {
+				got = append(got, fmt.Sprint(described.LeaseMs))
+			}
+		}
+	case "delete":
+		err = conn.Delete(ctx, s.Path)
+	case "send_each":
+		got = sendEach(ctx, conn, s.Path, messages)
+	case "relay_typed":
+		err = relayTyped(ctx, conn, s.Path)
 	case "temporary_queue":
 		got = make([]string, 1)
 		got[0], err = conn.TemporaryQueue(ctx)
@@ -242,6 +289,10 @@ func (d *goDriver) listen(ctx context.Context, conn *goClient, session *postern.
 			d.hear(0, "lost")
 		case body == "fail" && !m.Redelivered:
 			return errors.New("it failed")
+		case body == "dead":
+			return fmt.Errorf("wrapped: %w", postern.DeadLetter(errors.New("it can never work")))
+		case body == "retry" && !m.Redelivered:
+			return postern.RetryAfter(time.Second, nil)
 		case body == "panic" && !m.Redelivered:
 			panic("it panicked")
 		}
@@ -276,6 +327,46 @@ func (d *goDriver) subscribe(ctx context.Context, conn *goClient, s step) error 
 		}
 	})
 	return <-started
+}
+
+func sendEach(ctx context.Context, conn *goClient, path string, messages []postern.Message) []string {
+	got := make([]string, len(messages))
+	var sending sync.WaitGroup
+	for i, m := range messages {
+		sending.Go(func() {
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			switch m.Body {
+			case "bad":
+				m.Priority = new(99)
+			case "impatient":
+				time.AfterFunc(50*time.Millisecond, cancel)
+			}
+			switch sent, err := conn.Send(ctx, path, m); {
+			case errors.Is(err, context.Canceled):
+				got[i] = "cancelled"
+			case err != nil:
+				got[i] = errorName(err)
+			default:
+				got[i] = sent[0].ID
+			}
+		})
+	}
+	sending.Wait()
+	return got
+}
+
+func relayTyped(ctx context.Context, conn *goClient, path string) error {
+	m, err := conn.Session(postern.AutoAck).Consumer(path, postern.ConsumerOptions{Typed: true}).Receive(ctx)
+	if err != nil {
+		return err
+	}
+	properties := map[string]any{}
+	for name := range m.Properties {
+		properties[name] = m.Property(name)
+	}
+	_, err = conn.Send(ctx, path, postern.Message{Body: "relayed", Properties: properties})
+	return err
 }
 
 // roundTrip sends a value of each kind, and names those that come back unchanged.

@@ -1,4 +1,4 @@
-// Package conformance holds the Go and TypeScript SDKs to one list of scenarios.
+// Package conformance holds the Go, TypeScript and Python SDKs to one list of scenarios.
 package conformance
 
 import (
@@ -7,16 +7,10 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -34,6 +28,10 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 //
 // A handler fails the first delivery of "fail" and of "panic", waits for
 // open_gate on a body that starts with "hold", and replies where it is asked to.
+// It dead-letters "dead", and asks for the first delivery of "retry" again in a second.
+//
+// send_each makes a call for each body, all at once. The gateway refuses "bad", and
+// "impatient" is cancelled after 50 ms.
 //
 // Steps that name no connection share one. What a named one's handlers hear starts
 // with its name: "x: a". The path "temporary" is the last temporary destination.
@@ -48,6 +46,8 @@ type step struct {
 	WorkMillis  int      `json:"work_ms,omitempty"`
 	Concurrency int      `json:"concurrency,omitempty"`
 	Replies     int      `json:"replies,omitempty"`
+	AtMost      int      `json:"at_most,omitempty"`
+	Skip        int      `json:"skip,omitempty"`
 
 	Connection    string `json:"connection,omitempty"`
 	Consumer      string `json:"consumer,omitempty"` // a receive that names none makes its own
@@ -70,6 +70,11 @@ type outcome struct {
 // driver carries out a step with one of the SDKs.
 type driver func(step) outcome
 
+var drivers = map[string]func(*testing.T, []string) driver{
+	"go":         startGo,
+	"typescript": startTypeScript,
+}
+
 func TestScenarios(t *testing.T) {
 	t.Parallel()
 	var scenarios []struct {
@@ -88,7 +93,7 @@ func TestScenarios(t *testing.T) {
 	database := pgtest.Database(t)
 	first, second := gatewaytest.Start(t, database), gatewaytest.Start(t, database)
 
-	for sdk, start := range map[string]func(*testing.T, []string) driver{"go": startGo, "typescript": startTypeScript} {
+	for sdk, start := range drivers {
 		for i, scenario := range scenarios {
 			t.Run(sdk+"/"+scenario.Name, func(t *testing.T) {
 				t.Parallel()
@@ -103,24 +108,31 @@ func TestScenarios(t *testing.T) {
 					if urls[0] = r.victim.URL; has("kill_all") {
 						urls = urls[:1]
 					}
+				case has("new_key"):
+					r.database = pgtest.Database(t)
+					urls = []string{gatewaytest.Start(t, r.database).URL}
+					r.observer = apitest.NewClient(t, urls[0]).As(apitest.CreateKey(t, r.database, "observer", "admin"))
 				case has("lose_next_answer"):
-					urls[0] = r.lossyProxy(first.URL)
+					urls[0] = r.start(t, first.URL)
 				case has("database_outage"):
 					r.cluster = pgtest.NewCluster(t, nil)
 					urls = []string{gatewaytest.Start(t, r.cluster.URL()).URL}
 					r.observer = apitest.NewClient(t, urls[0])
-				case has("cut_off", "routes"):
-					urls = []string{r.lossyProxy(first.URL)}
+				case has("cut_off", "routes", "requests", "slow_answers"):
+					urls = []string{r.start(t, first.URL)}
 				}
 				r.drive = start(t, urls)
 				for n, s := range scenario.Steps {
 					own := strings.NewReplacer("$", fmt.Sprint(sdk, i, "."), "temporary", r.temporary)
 					s.Path, s.ClientID = own.Replace(s.Path), own.Replace(s.ClientID)
 					s.Bodies, s.Want = expand(s.Bodies), expand(s.Want)
+					if s.Do == "get" && len(s.Want) > 0 {
+						s.Want[0] = own.Replace(s.Want[0])
+					}
 					t.Logf("step %d: %s %s", n+1, s.Do, s.Path)
 					r.do(s)
 				}
-				if r.loseAnswer.Load() {
+				if r.loseAnswer.Load() > 0 {
 					t.Error("no response was lost")
 				}
 			})
@@ -129,15 +141,15 @@ func TestScenarios(t *testing.T) {
 }
 
 type run struct {
-	t          *testing.T
-	drive      driver
-	observer   *apitest.Client
-	cluster    *pgtest.Cluster
-	victim     *gatewaytest.Gateway
-	loseAnswer atomic.Bool
-	cutOff     atomic.Bool
-	routes     sync.Map // the last segments of the paths that the proxy has seen
-	temporary  string
+	proxy
+	t         *testing.T
+	drive     driver
+	observer  *apitest.Client
+	cluster   *pgtest.Cluster
+	victim    *gatewaytest.Gateway
+	temporary string
+	database  string // of a scenario with keys
+	keys      int
 }
 
 func (r *run) do(s step) {
@@ -171,15 +183,34 @@ func (r *run) do(s step) {
 	case "pause":
 		r.victim.Pause()
 	case "lose_next_answer":
-		r.loseAnswer.Store(true)
+		r.loseAnswer.Store(int64(1 + s.Skip))
 	case "cut_off", "restore":
 		r.cutOff.Store(s.Do == "cut_off")
+	case "slow_answers":
+		r.delay.Store(int64(*s.WaitMillis))
 	case "routes":
-		var got []string
-		for route := range r.routes.Range {
-			got = append(got, route.(string))
+		r.compare(s, outcome{Got: slices.Collect(maps.Keys(r.seen()))})
+	case "requests":
+		if n := r.seen()[s.Path]; n > s.AtMost {
+			t.Fatalf("there were %d requests to %s, want at most %d", n, s.Path, s.AtMost)
 		}
-		r.compare(s, outcome{Got: got})
+	case "send_each":
+		r.sendEach(s)
+	case "new_key":
+		r.keys++
+		r.drive(step{Do: "key", Bodies: []string{apitest.CreateKey(t, r.database, fmt.Sprint("key", r.keys), "admin")}})
+	case "revoke_old_key":
+		apitest.RevokeKey(t, r.database, fmt.Sprint("key", r.keys-1))
+	case "relay_typed":
+		r.relayTyped(s)
+	case "dead_because":
+		dead := r.observer.Browse(t, s.Path, "state=dead")
+		if len(dead) != 1 || !strings.Contains(dead[0].LastError, s.Want[0]) || dead[0].DeliveryCount != 1 {
+			t.Fatalf("the dead are %+v, want one that died at once because %s", dead, s.Want[0])
+		}
+	case "dead_is_reported":
+		id := r.observer.Browse(t, s.Path, "state=dead")[0].ID
+		apitest.Eventually(t, func() bool { return r.drive(step{Do: "reported", Bodies: []string{id}}).Got[0] == "true" }, "no report names %s", id)
 	case "temporary_queue", "temporary_topic":
 		o := r.drive(s)
 		if o.Error != "" {
@@ -224,6 +255,31 @@ func (r *run) do(s step) {
 	}
 }
 
+// sendEach names each id that a caller got by the body that is stored under it.
+func (r *run) sendEach(s step) {
+	o := r.drive(s)
+	for i, id := range o.Got {
+		if strings.HasPrefix(id, "ID:") {
+			o.Got[i] = apitest.Decode[apitest.Message](r.t, r.observer.Get(r.t, "messages/"+id).OK(r.t).Body).Text()
+		}
+	}
+	r.compare(s, o)
+}
+
+// relayTyped has the SDK receive a number of each type, and send it on.
+func (r *run) relayTyped(s step) {
+	const properties = `{"b":{"byte":1},"d":{"double":2.0},"f":{"float":0.1},"i":{"int":3},"l":{"long":"9007199254740993"},"m":{"long":"5"},"s":{"short":4},"t":"text"}`
+	r.observer.Send(r.t, s.Path, `{"properties": `+properties+`}`)
+	r.compare(s, r.drive(s))
+	got := r.observer.Receive(r.t, s.Path, `{"typed": true}`)
+	if len(got) != 1 || got[0].Text() != "relayed" {
+		r.t.Fatalf("got %q, want the relayed message", apitest.Texts(got))
+	}
+	if string(got[0].Properties) != properties {
+		r.t.Fatalf("got %s, want %s", got[0].Properties, properties)
+	}
+}
+
 // attached returns "active" or "standby" for each connection that is attached to a source.
 func (r *run) attached(source string) []string {
 	states := map[string]string{}
@@ -245,33 +301,6 @@ func (r *run) compare(s step, o outcome) {
 	if !slices.Equal(o.Got, s.Want) || o.Error != s.Error {
 		r.t.Fatalf("got %.200q and the error %q, want %.200q and the error %q", o.Got, o.Error, s.Want, s.Error)
 	}
-}
-
-// lossyProxy passes requests on, and when told to, hangs up instead of passing a response back.
-// While it is cut off, it hangs up on every new request.
-func (r *run) lossyProxy(gateway string) string {
-	target, err := url.Parse(gateway)
-	if err != nil {
-		r.t.Fatal(err)
-	}
-	server := httptest.NewServer(&httputil.ReverseProxy{
-		Rewrite: func(request *httputil.ProxyRequest) {
-			if r.cutOff.Load() {
-				panic(http.ErrAbortHandler)
-			}
-			r.routes.Store(path.Base(request.In.URL.Path), true)
-			request.SetURL(target)
-		},
-		ModifyResponse: func(*http.Response) error {
-			if r.loseAnswer.Swap(false) {
-				return http.ErrAbortHandler
-			}
-			return nil
-		},
-		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
-	})
-	r.t.Cleanup(server.Close)
-	return server.URL
 }
 
 // largest is the body that "largest" stands for. Escaping doubles it.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"iter"
 	"net/http"
-	"net/url"
 
 	"github.com/postern/postern/sdk/go/api"
 )
@@ -14,12 +13,14 @@ type BrowseOptions struct {
 	// State is api.StateReady by default.
 	State    api.UnfinishedState
 	Selector string
+	// Typed makes Received.Property return numbers with their JMS types.
+	Typed bool
 }
 
 // Browse yields a source's messages without consuming them. An error ends it.
 func (c *Connection) Browse(ctx context.Context, source string, options BrowseOptions) iter.Seq2[*Received, error] {
 	return func(yield func(*Received, error) bool) {
-		query := url.Values{}
+		query := typedQuery(options.Typed)
 		if options.State != "" {
 			query.Set("state", string(options.State))
 		}

@@ -35,13 +35,20 @@ type Config struct {
 	URLs []string
 	// Key is an API key or an OIDC token.
 	Key string
+	// KeyFunc is in place of Key, for a token that expires. It is called at the
+	// first request, and again whenever a gateway refuses what it returned.
+	KeyFunc func(context.Context) (string, error)
 	// RetryFor is how long a call keeps trying after its first failure. The default is 30 s.
 	RetryFor time.Duration
 	// Timeout is how long a gateway may take, beyond any wait that was asked for,
 	// before a call that is safe to repeat goes to the next. The default is 30 s.
 	Timeout time.Duration
 	// HTTPClient must have no Timeout of its own, which would cut long waits short.
+	// If its Transport is anything but an *http.Transport, it may read a call's
+	// context, so only calls with the same context share a request.
 	HTTPClient *http.Client
+	// DisableMerging gives each send and each settlement a request of its own.
+	DisableMerging bool
 	// Log gets the failures that no call can return, such as a handler's. The default is slog's.
 	Log *slog.Logger
 }
@@ -50,6 +57,9 @@ type Config struct {
 type Connection struct {
 	gateways *gateways
 	log      *slog.Logger
+
+	sends       merger[sendKey, []byte, api.Sent]
+	settlements merger[settlement, string, bool]
 
 	opening sync.Mutex
 	keeper  atomic.Pointer[keeper] // nil until Open
@@ -67,8 +77,11 @@ func Connect(config Config) (*Connection, error) {
 	if len(config.URLs) == 0 {
 		return nil, errors.New("no gateway URL is given; name one, such as http://localhost:7470")
 	}
+	if config.Key != "" && config.KeyFunc != nil {
+		return nil, errors.New("both Key and KeyFunc are given; keep one")
+	}
 	g := &gateways{
-		key:      strings.TrimSpace(config.Key),
+		keys:     newKeyCache(config),
 		retryFor: cmp.Or(config.RetryFor, 30*time.Second),
 		timeout:  cmp.Or(config.Timeout, 30*time.Second),
 		client:   cmp.Or(config.HTTPClient, sharedClient),
@@ -80,7 +93,10 @@ func Connect(config Config) (*Connection, error) {
 		}
 		g.urls = append(g.urls, u)
 	}
-	return &Connection{gateways: g, log: cmp.Or(config.Log, slog.Default())}, nil
+	c := &Connection{gateways: g, log: cmp.Or(config.Log, slog.Default())}
+	c.sends.rule, c.sends.request = mergeRuleOf(config), c.postSend
+	c.settlements.rule, c.settlements.request = mergeRuleOf(config), c.postSettlement
+	return c, nil
 }
 
 // API returns the generated client, with this connection's key and failover.
@@ -99,17 +115,24 @@ func (c *Connection) Call(ctx context.Context, method, path string, query url.Va
 			return invalid("%v", err)
 		}
 	}
+	return c.exchange(ctx, method, path, query, body, result)
+}
+
+// exchange is Call for a body that is encoded already.
+func (c *Connection) exchange(ctx context.Context, method, path string, query url.Values, body []byte, result any) error {
 	r, err := newRequest(ctx, method, path, query, body)
 	if err != nil {
 		return err
 	}
-	response, err := c.gateways.Do(r)
+	response, afterUnknown, err := c.gateways.do(r)
 	if err != nil {
 		return err
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= http.StatusMultipleChoices {
-		return problemIn(response)
+		problem := problemIn(response)
+		problem.afterUnknown = afterUnknown
+		return problem
 	}
 	if result == nil {
 		return nil
@@ -137,6 +160,13 @@ func newRequest(ctx context.Context, method, path string, query url.Values, body
 		r.Header.Set("Content-Type", "application/json")
 	}
 	return r, err
+}
+
+func typedQuery(typed bool) url.Values {
+	if typed {
+		return url.Values{"typed": {"true"}}
+	}
+	return url.Values{}
 }
 
 // marshal leaves <, > and & as they are.

@@ -105,7 +105,8 @@ func (c *Consumer) ReceiveTimeout(ctx context.Context, timeout time.Duration) (*
 
 // Listen calls handler for each message. A session runs one handler at a time,
 // over all its consumers. If handler fails, the automatic modes have the message
-// redelivered at once, and the others just go on to the next.
+// redelivered at once, and the others just go on to the next. In every mode,
+// DeadLetter and RetryAfter take the message out of the session.
 //
 // It outlasts any outage, and returns nil when ctx ends, or the consumer or the session closes.
 // What it has delivered stays with the session, to be acked or committed.
@@ -141,8 +142,15 @@ func (c *Consumer) deliver(ctx context.Context, held *lease, handler Handler) {
 		return
 	}
 	err := s.conn.handle(held, handler)
+	if err != nil {
+		if nack, chosen := nackFor(err); chosen {
+			w := s.remove(held)
+			s.conn.warn(s.conn.nack(context.WithoutCancel(ctx), w.receipts, nack))
+			w.leave(ctx)
+		}
+	}
 	if s.automatic() && err != nil {
-		s.conn.warn(s.rewind(context.WithoutCancel(ctx), *reason(err)))
+		s.conn.warn(s.rewind(context.WithoutCancel(ctx), reason(err)))
 	} else if s.automatic() {
 		w := s.end()
 		s.finish(ctx, w.receipts)

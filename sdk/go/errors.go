@@ -23,6 +23,8 @@ var (
 type Error struct {
 	api.Problem
 	cause error
+	// afterUnknown marks a refusal that followed a try whose outcome is unknown.
+	afterUnknown bool
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("%s (%s)", e.Detail, e.Code) }

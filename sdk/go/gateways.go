@@ -20,7 +20,7 @@ import (
 // gateways sends each request to the gateway in use, and moves on when that one fails.
 type gateways struct {
 	urls              []*url.URL
-	key               string
+	keys              *keyCache
 	retryFor, timeout time.Duration
 	client            *http.Client
 	current           atomic.Int64
@@ -43,21 +43,59 @@ func withTimeoutPerTry(ctx context.Context, d time.Duration) context.Context {
 
 // Do ignores the scheme and host of r.
 func (g *gateways) Do(r *http.Request) (*http.Response, error) {
-	ctx := r.Context()
+	response, _, err := g.do(r)
+	return response, err
+}
+
+// do also reports whether an earlier try may have taken effect.
+func (g *gateways) do(r *http.Request) (response *http.Response, afterUnknown bool, err error) {
 	var body []byte
 	if r.Body != nil {
-		var err error
 		if body, err = io.ReadAll(r.Body); err != nil {
-			return nil, err
+			return nil, false, err
 		}
 	}
 	keyed := r.Method == http.MethodPost && sendRoute.MatchString(r.URL.Path)
 	if keyed && r.Header.Get("Idempotency-Key") == "" {
 		r.Header.Set("Idempotency-Key", rand.Text())
 	}
-	if g.key != "" {
-		r.Header.Set("Authorization", "Bearer "+g.key)
+	for renewed := false; ; renewed = true {
+		key, err := g.keys.get(r.Context(), g.timeout)
+		if err != nil {
+			return nil, afterUnknown, newError(unanswered(afterUnknown), err, "cannot get a key: %v", err)
+		}
+		if *key != "" {
+			r.Header.Set("Authorization", "Bearer "+*key)
+		}
+		start := time.Now()
+		response, unknown, failure := g.failOver(r, body, keyed)
+		afterUnknown = afterUnknown || unknown
+		if failure != nil {
+			failure.Code = unanswered(afterUnknown)
+			return nil, afterUnknown, failure
+		}
+		// A new key that was refused only after a while was good, and has expired during a wait.
+		if response.StatusCode != http.StatusUnauthorized || !g.keys.forget(key) || renewed && time.Since(start) < time.Second {
+			return response, afterUnknown, nil
+		}
+		// An Idempotency-Key is its caller's, and the next key may be another caller's.
+		if keyed && afterUnknown {
+			return nil, true, newError(api.CodeOutcomeUnknown, problemIn(response), "a response was lost, and the key was refused when the call was repeated")
+		}
 	}
+}
+
+// unanswered is the code of a call that no gateway has answered.
+func unanswered(mayHaveHappened bool) api.ProblemCode {
+	if mayHaveHappened {
+		return api.CodeOutcomeUnknown
+	}
+	return api.CodeUnavailable
+}
+
+// failOver tries the gateways in turn, and reports whether a failed try may have taken effect.
+func (g *gateways) failOver(r *http.Request, body []byte, keyed bool) (_ *http.Response, unknown bool, _ *Error) {
+	ctx := r.Context()
 	longestPause := time.Second
 	timeout, timed := ctx.Value(timeoutKey{}).(time.Duration)
 	if timed {
@@ -66,12 +104,11 @@ func (g *gateways) Do(r *http.Request) (*http.Response, error) {
 	repeatable := timed || keyed || r.Method != http.MethodPost || consumeRoute.MatchString(r.URL.Path)
 
 	var giveUp time.Time
-	unknown := false
 	for try, pause := 1, firstPause; ; try++ {
 		current := g.current.Load()
 		response, failure := g.try(r, g.urls[current%int64(len(g.urls))], body, repeatable)
 		if failure == nil {
-			return response, nil
+			return response, unknown, nil
 		}
 		if ctx.Err() == nil {
 			g.current.CompareAndSwap(current, current+1)
@@ -87,11 +124,8 @@ func (g *gateways) Do(r *http.Request) (*http.Response, error) {
 			pause = min(2*pause, longestPause)
 		}
 		if stop || ctx.Err() != nil {
-			failure.Code, failure.cause = api.CodeUnavailable, errors.Join(ctx.Err(), failure.cause)
-			if unknown {
-				failure.Code = api.CodeOutcomeUnknown
-			}
-			return nil, failure
+			failure.cause = errors.Join(ctx.Err(), failure.cause)
+			return nil, unknown, failure
 		}
 	}
 }
@@ -116,7 +150,7 @@ func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatabl
 	var response *http.Response
 	request, err := http.NewRequestWithContext(ctx, r.Method, gateway.String()+r.URL.RequestURI(), bytes.NewReader(body))
 	if err == nil {
-		request.Header = r.Header
+		request.Header = r.Header.Clone()
 		response, err = g.client.Do(request)
 	}
 	if err == nil && response.Header.Get("Content-Type") == "text/event-stream" {

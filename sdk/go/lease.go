@@ -2,7 +2,6 @@ package postern
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -19,6 +18,8 @@ type ConsumerOptions struct {
 	Lease time.Duration
 	// Label names the consumer in reports.
 	Label string
+	// Typed makes Received.Property return numbers with their JMS types.
+	Typed bool
 }
 
 // leaser takes messages from one source, and extends their leases until they are dropped.
@@ -71,7 +72,7 @@ func (l *leaser) take(ctx context.Context, a *attachment, w want) (taken []*leas
 func (l *leaser) receive(ctx context.Context, on *link, w want) ([]*lease, error) {
 	request := api.ReceiveRequest{
 		Max: new(int64(min(w.limit, maxBatch))), WaitMs: optional(millis(w.wait)), LeaseMs: optional(millis(l.options.Lease)),
-		Selector: optional(l.options.Selector), Consumer: optional(l.options.Label),
+		Selector: optional(l.options.Selector), Consumer: optional(l.options.Label), Typed: optional(l.options.Typed),
 	}
 	if on != nil {
 		request.Connection = &on.id
@@ -88,6 +89,11 @@ func (l *leaser) receive(ctx context.Context, on *link, w want) ([]*lease, error
 	var result api.ReceiveResult
 	if err := l.conn.post(withTimeoutPerTry(ctx, w.wait+l.conn.gateways.timeout), l.source+"/receive", request, &result); err != nil {
 		return nil, err
+	}
+	if result.AckFailed != nil {
+		if lost := lostIn(*result.AckFailed); len(lost) > 0 {
+			l.conn.warn(errLeaseLost(len(lost)))
+		}
 	}
 	if result.Problems != nil {
 		for _, problem := range *result.Problems {
@@ -131,7 +137,8 @@ func (l *leaser) interval(m *Received) time.Duration {
 // extend runs until there is no lease left.
 func (l *leaser) extend(interval time.Duration) {
 	// A gateway that hangs must be given up on while there is time to ask another.
-	ctx := withTimeoutPerTry(context.Background(), min(max(interval, time.Second), l.conn.gateways.timeout))
+	timeout := min(max(interval.Round(time.Second), time.Second), l.conn.gateways.timeout)
+	extension := settlement{verb: "extend", source: l.source, lease: l.options.Lease, timeout: timeout}
 	for range time.Tick(interval) {
 		l.mu.Lock()
 		receipts := slices.Collect(maps.Keys(l.leases))
@@ -140,16 +147,12 @@ func (l *leaser) extend(interval time.Duration) {
 		if len(receipts) == 0 {
 			return
 		}
-		for chunk := range slices.Chunk(receipts, maxBatch) {
-			var result api.SettleResult
-			if err := l.conn.post(ctx, "extend", api.ExtendRequest{Receipts: chunk, LeaseMs: optional(millis(l.options.Lease))}, &result); err != nil {
-				l.conn.log.Warn("postern: cannot extend leases", "source", l.source, "error", err)
-			}
-			for _, failed := range result.Failed {
-				if failed.Code == api.SettleLeaseLost {
-					l.drop(failed.Receipt, errLeaseLost(1))
-				}
-			}
+		lost, err := l.conn.settle(context.Background(), extension, receipts)
+		if err != nil {
+			l.conn.log.Warn("postern: cannot extend leases", "source", l.source, "error", err)
+		}
+		for _, receipt := range lost {
+			l.drop(receipt, errLeaseLost(1))
 		}
 	}
 }
@@ -176,49 +179,4 @@ func drop(leases ...*lease) []string {
 		}
 	}
 	return receipts
-}
-
-func errLeaseLost(n int) error {
-	return newError(api.CodeLeaseLost, nil, "%d of the messages had been handed out again or removed, so their work may be repeated", n)
-}
-
-func (c *Connection) ack(ctx context.Context, receipts []string) error {
-	lost := 0
-	for chunk := range slices.Chunk(receipts, maxBatch) {
-		var result api.SettleResult
-		if err := c.post(ctx, "ack", api.AckRequest{Receipts: chunk}, &result); err != nil {
-			return err
-		}
-		for _, failed := range result.Failed {
-			if failed.Code != api.SettleGone { // which is what a retry is told
-				lost++
-			}
-		}
-	}
-	if lost > 0 {
-		return errLeaseLost(lost)
-	}
-	return nil
-}
-
-// nack ignores lost leases, whose messages are back already.
-func (c *Connection) nack(ctx context.Context, receipts []string, how api.NackRequest) error {
-	for how.Receipts = range slices.Chunk(receipts, maxBatch) {
-		if err := c.post(ctx, "nack", how, nil); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// release hands back messages that the application never saw.
-func (c *Connection) release(ctx context.Context, leases ...*lease) {
-	c.warn(c.nack(context.WithoutCancel(ctx), drop(leases...), api.NackRequest{Release: new(true)}))
-}
-
-// warn logs a failure to settle. The lease's end brings such a message back.
-func (c *Connection) warn(err error) {
-	if err != nil && !errors.Is(err, context.Canceled) {
-		c.log.Warn("postern: cannot settle messages", "error", err)
-	}
 }

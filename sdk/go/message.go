@@ -57,6 +57,7 @@ func (m *Received) Bytes() []byte {
 func (m *Received) Decode(into any) error { return json.Unmarshal(m.Body, into) }
 
 // Property returns a string, a bool, an int64 or a float64, or nil if there is no such property.
+// With the option Typed, a number may also be an int8, an int16, an int32 or a float32.
 func (m *Received) Property(name string) any {
 	property, ok := m.Properties[name]
 	if !ok {
@@ -67,9 +68,39 @@ func (m *Received) Property(name string) any {
 	if json.Unmarshal(text, &integer) == nil {
 		return integer
 	}
+	if text[0] == '{' {
+		return typedNumber(text)
+	}
 	var value any
 	_ = json.Unmarshal(text, &value) // it came out of valid JSON
 	return value
+}
+
+// typedNumber is the reverse of typed.
+func typedNumber(text []byte) any {
+	var n struct {
+		Byte   *int8
+		Short  *int16
+		Int    *int32
+		Long   json.Number
+		Float  *float32
+		Double float64
+	}
+	_ = json.Unmarshal(text, &n) // the gateway has checked the ranges
+	switch {
+	case n.Byte != nil:
+		return *n.Byte
+	case n.Short != nil:
+		return *n.Short
+	case n.Int != nil:
+		return *n.Int
+	case n.Long != "":
+		long, _ := n.Long.Int64()
+		return long
+	case n.Float != nil:
+		return *n.Float
+	}
+	return n.Double
 }
 
 func received(messages []api.Message) []*Received {
@@ -85,6 +116,20 @@ func encodeAll(messages []Message) ([]api.OutgoingMessage, error) {
 	for i, m := range messages {
 		var err error
 		if all[i], err = m.encode(); err != nil {
+			return nil, invalid("messages[%d]: %v", i, err)
+		}
+	}
+	return all, nil
+}
+
+func marshalAll(messages []Message) ([][]byte, error) {
+	encoded, err := encodeAll(messages)
+	if err != nil {
+		return nil, err
+	}
+	all := make([][]byte, len(encoded))
+	for i := range encoded {
+		if all[i], err = marshal(&encoded[i]); err != nil {
 			return nil, invalid("messages[%d]: %v", i, err)
 		}
 	}

@@ -1,23 +1,45 @@
 package postern
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"net/http"
+	"slices"
 	"time"
 
 	"github.com/postern/postern/sdk/go/api"
 )
 
 // Send stores up to 1,000 messages, all or none. Its retries share an
-// idempotency key, so they never double a message.
+// idempotency key, so they never double a message. Calls that overlap share
+// requests, and each still succeeds or fails by itself.
 func (c *Connection) Send(ctx context.Context, destination string, messages ...Message) ([]api.Sent, error) {
-	encoded, err := encodeAll(messages)
+	encoded, err := marshalAll(messages)
 	if err != nil {
 		return nil, err
 	}
+	deduplicated := slices.ContainsFunc(messages, func(m Message) bool { return m.DedupID != "" })
+	return c.sends.do(ctx, sendKey{destination, deduplicated}, encoded)
+}
+
+// sendKey is what sends must have in common to share a request.
+type sendKey struct {
+	destination string
+	// A dedup_id can wait for an application's open transaction, which must not hold up other sends.
+	deduplicated bool
+}
+
+func (c *Connection) postSend(ctx context.Context, key sendKey, messages [][]byte) ([]api.Sent, error) {
+	body := slices.Concat([]byte(`{"messages":[`), bytes.Join(messages, []byte(",")), []byte("]}"))
 	var result api.SendResult
-	err = c.post(ctx, destination+"/send", api.SendRequest{Messages: encoded}, &result)
-	return result.Messages, err
+	if err := c.exchange(ctx, http.MethodPost, key.destination+"/send", nil, body, &result); err != nil {
+		return nil, err
+	}
+	if len(result.Messages) != len(messages) {
+		return nil, newError(api.CodeOutcomeUnknown, nil, "the response names %d messages, not %d; check the URL and any proxy", len(result.Messages), len(messages))
+	}
+	return result.Messages, nil
 }
 
 // RequestOptions says when a Request is over.
@@ -26,6 +48,8 @@ type RequestOptions struct {
 	Replies int
 	// Wait is at most a minute. The default is 30 s.
 	Wait time.Duration
+	// Typed makes Received.Property return numbers with their JMS types.
+	Typed bool
 }
 
 // Request sends messages and returns the replies that come in time, which may be
@@ -37,7 +61,7 @@ func (c *Connection) Request(ctx context.Context, destination string, options Re
 	}
 	request := api.RepliesRequest{Messages: encoded, Replies: optional(int64(options.Replies)), WaitMs: optional(millis(options.Wait))}
 	var result api.RepliesResult
-	err = c.post(ctx, destination+"/request", request, &result)
+	err = c.Call(ctx, http.MethodPost, destination+"/request", typedQuery(options.Typed), request, &result)
 	return received(result.Messages), err
 }
 

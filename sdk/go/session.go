@@ -134,7 +134,7 @@ func (s *Session) Commit(ctx context.Context) ([]api.Sent, error) {
 		return result.Messages, err
 	}
 	if !passing(err) {
-		s.conn.warn(s.conn.nack(ctx, w.receipts, redeliver("the commit failed: "+*reason(err))))
+		s.conn.warn(s.conn.nack(ctx, w.receipts, redeliver("the commit failed: "+reason(err))))
 	}
 	return nil, fmt.Errorf("%w: %w", ErrRolledBack, err)
 }
@@ -214,8 +214,18 @@ func (s *Session) rewind(ctx context.Context, why string) error {
 	return s.conn.nack(ctx, w.receipts, redeliver(why))
 }
 
-func redeliver(why string) api.NackRequest {
-	return api.NackRequest{DelayMs: new(int64(0)), Reason: &why}
+// remove takes one message out of the session, for its handler's own nack.
+func (s *Session) remove(held *lease) (w work) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.Index(s.held, held); i >= 0 && !held.link.ended() {
+		w.receipts, s.held = drop(held), slices.Delete(s.held, i, i+1)
+		if s.keeper != nil {
+			w.from = []*attachment{s.heldFrom[i]}
+			s.heldFrom = slices.Delete(s.heldFrom, i, i+1)
+		}
+	}
+	return w
 }
 
 // admit makes a message part of the session, or releases it if the session has closed.

@@ -21,6 +21,8 @@ const heartbeat = 15 * time.Second
 type SubscribeOptions struct {
 	Selector string
 	Plugins  []api.PluginRef
+	// Typed makes Received.Property return numbers with their JMS types.
+	Typed bool
 	// Ready is called once, when whatever is sent from then on is sure to arrive.
 	Ready func()
 }
@@ -34,7 +36,7 @@ func (c *Connection) Subscribe(ctx context.Context, topic string, options Subscr
 			yield(nil, invalid("%q is not a topic; write topics/NAME, or use Listen for a queue or a subscription", topic))
 			return
 		}
-		query := url.Values{}
+		query := typedQuery(options.Typed)
 		if options.Selector != "" {
 			query.Set("selector", options.Selector)
 		}
