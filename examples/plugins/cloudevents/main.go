@@ -1,5 +1,3 @@
-//go:build wasip1
-
 // Cloudevents wraps each message as a CloudEvents 1.0 event, in the structured JSON format:
 //
 //	{"source": "https://shop.example.com", "type": "com.example.order"}

@@ -1,5 +1,3 @@
-//go:build wasip1
-
 // Json-filter keeps the messages whose JSON body has one of the given values in a field:
 //
 //	{"field": "repository.owner.login", "in": ["octocat", "github"]}

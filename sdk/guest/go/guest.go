@@ -1,5 +1,3 @@
-//go:build wasip1
-
 // Package guest is the kit for writing Postern plugins in Go. A plugin is a main package whose init function calls
 // filter.Register, transform.Register or both, built with
 //
@@ -7,6 +5,8 @@
 //
 // The registered function's first parameter is the plugin's config, decoded from JSON once per instance. Unknown fields
 // are refused, numbers in an interface are [json.Number], and a Validate() error method, if there is one, is called.
+//
+// A plugin also compiles for the machine that it is written on, so go test can call it through filter.Run or transform.Run.
 package guest
 
 import "github.com/postern/postern/sdk/guest/go/internal/abi"
@@ -16,6 +16,9 @@ type Message = abi.Message
 
 // A Header is a message without its body.
 type Header = abi.Header
+
+// NewMessage makes a message for a test. It panics if a property cannot be written as JSON.
+func NewMessage(header Header, body []byte) *Message { return abi.NewMessage(header, body) }
 
 // A Level is the importance of a log line.
 type Level int32
@@ -28,5 +31,5 @@ const (
 	Error
 )
 
-// Log writes a line to the gateway's log, or to the response of the plugin's test route.
+// Log writes a line to the gateway's log, or to the response of the plugin's test route. Under go test it uses package log.
 func Log(level Level, text string) { abi.Log(int32(level), text) }

@@ -1,39 +1,36 @@
-//go:build wasip1
-
 // Package transform makes a Go program a Postern transform. Importing it adds the export postern_transform.
 package transform
 
 import (
-	"unsafe"
+	"cmp"
 
 	guest "github.com/postern/postern/sdk/guest/go"
 	"github.com/postern/postern/sdk/guest/go/internal/abi"
 )
 
-var (
-	registered func(*guest.Message) error
-	// output stays reachable until the host has read it.
-	output []byte
-)
+type configured func(*guest.Message) error
+
+// registered returns the plugin's function with a config bound to it.
+var registered func(config []byte) (configured, error)
+
+const unregistered = "call transform.Register from init, not from main"
 
 // Register sets the function that changes a message in place. Call it from init: main never runs.
 func Register[Config any](change func(Config, *guest.Message) error) {
-	config := abi.Config[Config]()
-	registered = func(m *guest.Message) error { return change(*config, m) }
+	registered = func(data []byte) (configured, error) {
+		config, err := abi.Config[Config](data)
+		return func(m *guest.Message) error { return change(config, m) }, err
+	}
 }
 
-//go:wasmexport postern_transform
-func run(_, size int32) int64 {
+// Run is for tests. It calls the registered function as a gateway would, with a config that is JSON or empty.
+func Run(config string, m *guest.Message) error {
 	if registered == nil {
-		panic("call transform.Register from init, not from main")
+		panic(unregistered)
 	}
-	m := abi.Read(size)
-	err := registered(m)
-	if err == nil {
-		output, err = abi.AppendFrame(output[:0], m)
-	}
+	change, err := registered([]byte(cmp.Or(config, "{}")))
 	if err != nil {
-		return int64(abi.Fail(err))
+		return err
 	}
-	return int64(uintptr(unsafe.Pointer(&output[0])))<<32 | int64(len(output))
+	return change(m)
 }

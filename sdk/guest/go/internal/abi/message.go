@@ -1,5 +1,3 @@
-//go:build wasip1
-
 package abi
 
 import (
@@ -47,8 +45,10 @@ type Header struct {
 func (m *Message) Header() *Header {
 	if m.header == nil {
 		m.header = &Header{Properties: map[string]any{}}
-		if err := decoder(m.encoded, false).Decode(m.header); err != nil {
-			panic(err) // the host wrote it
+		if m.encoded != nil { // a test's literal has no header
+			if err := decoder(m.encoded).Decode(m.header); err != nil {
+				panic(err) // the host or NewMessage wrote it
+			}
 		}
 		before := *m.header
 		before.Properties = maps.Clone(before.Properties)
@@ -57,10 +57,22 @@ func (m *Message) Header() *Header {
 	return m.header
 }
 
-// Read returns the message in the input buffer.
-func Read(size int32) *Message {
-	body := 4 + binary.LittleEndian.Uint32(input)
-	return &Message{encoded: input[4:body], Body: input[body:size]}
+// NewMessage passes header through JSON, so that a plugin sees the types that the host would give it.
+func NewMessage(header Header, body []byte) *Message {
+	if header.Properties == nil {
+		header.Properties = map[string]any{}
+	}
+	encoded, err := json.Marshal(header)
+	if err != nil {
+		panic(err)
+	}
+	return &Message{encoded: encoded, Body: body}
+}
+
+// ParseFrame returns the message in a frame that the host wrote.
+func ParseFrame(frame []byte) *Message {
+	body := 4 + binary.LittleEndian.Uint32(frame)
+	return &Message{encoded: frame[4:body], Body: frame[body:]}
 }
 
 // AppendFrame appends m's body under a header that names only what was changed.
