@@ -31,44 +31,30 @@ func shell(t *testing.T, dir, script string, env ...string) string {
 	return string(output)
 }
 
-func TestTheManualsProgramsRunInEmptyProjects(t *testing.T) {
+func TestTheGoPagesProgramRunsInAnEmptyProject(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../docs/sdks.md")
+	page, err := os.ReadFile("../../docs/go.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	for language, project := range map[string]struct {
-		file, script string
-		join         func(program, opening string) string // puts in the lines that open the connection
-	}{
-		"ts": {"main.mts", `
-			echo '{}' >package.json
-			npm install --silent --prefer-offline --no-audit "./$(npm pack --silent "$ROOT/sdk/typescript")"
-			"$ROOT/sdk/typescript/node_modules/.bin/tsc" --strict --module nodenext --target es2022 main.mts
-			node main.mjs`, func(program, opening string) string { return program + opening }},
-		// The copy of go.mod names versions that are in the module cache.
-		"go": {"main.go", `
-			cp "$ROOT/go.mod" "$ROOT/go.sum" .
-			go mod edit -module example.com/shop -require github.com/postern/postern@v0.0.0 -replace "github.com/postern/postern=$ROOT"
-			go list -deps . >packages
-			if grep -E 'pgx|huma|wazero|postern/internal' packages; then exit 1; fi
-			go run .`, func(program, opening string) string {
-			return strings.NewReplacer(`"net/http"`, `"net/http"; "time"`, "\tcheck(conn.Call", opening+"check(conn.Call").Replace(program)
-		}},
-	} {
-		t.Run(language, func(t *testing.T) {
-			t.Parallel()
-			gateway, dir := gatewaytest.Start(t, pgtest.Database(t)), t.TempDir()
-			blocks := regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(page), -1)
-			program := project.join(blocks[0][1], blocks[1][1])
-			program = strings.ReplaceAll(program, "localhost:7470", gateway.Addr)
-			if err := os.WriteFile(filepath.Join(dir, project.file), []byte(program), 0o600); err != nil {
-				t.Fatal(err)
-			}
-			if got := shell(t, dir, project.script); got != "two pizzas eu\n" {
-				t.Errorf("it printed %q", got)
-			}
-		})
+	gateway, dir := gatewaytest.Start(t, pgtest.Database(t)), t.TempDir()
+	var program string
+	for _, block := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
+		program += block[1]
+	}
+	program = strings.NewReplacer(`"log"`, `"log"; "database/sql"; "errors"; "time"`, "localhost:7470", gateway.Addr).Replace(program)
+	if err := os.WriteFile(filepath.Join(dir, "main.go"), []byte(program), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	// The copy of go.mod names versions that are in the module cache.
+	got := shell(t, dir, `
+		cp "$ROOT/go.mod" "$ROOT/go.sum" .
+		go mod edit -module example.com/shop -require github.com/postern/postern@v0.0.0 -replace "github.com/postern/postern=$ROOT"
+		go list -deps . >packages
+		if grep -E 'pgx|huma|wazero|postern/internal' packages; then exit 1; fi
+		go run .`)
+	if got != "two pizzas eu\n" {
+		t.Errorf("it printed %q", got)
 	}
 }
 
