@@ -115,6 +115,7 @@ func tally(t *testing.T, checked *checker) map[string]int {
 	for _, c := range h.calls {
 		count("calls refused", c.outcome == refused)
 		count("calls with an unknown outcome", c.outcome == unknown)
+		count("SDK sends", c.messages[0].destination == merged)
 		count("transactions confirmed", c.outcome == confirmed && len(c.acks) > 0)
 	}
 	for _, l := range h.leases {
@@ -148,6 +149,7 @@ func tally(t *testing.T, checked *checker) map[string]int {
 			count("live gaps", i > 0)
 		}
 	}
+	counts["SDK sends that needed no request of their own"] = max(counts["SDK sends"]-h.sdkRequests, 0)
 	for name, n := range counts {
 		if n == 0 {
 			t.Errorf("the run had no %s", name)

@@ -30,6 +30,8 @@ type history struct {
 	failovers   []span
 	surprises   []string // answers that the API does not allow
 
+	sdkRequests int // the sends that the SDK made of its calls, retries included
+
 	stored   map[int][]string // ids, by key
 	ends     map[delivery]end
 	failures map[attempt]time.Time
@@ -42,6 +44,7 @@ type source struct {
 	selective         bool   // it takes only marked messages
 	ackMode           string // of its consumers
 	transacted        bool   // its consumers ack in transactions
+	sdk               bool   // its senders and its listener are the Go SDK's
 	rivals            int    // further consumers on each gateway, whose claims share batches
 
 	// A watched source has this many consumers, and the history holds all their
@@ -58,7 +61,7 @@ func (s *source) watched() bool { return s.watchers > 0 }
 func (s *source) connected() bool { return s.exclusive || s.followed }
 
 // roaming says that its clients move between gateways, so all of them may be waiting on one that is stopped.
-func (s *source) roaming() bool { return s.watched() || s.connected() }
+func (s *source) roaming() bool { return s.watched() || s.connected() || s.sdk }
 
 func (s *source) leaseTime() time.Duration {
 	if s.exclusive {

@@ -94,8 +94,13 @@ func (w *workload) submit(d *draft, path string, repeatable bool, g *gateway) ou
 	} else {
 		known, _ = try(g)
 	}
-	if known == confirmed && len(answer.Messages) != len(d.call.messages) {
-		w.surprise("%s of %d messages confirmed %d", path, len(d.call.messages), len(answer.Messages))
+	return w.record(d, known, answer.Messages)
+}
+
+// record adds a call that has ended to the history.
+func (w *workload) record(d *draft, known outcome, sent []apitest.Sent) outcome {
+	if known == confirmed && len(sent) != len(d.call.messages) {
+		w.surprise("a call with %d messages confirmed %d", len(d.call.messages), len(sent))
 		known = unknown
 	}
 
@@ -106,7 +111,7 @@ func (w *workload) submit(d *draft, path string, repeatable bool, g *gateway) ou
 		if known != confirmed {
 			break
 		}
-		if m.id = answer.Messages[i].ID; !m.nonPersistent {
+		if m.id = sent[i].ID; !m.nonPersistent {
 			if w.confirmed.Add(1); !w.seen[m.key] && m.destination != once {
 				w.waiting++
 			}

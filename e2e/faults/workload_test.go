@@ -30,6 +30,7 @@ const (
 	shared  = "queues/shared"
 	ledger  = "queues/ledger"
 	steps   = "queues/steps"
+	merged  = "queues/merged"
 	events  = "topics/events"
 )
 
@@ -45,6 +46,7 @@ var (
 		{path: shared, destination: shared, ackMode: "client", watchers: 3},
 		{path: ledger, destination: ledger, ackMode: "client", exclusive: true, settings: `, "exclusive": true`},
 		{path: steps, destination: steps, ackMode: "client", followed: true},
+		{path: merged, destination: merged, ackMode: "client", sdk: true},
 		{path: events + "/subscriptions/all", destination: events, ackMode: "client"},
 		{path: events + "/subscriptions/marked", destination: events, ackMode: "dups_ok", selective: true, settings: `, "selector": "` + selector + `"`},
 	}
@@ -111,6 +113,7 @@ func startWorkload(r *rig, seed uint64, rate, batch int) *workload {
 		}
 	}
 	w.startRivals(max(20, rate/40))
+	w.startSDK(max(100, rate/5))
 	const sendersEach = 3
 	for _, g := range r.gateways {
 		for _, s := range slices.DeleteFunc(slices.Clone(sources), (*source).roaming) {
