@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -29,7 +30,7 @@ type usage struct{ client, server, database time.Duration }
 
 func (t target) cpu() (u usage, err error) {
 	var errs [3]error
-	u.client, errs[0] = proc.OwnCPU(os.Getpid())
+	u.client, errs[0] = proc.OwnCPU(cmp.Or(t.client, os.Getpid()))
 	if t.gateway != nil {
 		u.server, errs[1] = proc.OwnCPU(t.gateway.PID())
 	} else if t.broker != nil {

@@ -58,6 +58,7 @@ type target struct {
 	database *postgres.Database
 	gateway  *gateway.Gateway
 	broker   peers.Broker
+	client   int // the process that makes the load, if it is not this one
 }
 
 func (b *bench) chosenSystems() []system {

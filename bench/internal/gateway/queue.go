@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -77,6 +78,11 @@ func (e Endpoint) Create(ctx context.Context, paths ...string) error {
 		}
 	}
 	return nil
+}
+
+// Address implements load.Addressed.
+func (q *Queue) Address() (url, queue string) {
+	return "http://" + q.In.Address, path.Base(q.Sources[0])
 }
 
 // Close implements load.Queue.

@@ -36,6 +36,11 @@ type Counter interface {
 	Unfinished(ctx context.Context) (int, error)
 }
 
+// Addressed is a Queue that another program can use.
+type Addressed interface {
+	Address() (url, queue string)
+}
+
 // Send returns once the system has confirmed every body, and keeps none of them.
 type Send func(bodies [][]byte) error
 

@@ -221,8 +221,13 @@ func (s *Session) Finish() error {
 	if repeats := s.ledger.repeats.Load(); repeats > 0 {
 		return fmt.Errorf("%d messages arrived twice", repeats)
 	}
+	return AwaitAcks(s.ctx, counter)
+}
+
+// AwaitAcks fails unless a queue soon holds nothing.
+func AwaitAcks(ctx context.Context, counter Counter) error {
 	for began := time.Now(); ; time.Sleep(50 * time.Millisecond) {
-		left, err := counter.Unfinished(s.ctx)
+		left, err := counter.Unfinished(ctx)
 		if err != nil || left == 0 {
 			return err
 		}

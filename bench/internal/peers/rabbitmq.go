@@ -127,6 +127,10 @@ func (q *rabbitQueue) declare(ctx context.Context, shape load.Shape) (err error)
 	return nil
 }
 
+func (q *rabbitQueue) Address() (url, queue string) {
+	return "amqp://guest:guest@" + q.broker.address + "/", q.names[0]
+}
+
 func (q *rabbitQueue) Close() error {
 	defer q.hangUp()
 	for _, name := range q.names {
