@@ -1,12 +1,17 @@
 import createClient, { type Client } from "openapi-fetch";
 import type { paths } from "./api.gen.js";
-import { PosternError } from "./errors.js";
+import { type Description, destinationRoute, type Settings } from "./destination.js";
+import { hasCode, PosternError } from "./errors.js";
 import { type Config, Gateways, route } from "./gateways.js";
+import type { Handler } from "./handler.js";
 import { stringify } from "./json.js";
 import { Keeper, type OpenOptions } from "./keeper.js";
-import { type Handler, type ListenOptions, listen } from "./listen.js";
-import { decode, encode, type Message, type Received, type Schemas, type Sent } from "./message.js";
-import { type Mode, Session, send } from "./session.js";
+import { type ListenOptions, listen } from "./listen.js";
+import { decode, encode, type Message, type Received, type Schemas, type Sent, type TypedOption } from "./message.js";
+import { Sender, type SendOptions } from "./send.js";
+import type { Services } from "./services.js";
+import { type Mode, Session } from "./session.js";
+import { Settler } from "./settle.js";
 import { type SubscribeOptions, subscribe } from "./subscribe.js";
 
 /**
@@ -17,10 +22,14 @@ export class Connection {
   /** The generated client of every route, with this connection's key and failover. */
   readonly api: Client<paths>;
   readonly #gateways: Gateways;
+  readonly #services: Services;
   #keeper: Keeper | undefined;
 
   constructor(config: Config) {
-    this.#gateways = new Gateways(config);
+    const gateways = new Gateways(config);
+    const { merge = true } = config;
+    this.#gateways = gateways;
+    this.#services = { gateways, sender: new Sender(gateways, merge), settler: new Settler(gateways, merge) };
     const baseUrl = "http://gateway";
     this.api = createClient<paths>({
       baseUrl,
@@ -73,6 +82,24 @@ export class Connection {
     return this.#keeper?.id;
   }
 
+  /** Creates the queue, topic or subscription at path, or changes the settings that are given. */
+  async put<Path extends string>(path: Path, settings?: Settings<Path>): Promise<Description<Path>> {
+    return this.#gateways.json(destinationRoute(path), { method: "PUT", body: stringify(settings ?? {}) });
+  }
+
+  /** Describes the queue, topic or subscription at path. */
+  async get<Path extends string>(path: Path): Promise<Description<Path>> {
+    return this.#gateways.json(destinationRoute(path));
+  }
+
+  /** Removes the queue, topic or subscription at path, with its messages. */
+  async delete(path: string): Promise<void> {
+    await this.#gateways.json(destinationRoute(path), { method: "DELETE" }).catch((error) => {
+      // A try whose response was lost may have deleted it.
+      if (!hasCode(error, "not_found") || !error.afterUnknown) throw error;
+    });
+  }
+
   /**
    * Creates a queue with a generated name, and returns its path. After open it ends with the
    * connection, which alone may consume from it. Without open it ends once it has been idle for a minute.
@@ -93,27 +120,32 @@ export class Connection {
     return (await (this.#keeper?.with(({ id }) => create(id)) ?? create())).path;
   }
 
-  /** Stores up to 1,000 messages, all or none. Its retries share an idempotency key, so they never double one. */
-  send(destination: string, messages: Message | Message[]): Promise<Sent[]> {
-    return send(this.#gateways, destination, messages);
+  /**
+   * Stores up to 1,000 messages, all or none. Its retries share an idempotency key, so they never
+   * double one. Calls that overlap share requests, and each still succeeds or fails by itself.
+   */
+  send(destination: string, messages: Message | Message[], options?: SendOptions): Promise<Sent[]> {
+    return this.#services.sender.send(destination, messages, options);
   }
 
   /**
    * Sends messages and returns the replies that come in time, which may be none.
    * It is not repeated once a gateway may have taken it.
    */
-  async request(
+  async request<Typed extends boolean = false>(
     destination: string,
     messages: Message | Message[],
-    { replies, wait_ms, signal }: Omit<Schemas["RepliesRequest"], "messages"> & { signal?: AbortSignal } = {},
-  ): Promise<Received[]> {
-    const request = { messages: encode(messages), replies, wait_ms };
-    const result = await this.#gateways.post<Schemas["RepliesResult"]>(`${destination}/request`, request, { signal });
-    return result.messages.map(decode);
+    options: Omit<Schemas["RepliesRequest"], "messages"> & TypedOption<Typed> & { signal?: AbortSignal } = {},
+  ): Promise<Received<Typed>[]> {
+    const { replies, wait_ms, typed, signal } = options;
+    const target = route(`${destination}/request`, typed ? new URLSearchParams({ typed: "true" }) : undefined);
+    const body = stringify({ messages: encode(messages), replies, wait_ms });
+    const result = await this.#gateways.json<Schemas["RepliesResult"]>(target, { method: "POST", body, signal });
+    return result.messages.map(decode<Typed>);
   }
 
   /** Sends reply to request's reply_to. Unless it has a correlation_id, it gets the request's, or else its id. */
-  async reply(request: Received, reply: Message): Promise<void> {
+  async reply(request: Received | Received<true>, reply: Message): Promise<void> {
     if (!request.reply_to) {
       throw new PosternError({ code: "invalid", detail: `${request.id} has no reply_to, so it cannot be replied to` });
     }
@@ -123,7 +155,8 @@ export class Connection {
 
   /**
    * Calls handler for each of a source's messages. It acks when handler finishes,
-   * and nacks, with the source's backoff, when it throws.
+   * and nacks, with the source's backoff, when it throws. DeadLetter and RetryAfter
+   * are errors that ask for something else.
    *
    * It outlasts any outage. When the signal aborts it lets running handlers finish,
    * releases the messages it has not begun, and resolves. It rejects if the gateway
@@ -131,27 +164,37 @@ export class Connection {
    *
    * After open it is attached to the source until it ends, and close stops it too.
    */
+  listen<Typed extends boolean = false>(
+    source: string,
+    handler: Handler<Typed>,
+    options?: ListenOptions<Typed>,
+  ): Promise<void>;
   listen(source: string, handler: Handler, options: ListenOptions = {}): Promise<void> {
-    return listen(this.#gateways, this.#keeper, source, handler, options);
+    return listen(this.#services, this.#keeper, source, handler, options);
   }
 
   /**
    * Yields a topic's messages from now on, with no acks and nothing stored. Once ready it
    * outlasts any outage, and resumes on any gateway with nothing missed or repeated, or else calls onGap.
    */
-  subscribe(topic: string, options: SubscribeOptions = {}): AsyncGenerator<Received, void> {
+  subscribe<Typed extends boolean = false>(
+    topic: string,
+    options: SubscribeOptions<Typed> = {},
+  ): AsyncGenerator<Received<Typed>, void> {
     return subscribe(this.#gateways, topic, options);
   }
 
   /** Yields a source's messages without consuming them. */
-  async *browse(
+  async *browse<Typed extends boolean = false>(
     source: string,
-    { state = "ready", selector }: { state?: Schemas["UnfinishedState"]; selector?: string } = {},
-  ): AsyncGenerator<Received, void> {
+    options: { state?: Schemas["UnfinishedState"]; selector?: string } & TypedOption<Typed> = {},
+  ): AsyncGenerator<Received<Typed>, void> {
+    const { state = "ready", selector, typed } = options;
     const query = new URLSearchParams(selector ? { state, selector } : { state });
+    if (typed) query.set("typed", "true");
     for (;;) {
-      const page: Schemas["MessagePage"] = await (await this.#gateways.open(route(`${source}/messages`, query))).json();
-      yield* page.items.map(decode);
+      const page = await this.#gateways.json<Schemas["MessagePage"]>(route(`${source}/messages`, query));
+      yield* page.items.map(decode<Typed>);
       if (!page.next) return;
       query.set("after", page.next);
     }
@@ -159,6 +202,6 @@ export class Connection {
 
   /** Starts a session. It contacts no gateway. */
   session(mode: Mode = "auto"): Session {
-    return new Session(this.#gateways, this.#keeper, mode);
+    return new Session(this.#services, this.#keeper, mode);
   }
 }

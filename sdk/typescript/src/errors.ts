@@ -17,6 +17,8 @@ export class PosternError extends Error {
   readonly position: number | undefined;
   /** Set on the failure of a commit that certainly did not happen. */
   rolledBack = false;
+  /** @internal Marks a refusal that followed a try whose outcome is unknown. */
+  afterUnknown = false;
 
   constructor(problem: { code: ErrorCode; detail: string; status?: number; position?: number }, cause?: unknown) {
     super(problem.detail, cause === undefined ? undefined : { cause });
@@ -28,6 +30,10 @@ export class PosternError extends Error {
 
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is PosternError {
   return error instanceof PosternError && codes.includes(error.code);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
 }
 
 /** Whether work in the background should try again after error. */

@@ -1,12 +1,16 @@
-import { hasCode, PosternError, problemIn } from "./errors.js";
+import { Credential } from "./credential.js";
+import { hasCode, messageOf, PosternError, problemIn } from "./errors.js";
 import { parse, stringify } from "./json.js";
-import { Linked, sleep } from "./signals.js";
+import { abortable, Linked, sleep } from "./signals.js";
 
 export interface Config {
   /** Gateways on the same database. The first is used until it fails. */
   urls: string[];
-  /** An API key or an OIDC token. */
-  key?: string;
+  /**
+   * An API key or an OIDC token. A function is called at the first request, and
+   * again whenever a gateway refuses what it returned.
+   */
+  key?: string | (() => string | Promise<string>);
   /** How long a call keeps trying after its first failure. The default is 30 s. */
   retry_ms?: number;
   /**
@@ -14,8 +18,16 @@ export interface Config {
    * call that is safe to repeat goes to the next. The default is 30 s.
    */
   timeout_ms?: number;
-  /** Gets the failures that no call can throw, such as a handler's. The default is console.error. */
-  onError?: (error: unknown) => void;
+  /** With false, each send and each settlement has a request of its own. By default, those that overlap share one. */
+  merge?: boolean;
+  /** Gets the failures that no call can throw. A handler's comes with its message. The default is console.error. */
+  onError?: (error: unknown, message?: FailedMessage) => void;
+}
+
+/** The message on which a handler failed. */
+export interface FailedMessage {
+  source: string;
+  id: string;
 }
 
 export interface Call {
@@ -25,6 +37,25 @@ export interface Call {
   signal?: AbortSignal;
   /** Replaces the connection's, for each try. It also declares the call safe to repeat, and limits the pauses. */
   timeout_ms?: number;
+  /** Stands in for the key. The target must have a query. */
+  ticket?: Credential;
+}
+
+/** A response, with its whole body unless it is a stream. */
+interface Answer {
+  response: Response;
+  text?: string;
+  /** An earlier try may have taken effect. */
+  afterUnknown: boolean;
+}
+
+/** What the tries of one call have in common. */
+interface Tries {
+  /** They share an idempotency key. */
+  keyed: boolean;
+  repeatable: boolean;
+  /** One that failed may have taken effect. */
+  unknown: boolean;
 }
 
 // The gateway's limits on one call.
@@ -39,9 +70,11 @@ const consumeRoute = /^\/v1\/(ack|nack|extend|[^?]+\/receive)$/;
 /** Sends each request to the gateway in use, and moves on when that one fails. */
 export class Gateways {
   readonly timeoutMs: number;
-  readonly report: (error: unknown) => void;
+  readonly report: NonNullable<Config["onError"]>;
   readonly #config: Config;
   readonly #urls: string[];
+  /** Is undefined unless the key is a function. */
+  readonly #key: Credential | undefined;
   current = 0;
 
   constructor(config: Config) {
@@ -51,7 +84,8 @@ export class Gateways {
       throw new TypeError(`urls is ${stringify(config.urls)}; write it like ["http://localhost:7470"]`);
     }
     this.timeoutMs = config.timeout_ms ?? 30_000;
-    this.report = config.onError ?? ((error) => console.error("postern:", error));
+    this.report = config.onError ?? log;
+    if (typeof config.key === "function") this.#key = new Credential(config.key, this.timeoutMs);
   }
 
   /** Leaves the gateway that was current, unless another call has done so. */
@@ -60,51 +94,95 @@ export class Gateways {
   }
 
   async post<Result>(path: string, request: unknown, call: Call = {}): Promise<Result> {
-    return (await this.open(route(path), { ...call, method: "POST", ...asJSON(request) })).json();
+    return this.json(route(path), { ...call, method: "POST", body: stringify(request) });
   }
 
   async put(path: string, request: unknown, call: Call): Promise<void> {
-    await this.open(route(path), { ...call, method: "PUT", ...asJSON(request) });
+    await this.json(route(path), { ...call, method: "PUT", body: stringify(request) });
   }
 
   async delete(path: string): Promise<void> {
-    await this.open(route(path), { method: "DELETE" });
+    await this.json(route(path), { method: "DELETE" });
   }
 
-  /** Is fetch, but throws a refusal. */
-  async open(target: string, call: Call = {}): Promise<Response> {
-    const response = await this.fetch(target, call);
-    if (!response.ok) throw problemIn(response.status, await response.text());
-    return response;
+  /** Makes a call whose body and response, if it has them, are JSON. It throws a refusal. */
+  async json<Result>(target: string, call: Call = {}): Promise<Result> {
+    const headers = call.body === undefined ? undefined : { "Content-Type": "application/json" };
+    const { text } = accepted(await this.#exchange(target, { ...call, headers }));
+    return (text ? parse(text) : undefined) as Result;
+  }
+
+  /** Opens a stream of events. It throws a refusal. */
+  async stream(target: string, call: Call): Promise<Response> {
+    return toResponse(accepted(await this.#exchange(target, call)));
   }
 
   async fetch(target: string, call: Call): Promise<Response> {
-    const { method = "GET", signal } = call;
+    return toResponse(await this.#exchange(target, call));
+  }
+
+  /** Adds the key or the ticket, and renews one that is refused. */
+  async #exchange(target: string, call: Call): Promise<Answer> {
+    const { method = "GET", signal, ticket } = call;
     const headers = new Headers(call.headers);
     const keyed = method === "POST" && sendRoute.test(target);
     if (keyed && !headers.has("Idempotency-Key")) {
       headers.set("Idempotency-Key", crypto.getRandomValues(new Uint32Array(4)).join("-"));
     }
-    if (this.#config.key) headers.set("Authorization", `Bearer ${this.#config.key.trim()}`);
     const repeatable = call.timeout_ms !== undefined || keyed || method !== "POST" || consumeRoute.test(target);
-    const longestPause = Math.min(Math.max(call.timeout_ms ?? 1000, firstPauseMs), 1000);
+    const tries = { keyed, repeatable, unknown: false };
+    const attempt = { ...call, method, headers };
+    const credential = ticket ?? this.#key;
+    if (!credential) {
+      const { key } = this.#config;
+      if (key && typeof key === "string") headers.set("Authorization", `Bearer ${key.trim()}`);
+      return this.#failOver(target, attempt, tries);
+    }
 
+    for (let renewed = false; ; renewed = true) {
+      const current = credential.get();
+      const secret = await abortable(current, signal).catch((error) => {
+        signal?.throwIfAborted();
+        const detail = `cannot get a ${ticket ? "ticket" : "key"}: ${messageOf(error)}`;
+        throw new PosternError({ code: unanswered(tries), detail }, error);
+      });
+      if (secret && !ticket) headers.set("Authorization", `Bearer ${secret}`);
+      const start = performance.now();
+      const withTicket = ticket ? `${target}&ticket=${encodeURIComponent(secret)}` : target;
+      const answer = await this.#failOver(withTicket, attempt, tries);
+      if (answer.response.status !== 401) return answer;
+      credential.forget(current);
+      // A new one that was refused only after a while was good, and has expired during a wait.
+      if (renewed && performance.now() - start < 1000) return answer;
+      // An Idempotency-Key is its caller's, and the next key may be another caller's.
+      if (keyed && tries.unknown) {
+        const detail = "a response was lost, and the key was refused when the call was repeated";
+        throw new PosternError({ code: "outcome_unknown", detail }, problemIn(401, answer.text ?? ""));
+      }
+    }
+  }
+
+  /** Tries the gateways in turn. */
+  async #failOver(target: string, call: Call, tries: Tries): Promise<Answer> {
+    const { method, signal } = call;
+    const longestPause = Math.min(Math.max(call.timeout_ms ?? 1000, firstPauseMs), 1000);
     let giveUp: number | undefined;
-    let unknown = false;
-    for (let tries = 1, pause = firstPauseMs; ; tries++) {
+    for (let count = 1, pause = firstPauseMs; ; count++) {
       signal?.throwIfAborted();
       const current = this.current;
       const url = this.#urls[current % this.#urls.length] + target;
-      const result = await this.#try(url, { ...call, method, headers }, repeatable, keyed);
-      if (result instanceof Response) return result;
+      const result = await this.#try(url, call, tries);
+      if (!(result instanceof PosternError)) return result;
       signal?.throwIfAborted();
       this.leave(current);
       giveUp ??= performance.now() + (this.#config.retry_ms ?? 30_000);
-      unknown ||= result.code === "outcome_unknown" && method !== "GET";
-      const allTried = tries % this.#urls.length === 0;
-      if ((unknown && !repeatable) || (allTried && performance.now() >= giveUp)) {
-        const code = unknown ? "outcome_unknown" : "unavailable";
-        throw new PosternError({ code, detail: result.message, status: result.status }, result.cause);
+      tries.unknown ||= result.code === "outcome_unknown" && method !== "GET";
+      const allTried = count % this.#urls.length === 0;
+      if ((tries.unknown && !tries.repeatable) || (allTried && performance.now() >= giveUp)) {
+        throw new PosternError(
+          { code: unanswered(tries), detail: result.message, status: result.status },
+          result.cause,
+        );
       }
       if (allTried) {
         await sleep((pause * (1 + Math.random())) / 2, signal);
@@ -114,21 +192,26 @@ export class Gateways {
   }
 
   /** Returns a response that another gateway would not better, or else the failure. */
-  async #try(url: string, call: Call, repeatable: boolean, keyed: boolean): Promise<Response | PosternError> {
+  async #try(
+    url: string,
+    call: Call,
+    { keyed, repeatable, unknown: afterUnknown }: Tries,
+  ): Promise<Answer | PosternError> {
     const attempt = new Linked(call.signal);
     const timer = repeatable ? setTimeout(() => attempt.abort(), call.timeout_ms ?? this.timeoutMs) : undefined;
     let streaming = false;
     try {
-      const response = await fetch(url, { ...call, signal: attempt.signal });
+      const { method, headers, body } = call;
+      const response = await fetch(url, { method, headers, body, signal: attempt.signal });
       streaming = response.headers.get("Content-Type") === "text/event-stream";
-      if (streaming) return response;
+      if (streaming) return { response, afterUnknown };
       // Reading it here makes a response that is cut short count as a failure.
       const text = await response.text();
       const problem = response.ok ? undefined : problemIn(response.status, text);
       if (keyed && problem?.code === "conflict") {
         return new PosternError({ code: "outcome_unknown", detail: problem.message }); // an earlier try is still running
       }
-      return hasCode(problem, "unavailable", "outcome_unknown") ? problem : new WholeResponse(text, response);
+      return hasCode(problem, "unavailable", "outcome_unknown") ? problem : { response, text, afterUnknown };
     } catch (error) {
       const { origin } = new URL(url);
       return neverConnected(error)
@@ -141,8 +224,25 @@ export class Gateways {
   }
 }
 
-function asJSON(request: unknown): Call {
-  return { headers: { "Content-Type": "application/json" }, body: stringify(request) };
+function log(error: unknown, message?: FailedMessage): void {
+  console.error(message ? `postern: the handler failed on ${message.id} of ${message.source}:` : "postern:", error);
+}
+
+/** The code of a call that no gateway has answered. */
+function unanswered(tries: Tries) {
+  return tries.unknown ? "outcome_unknown" : "unavailable";
+}
+
+/** Throws a refusal. */
+function accepted(answer: Answer): Answer {
+  if (answer.response.ok) return answer;
+  const problem = problemIn(answer.response.status, answer.text ?? "");
+  problem.afterUnknown = answer.afterUnknown;
+  throw problem;
+}
+
+function toResponse({ response, text }: Answer): Response {
+  return text === undefined ? response : new WholeResponse(text, response);
 }
 
 /** Only Node tells; a browser hides why a fetch failed. */

@@ -1,10 +1,13 @@
 export type { components, paths } from "./api.gen.js";
 export { Connection } from "./connection.js";
+export type { Description, Settings } from "./destination.js";
 export { type ErrorCode, PosternError } from "./errors.js";
-export type { Config } from "./gateways.js";
+export type { Config, FailedMessage } from "./gateways.js";
+export { DeadLetter, type Handler, RetryAfter } from "./handler.js";
 export type { OpenOptions } from "./keeper.js";
 export type { ConsumerOptions } from "./lease.js";
-export type { Handler, ListenOptions } from "./listen.js";
+export type { ListenOptions } from "./listen.js";
 export type { Message, Property, Received, Sent } from "./message.js";
+export type { SendOptions } from "./send.js";
 export type { ClosableConsumer, Consumer, Mode, Session } from "./session.js";
 export type { SubscribeOptions } from "./subscribe.js";

@@ -1,11 +1,14 @@
 import type { Attachment } from "./attachment.js";
 import { PosternError } from "./errors.js";
-import { type Gateways, maxBatch, maxWaitMs } from "./gateways.js";
+import { maxBatch, maxWaitMs } from "./gateways.js";
 import type { Keeper, Link } from "./keeper.js";
-import { decode, type Received, type Schemas } from "./message.js";
+import { decode, type Received, type Schemas, type TypedOption } from "./message.js";
+import type { Services } from "./services.js";
+import { leaseLost, lostIn } from "./settle.js";
 
 /** Which messages to take. `lease_ms` is how soon one comes back if this process dies. */
-export type ConsumerOptions = Pick<Schemas["ReceiveRequest"], "selector" | "plugins" | "lease_ms" | "consumer">;
+export type ConsumerOptions<Typed extends boolean = false> = TypedOption<Typed> &
+  Pick<Schemas["ReceiveRequest"], "selector" | "plugins" | "lease_ms" | "consumer">;
 
 export interface Lease {
   message: Received;
@@ -21,20 +24,20 @@ type Want = Pick<Schemas["ReceiveRequest"], "ack" | "follow"> & { max: number; w
 
 /** Takes messages from one source, and extends their leases until they are dropped. */
 export class Leaser {
-  readonly #gateways: Gateways;
+  readonly #services: Services;
   readonly #keeper: Keeper | undefined;
   readonly source: string;
-  readonly #options: ConsumerOptions;
+  readonly #options: ConsumerOptions<boolean>;
   readonly #leases = new Map<string, AbortController>();
   #timer: ReturnType<typeof setInterval> | undefined;
   #extending = false;
 
-  constructor(gateways: Gateways, keeper: Keeper | undefined, source: string, options: ConsumerOptions) {
-    const { selector, plugins, lease_ms, consumer } = options;
-    this.#gateways = gateways;
+  constructor(services: Services, keeper: Keeper | undefined, source: string, options: ConsumerOptions<boolean>) {
+    const { selector, plugins, lease_ms, consumer, typed } = options;
+    this.#services = services;
     this.#keeper = keeper;
     this.source = source;
-    this.#options = { selector, plugins, lease_ms, consumer };
+    this.#options = { selector, plugins, lease_ms, consumer, typed };
   }
 
   /** Attaches if need be, and receives. The caller is a user of attachment, which is undefined without open. */
@@ -48,13 +51,20 @@ export class Leaser {
   }
 
   async #receive(link: Link | undefined, want: Want, signal?: AbortSignal): Promise<Lease[]> {
+    const { gateways } = this.#services;
     const wait_ms = Math.min(Math.ceil(want.wait_ms), maxWaitMs);
-    const { messages, problems = [] } = await this.#gateways.post<Schemas["ReceiveResult"]>(
+    const {
+      messages,
+      ack_failed = [],
+      problems = [],
+    } = await gateways.post<Schemas["ReceiveResult"]>(
       `${this.source}/receive`,
       { ...this.#options, ...want, max: Math.min(want.max, maxBatch), wait_ms, connection: link?.id },
-      { signal, timeout_ms: wait_ms + this.#gateways.timeoutMs },
+      { signal, timeout_ms: wait_ms + gateways.timeoutMs },
     );
-    for (const problem of problems) this.#gateways.report(new PosternError(problem));
+    const lost = lostIn(ack_failed);
+    if (lost.length > 0) gateways.report(leaseLost(lost.length));
+    for (const problem of problems) gateways.report(new PosternError(problem));
     return messages.map((message) => this.#hold(decode(message), link));
   }
 
@@ -99,49 +109,23 @@ export class Leaser {
   async #extend(interval: number): Promise<void> {
     if (this.#extending) return;
     this.#extending = true;
+    const { gateways, settler } = this.#services;
     // A gateway that hangs must be given up on while there is time to ask another.
-    const timeout = Math.min(Math.max(interval, 1000), this.#gateways.timeoutMs);
+    // Whole seconds let the extensions of a source's consumers share a request.
+    const timeout = Math.min(Math.max(Math.round(interval / 1000), 1) * 1000, gateways.timeoutMs);
     try {
-      const fields = { lease_ms: this.#options.lease_ms };
-      for (const receipt of await settle(this.#gateways, "extend", [...this.#leases.keys()], fields, timeout)) {
-        this.#lose(receipt);
-      }
+      const lost = await settler.extend([...this.#leases.keys()], this.source, this.#options.lease_ms, timeout);
+      for (const receipt of lost) this.#lose(receipt);
     } catch (error) {
-      this.#gateways.report(error);
+      gateways.report(error);
     } finally {
       this.#extending = false;
     }
   }
 }
 
-function leaseLost(count: number): PosternError {
-  const detail = `${count} of the messages had been handed out again or removed, so their work may be repeated`;
-  return new PosternError({ code: "lease_lost", detail });
-}
-
-/** Returns the receipts whose leases were lost. "gone" is only what a retry is told. */
-async function settle(gateways: Gateways, verb: string, receipts: string[], fields = {}, timeout_ms?: number) {
-  const lost: string[] = [];
-  for (let at = 0; at < receipts.length; at += maxBatch) {
-    const request = { ...fields, receipts: receipts.slice(at, at + maxBatch) };
-    const { failed } = await gateways.post<Schemas["SettleResult"]>(verb, request, { timeout_ms });
-    lost.push(...failed.filter(({ code }) => code !== "gone").map(({ receipt }) => receipt));
-  }
-  return lost;
-}
-
-export async function ack(gateways: Gateways, receipts: string[]): Promise<void> {
-  const lost = await settle(gateways, "ack", receipts);
-  if (lost.length > 0) throw leaseLost(lost.length);
-}
-
-/** Ignores lost leases, whose messages are back already. */
-export async function nack(gateways: Gateways, receipts: string[], how: Omit<Schemas["NackRequest"], "receipts">) {
-  await settle(gateways, "nack", receipts, { ...how, reason: how.reason?.slice(0, 4000) });
-}
-
 /** Hands back messages that the application never saw. */
-export function release(gateways: Gateways, leases: Lease[]): Promise<void> {
+export function release({ gateways, settler }: Services, leases: Lease[]): Promise<void> {
   const receipts = leases.flatMap((lease) => lease.drop());
-  return nack(gateways, receipts, { release: true }).catch(gateways.report);
+  return settler.nack(receipts, { release: true }).catch(gateways.report);
 }

@@ -1,14 +1,16 @@
 import { curable } from "./errors.js";
 import { type Gateways, maxWaitMs } from "./gateways.js";
+import type { Handler } from "./handler.js";
 import type { Keeper } from "./keeper.js";
-import { ack, type ConsumerOptions, type Lease, Leaser, nack, release } from "./lease.js";
-import type { Received } from "./message.js";
+import { type ConsumerOptions, Leaser, release } from "./lease.js";
+import { Pool } from "./pool.js";
+import type { Services } from "./services.js";
 import { Linked, sleep } from "./signals.js";
 
-/** Works on one message, whose lease is extended meanwhile. `lost` aborts if the lease is lost all the same. */
-export type Handler = (message: Received, lost: AbortSignal) => unknown;
+/** Limits a receive that carries acks, since only its response shows that they arrived. */
+const ackingWaitMs = 1000;
 
-export interface ListenOptions extends ConsumerOptions {
+export interface ListenOptions<Typed extends boolean = false> extends ConsumerOptions<Typed> {
   /** The most handlers that run at once. The default is 16. */
   concurrency?: number;
   /** Stops the listener. */
@@ -16,11 +18,11 @@ export interface ListenOptions extends ConsumerOptions {
 }
 
 export async function listen(
-  gateways: Gateways,
+  services: Services,
   keeper: Keeper | undefined,
   source: string,
   handler: Handler,
-  options: ListenOptions,
+  options: ListenOptions<boolean>,
 ) {
   const { concurrency = 16 } = options;
   if (!Number.isInteger(concurrency) || concurrency < 1) {
@@ -31,40 +33,24 @@ export async function listen(
   const { signal } = stop;
   const unwatch = keeper?.life.watch((reason) => stop.abort(reason));
   const attachment = keeper?.use(source);
-  const leaser = new Leaser(gateways, keeper, source, options);
-  const running = new Set<Promise<void>>();
-  let slotFreed = () => {};
-  const work = async (lease: Lease) => {
-    const reason = await handle(gateways, lease, handler);
-    const receipts = lease.drop();
-    await (reason === undefined ? ack(gateways, receipts) : nack(gateways, receipts, { reason })).catch(
-      gateways.report,
-    );
-  };
+  const leaser = new Leaser(services, keeper, source, options);
+  const pool = new Pool(services, handler, concurrency, signal);
   try {
-    while (!signal.aborted) {
-      if (running.size === concurrency) {
-        await new Promise<void>((resolve) => {
-          slotFreed = resolve;
-        });
-        continue;
-      }
-      const leases = await leaser
-        .take(attachment, { max: concurrency - running.size, wait_ms: maxWaitMs }, signal)
-        .catch((error) => outlast(gateways, error, signal));
-      if (signal.aborted) return await release(gateways, leases ?? []);
-      for (const lease of leases ?? []) {
-        const job = work(lease).finally(() => {
-          running.delete(job);
-          slotFreed();
-        });
-        running.add(job);
-      }
+    for (;;) {
+      const { max, ack } = await pool.room();
+      if (signal.aborted) return pool.ack(ack);
+      const want = ack.length > 0 ? { max, ack, wait_ms: ackingWaitMs } : { max, wait_ms: maxWaitMs };
+      const leases = await leaser.take(attachment, want, signal).catch((error) => {
+        pool.ack(ack);
+        return outlast(services.gateways, error, signal);
+      });
+      if (signal.aborted) return await release(services, leases ?? []);
+      pool.start(leases ?? []);
     }
   } finally {
     stop.release();
     unwatch?.();
-    await Promise.all(running);
+    await pool.join();
     await attachment?.leave();
   }
 }
@@ -75,15 +61,4 @@ export async function outlast(gateways: Gateways, error: unknown, signal?: Abort
   if (!curable(error)) throw error;
   gateways.report(error);
   await sleep(1000, signal);
-}
-
-/** Returns the reason if handler fails. */
-export async function handle(gateways: Gateways, lease: Lease, handler: Handler): Promise<string | undefined> {
-  try {
-    await handler(lease.message, lease.lost);
-    return undefined;
-  } catch (error) {
-    gateways.report(error);
-    return error instanceof Error ? error.message : String(error);
-  }
 }

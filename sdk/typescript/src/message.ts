@@ -8,10 +8,18 @@ export type Property = Schemas["PropertyValue"] | bigint;
 /** A message to send. A string body is text, a Uint8Array is bytes, and anything else is JSON. */
 export type Message = Omit<Schemas["OutgoingMessage"], "properties"> & { properties?: Record<string, Property> };
 
-/** A message that was consumed or browsed. Bytes are a Uint8Array, and integers beyond 2^53 are bigints. */
-export type Received = Omit<Schemas["Message"], "properties"> & {
-  properties: Record<string, string | boolean | number | bigint>;
+/**
+ * A message that was consumed or browsed. Bytes are a Uint8Array, and integers beyond 2^53 are bigints.
+ * With the option `typed`, a number among the properties names its JMS type, as in `{ short: 4 }`.
+ */
+export type Received<Typed extends boolean = false> = Omit<Schemas["Message"], "properties"> & {
+  properties: Record<string, string | boolean | (Typed extends true ? Schemas["TypedNumber"] : number | bigint)>;
 };
+
+export interface TypedOption<Typed extends boolean> {
+  /** Gives each number among the properties with its JMS type, so that sending it on keeps that type. */
+  typed?: Typed;
+}
 
 export type Sent = Schemas["Sent"];
 
@@ -34,8 +42,8 @@ function typed(value: Property): Property {
   return typeof value === "number" && !Number.isSafeInteger(value) ? { double: value } : value;
 }
 
-export function decode(message: Schemas["Message"]): Received {
-  const received = { properties: {}, ...message } as Received;
+export function decode<Typed extends boolean = false>(message: Schemas["Message"]): Received<Typed> {
+  const received = { properties: {}, ...message } as Received<Typed>;
   if (message.body_type === "bytes") received.body = fromBase64(String(message.body ?? ""));
   return received;
 }

@@ -1,11 +1,15 @@
 import type { Attachment } from "./attachment.js";
 import { hasCode, PosternError } from "./errors.js";
-import { type Gateways, maxBatch, maxWaitMs } from "./gateways.js";
+import { maxBatch, maxWaitMs } from "./gateways.js";
+import { type Handler, handle } from "./handler.js";
 import { parse, stringify } from "./json.js";
 import type { Keeper } from "./keeper.js";
-import { ack, type ConsumerOptions, type Lease, Leaser, nack, release } from "./lease.js";
-import { type Handler, handle, outlast } from "./listen.js";
+import { type ConsumerOptions, type Lease, Leaser, release } from "./lease.js";
+import { outlast } from "./listen.js";
 import { encode, type Message, type Received, type Schemas, type Sent } from "./message.js";
+import type { SendOptions } from "./send.js";
+import type { Services } from "./services.js";
+import type { Nack } from "./settle.js";
 import { Linked } from "./signals.js";
 
 /**
@@ -18,22 +22,23 @@ import { Linked } from "./signals.js";
 export type Mode = "auto" | "client" | "dups_ok" | "transacted";
 
 /** Takes a source's messages for a session, one at a time. It fetches nothing ahead. */
-export interface Consumer {
+export interface Consumer<Typed extends boolean = false> {
   /** Waits for a message, and throws if signal aborts first. */
-  receive(signal?: AbortSignal): Promise<Received>;
+  receive(signal?: AbortSignal): Promise<Received<Typed>>;
   /** Returns undefined if no message comes in time. */
-  receiveTimeout(ms: number, signal?: AbortSignal): Promise<Received | undefined>;
+  receiveTimeout(ms: number, signal?: AbortSignal): Promise<Received<Typed> | undefined>;
   /** Returns undefined if no message is ready. */
-  receiveNoWait(): Promise<Received | undefined>;
+  receiveNoWait(): Promise<Received<Typed> | undefined>;
   /**
    * Calls handler for each message. A session runs one handler at a time, over
    * all its consumers. If handler throws, the automatic modes have the message
-   * redelivered at once, and the others just go on to the next.
+   * redelivered at once, and the others just go on to the next. In every mode,
+   * DeadLetter and RetryAfter take the message out of the session.
    *
    * It outlasts any outage, and resolves when signal aborts, or the consumer or the session closes.
    * What it has delivered stays with the session, to be acked or committed.
    */
-  listen(handler: Handler, signal?: AbortSignal): Promise<void>;
+  listen(handler: Handler<Typed>, signal?: AbortSignal): Promise<void>;
 }
 
 /**
@@ -41,7 +46,7 @@ export interface Consumer {
  * receive until it or its session closes. In "client" and "transacted" it then also takes the next
  * messages of the groups that the session holds.
  */
-export interface ClosableConsumer extends Consumer {
+export interface ClosableConsumer<Typed extends boolean = false> extends Consumer<Typed> {
   /**
    * Ends the consumer's receives and listeners. What it has delivered stays with the
    * session, and it detaches once that is settled. Closing is optional.
@@ -64,7 +69,7 @@ const lazyAckMs = 100;
  * their leases until it settles them. It must be closed.
  */
 export class Session {
-  readonly #gateways: Gateways;
+  readonly #services: Services;
   readonly #keeper: Keeper | undefined;
   readonly #unwatch: (() => void) | undefined;
   readonly #mode: Mode;
@@ -82,28 +87,30 @@ export class Session {
   #flushed = Promise.resolve();
 
   /** @internal */
-  constructor(gateways: Gateways, keeper: Keeper | undefined, mode: Mode) {
+  constructor(services: Services, keeper: Keeper | undefined, mode: Mode) {
     if (!["auto", "client", "dups_ok", "transacted"].includes(mode)) {
       throw new TypeError(`the mode is ${stringify(mode)}; write "auto", "client", "dups_ok" or "transacted"`);
     }
-    this.#gateways = gateways;
+    this.#services = services;
     this.#keeper = keeper;
     this.#unwatch = keeper?.life.watch((reason) => this.#closing.abort(reason));
     this.#mode = mode;
   }
 
   /** Is Connection.send, except that a transacted session keeps the messages until commit, and returns none. */
-  async send(destination: string, messages: Message | Message[]): Promise<Sent[]> {
+  async send(destination: string, messages: Message | Message[], options?: SendOptions): Promise<Sent[]> {
     this.#check();
-    if (this.#mode !== "transacted") return send(this.#gateways, destination, messages);
+    if (this.#mode !== "transacted") return this.#services.sender.send(destination, messages, options);
+    options?.signal?.throwIfAborted();
     // A copy, since the caller may change its objects before the commit.
     this.#sends.push(parse(stringify({ destination, messages: encode(messages) })));
     return [];
   }
 
   /** Returns a consumer of a queue or a subscription. */
+  consumer<Typed extends boolean = false>(source: string, options?: ConsumerOptions<Typed>): ClosableConsumer<Typed>;
   consumer(source: string, options: ConsumerOptions = {}): ClosableConsumer {
-    const leaser = new Leaser(this.#gateways, this.#keeper, source, options);
+    const leaser = new Leaser(this.#services, this.#keeper, source, options);
     const closing = new AbortController();
     const until = (signal?: AbortSignal) => new Linked(signal, this.#closing.signal, closing.signal);
     return {
@@ -127,9 +134,9 @@ export class Session {
     this.#check();
     if (this.#mode !== "client") return;
     await this.#settle(async ({ receipts, lost }) => {
-      if (!lost) return ack(this.#gateways, receipts);
+      if (!lost) return this.#services.settler.ack(receipts);
       const how = { delay_ms: 0, reason: "the session's connection was lost" };
-      await nack(this.#gateways, receipts, how).catch(this.#gateways.report);
+      await this.#nackQuietly(receipts, how);
       throw lost;
     });
   }
@@ -155,12 +162,12 @@ export class Session {
     try {
       if (lost) throw lost;
       if (sends.length + receipts.length === 0) return [];
-      return (await this.#gateways.post<Schemas["SendResult"]>("transactions", request)).messages;
+      return (await this.#services.gateways.post<Schemas["SendResult"]>("transactions", request)).messages;
     } catch (error) {
       if (error instanceof PosternError && error.code !== "outcome_unknown") {
         error.rolledBack = true;
         const how = { delay_ms: 0, reason: `the commit failed: ${error.message}` };
-        if (!hasCode(error, "unavailable")) await nack(this.#gateways, request.ack, how).catch(this.#gateways.report);
+        if (!hasCode(error, "unavailable")) await this.#nackQuietly(receipts, how);
       }
       throw error;
     }
@@ -241,14 +248,29 @@ export class Session {
     await attachment.leave();
   }
 
-  #rewind(reason: string): Promise<void> {
-    return this.#settle(({ receipts }) => nack(this.#gateways, receipts, { delay_ms: 0, reason }));
+  #nackQuietly(receipts: string[], how: Nack): Promise<void> {
+    return this.#services.settler.nack(receipts, how).catch(this.#services.gateways.report);
+  }
+
+  /** Takes one message out of the session. One that went back with its connection stays, to fail the next commit. */
+  async #reject(lease: Lease, how: Nack): Promise<void> {
+    const at = this.#held.indexOf(lease);
+    const receipts = at < 0 ? [] : lease.drop();
+    if (receipts.length === 0) return;
+    this.#held.splice(at, 1);
+    const [attachment] = this.#heldFrom.splice(at, 1);
+    await this.#nackQuietly(receipts, how);
+    await attachment?.leave();
+  }
+
+  #rewind(reason: string | undefined): Promise<void> {
+    return this.#settle(({ receipts }) => this.#services.settler.nack(receipts, { delay_ms: 0, reason }));
   }
 
   /** Only reports a failure: the ack may have been committed, so the application has to get the message. */
   async #finish(receipts: string[]): Promise<void> {
     if (this.#mode === "dups_ok") this.#ackLater(receipts);
-    else await ack(this.#gateways, receipts).catch(this.#gateways.report);
+    else await this.#services.settler.ack(receipts).catch(this.#services.gateways.report);
   }
 
   #ackLater(receipts: string[]): void {
@@ -257,7 +279,9 @@ export class Session {
   }
 
   #flush(): Promise<void> {
-    this.#flushed = this.#flushed.then(() => ack(this.#gateways, this.#done.splice(0))).catch(this.#gateways.report);
+    this.#flushed = this.#flushed
+      .then(() => this.#services.settler.ack(this.#done.splice(0)))
+      .catch(this.#services.gateways.report);
     return this.#flushed;
   }
 
@@ -290,7 +314,7 @@ export class Session {
       const lease = await this.#next(leaser, attachment, ms, stop.signal).finally(() => stop.release());
       if (!lease) return undefined;
       if (stop.signal.aborted) {
-        await release(this.#gateways, [lease]);
+        await release(this.#services, [lease]);
         throw stop.signal.reason;
       }
       if (this.#automatic) await this.#finish(lease.drop());
@@ -306,7 +330,7 @@ export class Session {
     try {
       while (!stop.signal.aborted) {
         const lease = await this.#next(leaser, attachment, Infinity, stop.signal).catch((error) =>
-          outlast(this.#gateways, error, stop.signal),
+          outlast(this.#services.gateways, error, stop.signal),
         );
         if (!lease) continue;
         this.#turn = this.#turn.then(() => this.#deliver(lease, handler, stop.signal));
@@ -319,15 +343,12 @@ export class Session {
   }
 
   async #deliver(lease: Lease, handler: Handler, stop: AbortSignal): Promise<void> {
-    if (stop.aborted) return release(this.#gateways, [lease]);
+    if (stop.aborted) return release(this.#services, [lease]);
     this.#admit(lease);
-    const failure = await handle(this.#gateways, lease, handler);
+    const failure = await handle(this.#services.gateways, lease, handler);
+    if (failure?.chosen) await this.#reject(lease, failure.nack);
     if (!this.#automatic) return;
     if (failure === undefined) await this.#settle(({ receipts }) => this.#finish(receipts));
-    else await this.#rewind(failure).catch(this.#gateways.report);
+    else await this.#rewind(failure.nack.reason).catch(this.#services.gateways.report);
   }
-}
-
-export async function send(gateways: Gateways, destination: string, messages: Message | Message[]): Promise<Sent[]> {
-  return (await gateways.post<Schemas["SendResult"]>(`${destination}/send`, { messages: encode(messages) })).messages;
 }

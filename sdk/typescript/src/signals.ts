@@ -33,10 +33,29 @@ export class Linked extends AbortController {
   }
 }
 
-/** Something that ends once, and that any number may watch. Node 20 warns of a signal's eleventh listener. */
+const watchers = new WeakMap<AbortSignal, Set<(reason: unknown) => void>>();
+
+/**
+ * Calls watcher when signal aborts, or now if it has, and returns a function that stops watching.
+ * All of a signal's watchers share a listener, since Node 20 warns of the eleventh.
+ */
+export function onAbort(signal: AbortSignal, watcher: (reason: unknown) => void): () => void {
+  const all = watchers.get(signal) ?? new Set();
+  if (!watchers.has(signal)) {
+    watchers.set(signal, all);
+    signal.addEventListener("abort", () => {
+      for (const each of all) each(signal.reason);
+      all.clear();
+    });
+  }
+  if (signal.aborted) watcher(signal.reason);
+  else all.add(watcher);
+  return () => all.delete(watcher);
+}
+
+/** Something that ends once, and that any number may watch. */
 export class Lifetime {
   readonly #controller = new AbortController();
-  readonly #watchers = new Set<(reason: unknown) => void>();
   readonly signal = this.#controller.signal;
 
   get ended(): boolean {
@@ -45,24 +64,17 @@ export class Lifetime {
 
   end(reason: unknown): void {
     this.#controller.abort(reason);
-    for (const watcher of this.#watchers) watcher(this.signal.reason);
-    this.#watchers.clear();
   }
 
-  /** Calls watcher at the end, or now if that is past. It returns a function that stops watching. */
   watch(watcher: (reason: unknown) => void): () => void {
-    if (this.ended) watcher(this.signal.reason);
-    else this.#watchers.add(watcher);
-    return () => this.#watchers.delete(watcher);
+    return onAbort(this.signal, watcher);
   }
 }
 
 /** Stops waiting for work when signal aborts. The work goes on. */
 export function abortable<Result>(work: Promise<Result>, signal?: AbortSignal): Promise<Result> {
   return new Promise((resolve, reject) => {
-    const abort = () => reject(signal?.reason);
-    if (signal?.aborted) abort();
-    signal?.addEventListener("abort", abort);
-    work.finally(() => signal?.removeEventListener("abort", abort)).then(resolve, reject);
+    const unwatch = signal && onAbort(signal, reject);
+    work.finally(unwatch).then(resolve, reject);
   });
 }

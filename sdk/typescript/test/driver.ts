@@ -6,11 +6,16 @@ import { isDeepStrictEqual } from "node:util";
 import {
   type ClosableConsumer,
   Connection,
+  DeadLetter,
+  type FailedMessage,
   type Handler,
+  type Message,
   type Mode,
   PosternError,
   type Received,
+  RetryAfter,
   type Session,
+  type Settings,
 } from "../src/index.js";
 
 interface Step {
@@ -29,12 +34,16 @@ interface Step {
   client_id?: string;
   timeout_ms?: number;
   group?: string;
+  settings?: Settings;
 }
 
 const connections = new Map<string | undefined, Connection>();
 const consumers = new Map<string | undefined, ClosableConsumer>();
 const stops = new Map<string | undefined, AbortController>();
-let losses = 0;
+/** The codes and the message ids that onError has been given. */
+const reported = new Set<string | undefined>();
+let key: string | undefined;
+let keyCalls = 0;
 const sessions = new Map<string | undefined, Session>();
 const heard: string[] = [];
 const listeners: Promise<unknown>[] = [];
@@ -52,8 +61,18 @@ function named<Value>(all: Map<string | undefined, Value>, name: string | undefi
   return all.get(name) as Value;
 }
 
-function onError(error: unknown): void {
-  if (error instanceof PosternError && error.code === "connection_lost") losses++;
+function onError(error: unknown, message?: FailedMessage): void {
+  if (error instanceof PosternError) reported.add(error.code);
+  if (message) reported.add(message.id);
+}
+
+async function fetchKey(): Promise<string> {
+  keyCalls++;
+  return key ?? "";
+}
+
+function errorName(error: unknown): string {
+  return error instanceof PosternError ? `${error.rolledBack ? "rolled_back " : ""}${error.code}` : `${error}`;
 }
 
 function handler(connection: Connection, step: Step): Handler {
@@ -69,12 +88,27 @@ function handler(connection: Connection, step: Step): Handler {
         heard.push("lost");
       }
       if (body === "fail" && !message.redelivered) throw new Error("it failed");
+      if (body === "dead") throw new DeadLetter("it can never work");
+      if (body === "retry" && !message.redelivered) throw new Error("wrapped", { cause: new RetryAfter(1000) });
       if (body === "panic" && !message.redelivered) throw "it panicked";
       if (message.reply_to) await connection.reply(message, { body: `re ${body}` });
     } finally {
       running--;
     }
   };
+}
+
+/** Returns the message's id, or what went wrong. */
+async function sendOne(connection: Connection, path: string, message: Message): Promise<string | undefined> {
+  const signal = message.body === "impatient" ? AbortSignal.timeout(50) : undefined;
+  try {
+    const [sent] = await connection.send(path, message.body === "bad" ? { ...message, priority: 99 } : message, {
+      signal,
+    });
+    return sent?.id;
+  } catch (error) {
+    return error === signal?.reason ? "cancelled" : errorName(error);
+  }
 }
 
 /** Sends a value of each kind, and names those that come back unchanged. */
@@ -106,10 +140,14 @@ async function roundTrip(connection: Connection, path: string): Promise<string[]
 }
 
 async function run(step: Step): Promise<unknown> {
+  if (step.do === "key") {
+    key = step.bodies?.[0];
+    return;
+  }
   const { path, selector, wait_ms } = step;
   const session = sessions.get(step.session) as Session;
   const messages = (step.bodies ?? []).map((body) => ({ body, properties: { name: body }, group_id: step.group }));
-  const config = { urls: process.argv.slice(2), retry_ms: 2000, timeout_ms: 5000, onError };
+  const config = { urls: process.argv.slice(2), retry_ms: 2000, timeout_ms: 5000, onError, key: key && fetchKey };
   const connection = named(connections, step.connection, () => new Connection(config));
   const stop = named(stops, step.connection, () => new AbortController());
   switch (step.do) {
@@ -120,7 +158,25 @@ async function run(step: Step): Promise<unknown> {
     case "id":
       return [connection.id ?? ""];
     case "reported_loss":
-      return [String(losses > 0)];
+      return [String(reported.has("connection_lost"))];
+    case "reported":
+      return [String(reported.has(step.bodies?.[0]))];
+    case "key_calls":
+      return [String(keyCalls)];
+    case "put":
+      return connection.put(path, step.settings);
+    case "get": {
+      const described = await connection.get(path);
+      return "lease_ms" in described ? [described.path, String(described.lease_ms)] : [described.path];
+    }
+    case "delete":
+      return connection.delete(path);
+    case "send_each":
+      return Promise.all(messages.map((message) => sendOne(connection, path, message)));
+    case "relay_typed": {
+      const { properties } = await connection.session().consumer(path, { typed: true }).receive();
+      return void (await connection.send(path, { body: "relayed", properties }));
+    }
     case "temporary_queue":
       return [await connection.temporaryQueue()];
     case "temporary_topic":
@@ -188,9 +244,6 @@ for await (const line of createInterface({ input: process.stdin })) {
     const got = await run(JSON.parse(line));
     console.log(JSON.stringify({ got: Array.isArray(got) ? got : [] }));
   } catch (error) {
-    const known = error instanceof PosternError;
-    console.log(
-      JSON.stringify({ error: known ? `${error.rolledBack ? "rolled_back " : ""}${error.code}` : `${error}` }),
-    );
+    console.log(JSON.stringify({ error: errorName(error) }));
   }
 }
