@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/child"
+	"github.com/postern/postern/internal/testkit/gatewaytest"
+	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
 var buildTypeScript = sync.OnceValue(func() error {
@@ -52,4 +54,12 @@ func startTypeScript(t *testing.T, urls []string) driver {
 		}
 		return o
 	}
+}
+
+func TestWhatOnlyTheTypeScriptSDKDoes(t *testing.T) {
+	t.Parallel()
+	if err := buildTypeScript(); err != nil {
+		t.Fatal(err)
+	}
+	shell(t, "../typescript", "node dist/test/connection.test.js", "POSTERN_URL="+gatewaytest.Start(t, pgtest.Database(t)).URL)
 }
