@@ -10,7 +10,7 @@ have() { command -v "$1" >/dev/null; }
 
 # folders_with NAME prints each of the project's folders that holds that file.
 folders_with() {
-  find . \( -name node_modules -o -name target -o -name .git \) -prune -o -name "$1" -exec dirname {} \; | sort
+  find . \( -name node_modules -o -name target -o -name .git -o -name .venv \) -prune -o -name "$1" -exec dirname {} \; | sort
 }
 
 # npm_run SCRIPT runs it in every npm package that defines it.
@@ -38,9 +38,22 @@ use_jdk() {
   return 1
 }
 
+# find_python prints a Python of 3.11 or later that can make a virtual environment, and fails if there is none.
+find_python() {
+  local python
+  for python in python3 /usr/bin/python3 python3.{14,13,12,11}; do
+    if "$python" -c 'import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+      echo "$python"
+      return
+    fi
+  done
+  return 1
+}
+
 # Where the scripts keep what they build or install.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/postern
 new_nginx=$cache/nginx/sbin/nginx
+venv=$cache/python
 
 # The commit of the latest release. The upgrade tests start from it, and the API checks compare with it.
 release=51dbe17f5fd4b7f9153e28e07f5a1864d116f0a3

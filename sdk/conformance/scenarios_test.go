@@ -71,8 +71,10 @@ type outcome struct {
 type driver func(step) outcome
 
 var drivers = map[string]func(*testing.T, []string) driver{
-	"go":         startGo,
-	"typescript": startTypeScript,
+	"go":             startGo,
+	"python-asyncio": startPython("asyncio"),
+	"python-threads": startPython("threads"),
+	"typescript":     startTypeScript,
 }
 
 func TestScenarios(t *testing.T) {

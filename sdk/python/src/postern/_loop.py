@@ -1,0 +1,139 @@
+"""The event loop behind the synchronous face. A process has one, on a daemon thread that starts at the first call."""
+
+import asyncio
+import atexit
+import contextlib
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Awaitable, Callable
+from typing import Generic
+
+from ._errors import IllegalStateError, PosternError, log
+from ._tasks import T, Work, spawn
+from ._workers import Workers
+
+# How long an exit waits for the closing of what the application left open.
+_EXIT_PATIENCE = 2
+
+Close = Callable[[], Awaitable[None]]
+
+
+class _Call(Generic[T]):
+    """Unlike asyncio.run_coroutine_threadsafe, it lets the caller wait for cancelled work to wind down."""
+
+    __slots__ = ("_done", "_work", "task")
+
+    def __init__(self, work: Work[T]) -> None:
+        self._work = work
+        self._done = threading.Lock()
+        self._done.acquire()
+        self.task: asyncio.Task[T] | None = None
+
+    def start(self) -> None:
+        self.task = spawn(self._work)
+        self.task.add_done_callback(lambda _: self._done.release())
+
+    def cancel(self) -> None:
+        if self.task is None:
+            self.start()
+        assert self.task is not None
+        self.task.cancel()
+
+    def wait(self) -> asyncio.Task[T]:
+        while self.task is None or not self.task.done():
+            self._done.acquire(timeout=0.5)  # on Windows, only a wait that ends lets Ctrl-C through
+        return self.task
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._starting = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread: int | None = None
+        self._unclosed: set[Close] = set()
+
+    def run(self, work: Work[T]) -> T:
+        """Blocks until work ends. Ctrl-C cancels it, and is raised once it has wound down, or at a second Ctrl-C."""
+        try:
+            loop = self._started()
+        except BaseException:
+            work.close()
+            raise
+        call = _Call(work)
+        try:
+            loop.call_soon_threadsafe(call.start)
+            task = call.wait()
+        except BaseException:
+            loop.call_soon_threadsafe(call.cancel)
+            if not call.wait().cancelled():
+                call.wait().exception()  # or asyncio would log that nobody looked
+            raise
+        return task.result()
+
+    def close_with(self, owner: object, close: Close) -> None:
+        """Has close called when owner is collected, or at exit."""
+        self._unclosed.add(close)
+        weakref.finalize(owner, self._collected, close).atexit = False
+
+    def close_all(self) -> None:
+        async def close() -> None:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_EXIT_PATIENCE):
+                    await asyncio.gather(*map(self._close, self._unclosed.copy()))
+
+        if self._loop is not None:
+            self.run(close())
+
+    def _collected(self, close: Close) -> None:
+        """Must not block, since the collector may run on any thread, the loop's included."""
+        if self._loop is not None and self is _current:
+            self._loop.call_soon_threadsafe(lambda: spawn(self._close(close)))
+        else:
+            self._unclosed.discard(close)
+
+    async def _close(self, close: Close) -> None:
+        try:
+            await close()
+        except PosternError as error:
+            log.warning("cannot close what was left open: %s", error)
+        finally:
+            self._unclosed.discard(close)
+
+    def _started(self) -> asyncio.AbstractEventLoop:
+        if self is not _current:
+            raise IllegalStateError("this was made before a fork, and belongs to the parent process; make another")
+        if threading.get_ident() == self._thread:
+            raise IllegalStateError("a call from Postern's own thread, as in a log handler, would never return")
+        if sys.is_finalizing():
+            raise IllegalStateError("the interpreter is exiting")
+        if self._loop is None:
+            with self._starting:
+                if self._loop is None:
+                    loop = asyncio.new_event_loop()
+                    loop.set_default_executor(Workers())
+                    thread = threading.Thread(target=loop.run_forever, name="postern", daemon=True)
+                    thread.start()
+                    self._loop, self._thread = loop, thread.ident
+        return self._loop
+
+
+_current = Loop()
+# A child shares its parent's sockets and selector, which collecting the parent's loop could close.
+_inherited: list[Loop] = []
+
+
+def current_loop() -> Loop:
+    return _current
+
+
+def _after_fork() -> None:
+    global _current
+    _inherited.append(_current)
+    _current = Loop()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+atexit.register(lambda: _current.close_all())

@@ -1,0 +1,136 @@
+"""Lets calls that overlap share a request."""
+
+import asyncio
+import copy
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from ._errors import PosternError, passing
+from ._tasks import Work, spawn
+
+MAX_BATCH = 1000
+"""The gateway's limit on one call."""
+# Keeps a request under nginx's default limit, and a large call from holding up small ones.
+_MAX_BYTES = 512 << 10
+
+Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item", str, bytes)
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class _Flight:
+    """A request, which is cancelled when its last caller leaves."""
+
+    task: asyncio.Task[Any]
+    callers: int
+
+
+@dataclass(slots=True)
+class _Call(Generic[Item, Result]):
+    """One caller's items, which are never split."""
+
+    items: list[Item]
+    size: int
+    answer: asyncio.Future[list[Result]]
+    flight: _Flight | None = None
+
+
+class Merger(Generic[Key, Item, Result]):
+    """A key has one request in flight, and the calls that come meanwhile make up the next."""
+
+    def __init__(self, request: Callable[[Key, list[Item]], Work[list[Result]]], enabled: bool) -> None:
+        self._request: Callable[[Key, list[Item]], Work[list[Result]]] = request
+        self._enabled = enabled
+        # It has a key for as long as a request is in flight.
+        self._queues: dict[Key, deque[_Call[Item, Result]]] = {}
+
+    async def call(self, key: Key, items: list[Item]) -> list[Result]:
+        """Returns a result for each item, once the request that carried them has been answered."""
+        size = sum(map(len, items))
+        if not (self._enabled and 0 < len(items) < MAX_BATCH and size < _MAX_BYTES):
+            return await self._request(key, items)
+        call: _Call[Item, Result] = _Call(items, size, asyncio.get_running_loop().create_future())
+        if key in self._queues:
+            self._queues[key].append(call)
+        else:
+            self._queues[key] = deque()
+            spawn(self._drain(key, [call]))
+        try:
+            return await call.answer
+        except asyncio.CancelledError:
+            if call.flight is not None:
+                call.flight.callers -= 1
+                if call.flight.callers == 0:
+                    call.flight.task.cancel()
+            raise
+
+    async def _drain(self, key: Key, batch: list[_Call[Item, Result]]) -> None:
+        try:
+            while batch:
+                await self._send(key, batch)
+                # Callers who have just been answered often call again at once. If they missed
+                # the next request, they and the rest would take turns in half-full ones.
+                await asyncio.sleep(0)
+                batch = self._next(self._queues[key])
+        finally:
+            for call in (*batch, *self._queues.pop(key)):  # there are some only if the loop is shutting down
+                call.answer.cancel()
+
+    def _next(self, queue: deque[_Call[Item, Result]]) -> list[_Call[Item, Result]]:
+        batch: list[_Call[Item, Result]] = []
+        count = size = 0
+        while queue:
+            count, size = count + len(queue[0].items), size + queue[0].size
+            if count > MAX_BATCH or size > _MAX_BYTES:
+                break
+            batch.append(queue.popleft())
+        return batch
+
+    async def _send(self, key: Key, batch: list[_Call[Item, Result]]) -> None:
+        """Answers every call. If the request is refused, it tries each half, so that a bad call fails alone."""
+        batch = [call for call in batch if not call.answer.done()]
+        if not batch:
+            return
+        request = spawn(self._request(key, [item for call in batch for item in call.items]))
+        flight = _Flight(request, len(batch))
+        for call in batch:
+            call.flight = flight
+        await asyncio.wait([request])
+        if request.cancelled():
+            for call in batch:
+                call.answer.cancel()
+        elif (error := request.exception()) is None:
+            results, at = request.result(), 0
+            for call in batch:
+                if not call.answer.done():
+                    call.answer.set_result(results[at : at + len(call.items)])
+                at += len(call.items)
+        elif len(batch) > 1 and _divisible(error):
+            await self._send(key, batch[: len(batch) // 2])
+            await self._send(key, batch[len(batch) // 2 :])
+        else:
+            for call in batch:
+                if not call.answer.done():
+                    call.answer.set_exception(_own_copy(error))
+
+
+def _own_copy(error: BaseException) -> BaseException:
+    """An exception that several callers raised would gather all their tracebacks."""
+    if not isinstance(error, PosternError):
+        return error
+    own = copy.copy(error)
+    own.__cause__ = error.__cause__
+    return own
+
+
+def _divisible(error: BaseException) -> bool:
+    """Whether a refusal may be the fault of one call, and the others can safely go again."""
+    if not isinstance(error, PosternError) or error.status in (None, 401, 404):
+        return False
+    if error.status in (400, 413, 422):
+        return True  # every try of that request meets the same refusal
+    # A try whose response was lost may yet be stored, and the halves go under other idempotency keys.
+    return error.status in range(400, 500) and not error.after_unknown and not passing(error)
