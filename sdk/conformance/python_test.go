@@ -15,6 +15,9 @@ import (
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
+// cacheBytecode undoes a setting, common in containers, that would have every process compile all that it imports.
+const cacheBytecode = "PYTHONDONTWRITEBYTECODE="
+
 // python returns the interpreter that scripts/setup has given the tests' packages.
 func python(t *testing.T) string {
 	t.Helper()
@@ -32,7 +35,7 @@ func startPython(face string) func(*testing.T, []string) driver {
 		// As a module, the driver is compiled only once.
 		cmd := exec.Command(python(t), append([]string{"-m", "driver", face}, urls...)...)
 		cmd.Dir, cmd.Stderr = "../python/tests", os.Stderr
-		cmd.Env = append(gatewaytest.Environ(), "PYTHONPATH=../src")
+		cmd.Env = append(gatewaytest.Environ(), "PYTHONPATH=../src", cacheBytecode)
 		in, err := cmd.StdinPipe()
 		if err != nil {
 			t.Fatal(err)
@@ -66,5 +69,5 @@ func TestPython(t *testing.T) {
 	database := pgtest.Database(t)
 	gateway := gatewaytest.Start(t, database)
 	t.Log(shell(t, "../python", `"$PYTHON" -m pytest -q -p no:cacheprovider`,
-		"PYTHON="+python(t), "POSTERN_URL="+gateway.URL, "DATABASE_URL="+database))
+		"PYTHON="+python(t), "POSTERN_URL="+gateway.URL, "DATABASE_URL="+database, cacheBytecode))
 }

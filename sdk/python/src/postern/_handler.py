@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ._errors import log
 from ._lease import Lease
+from ._loop import current_loop
 from ._message import Message
 from ._settle import Settlement, nack, redeliver
 from ._time import Duration, millis
@@ -90,7 +91,7 @@ def on_threads(handler: Handler) -> Runner:
             return Outcome(time.perf_counter() - start, error)
         return Outcome(time.perf_counter() - start)
 
-    return lambda lease: asyncio.to_thread(call, lease.message)
+    return lambda lease: current_loop().on_worker(lambda: call(lease.message))
 
 
 class Failure(NamedTuple):

@@ -3,10 +3,13 @@
 import asyncio
 import atexit
 import contextlib
+import contextvars
+import functools
 import os
 import sys
 import threading
 import weakref
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Generic
 
@@ -23,16 +26,17 @@ Close = Callable[[], Awaitable[None]]
 class _Call(Generic[T]):
     """Unlike asyncio.run_coroutine_threadsafe, it lets the caller wait for cancelled work to wind down."""
 
-    __slots__ = ("_done", "_work", "task")
+    __slots__ = ("_context", "_done", "_work", "task")
 
     def __init__(self, work: Work[T]) -> None:
         self._work = work
+        self._context = contextvars.copy_context()
         self._done = threading.Lock()
         self._done.acquire()
         self.task: asyncio.Task[T] | None = None
 
     def start(self) -> None:
-        self.task = spawn(self._work)
+        self.task = self._context.run(spawn, self._work)
         self.task.add_done_callback(lambda _: self._done.release())
 
     def cancel(self) -> None:
@@ -52,6 +56,9 @@ class Loop:
         self._starting = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread: int | None = None
+        self._workers = Workers()
+        self._inbox: deque[Callable[[], None]] = deque()
+        self._woken = False
         self._unclosed: set[Close] = set()
 
     def run(self, work: Work[T]) -> T:
@@ -63,14 +70,34 @@ class Loop:
             raise
         call = _Call(work)
         try:
-            loop.call_soon_threadsafe(call.start)
+            self._post(loop, call.start)
             task = call.wait()
         except BaseException:
-            loop.call_soon_threadsafe(call.cancel)
+            self._woken = False  # the interruption may have come between setting this and waking the loop
+            self._post(loop, call.cancel)
             if not call.wait().cancelled():
                 call.wait().exception()  # or asyncio would log that nobody looked
             raise
         return task.result()
+
+    def on_worker(self, function: Callable[[], T]) -> asyncio.Future[T]:
+        """Is a cheaper asyncio.to_thread, for a function that does not raise."""
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        future: asyncio.Future[T] = loop.create_future()
+        self._workers.start(lambda: self._post(loop, functools.partial(future.set_result, context.run(function))))
+        return future
+
+    def _post(self, loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> None:
+        """Wakes the loop once for many callbacks. Each waking is a system call, at which threads change places."""
+        self._inbox.append(callback)
+        if not self._woken:
+            self._woken = True
+            loop.call_soon_threadsafe(self._empty_inbox)
+
+    def _empty_inbox(self) -> None:
+        self._woken = False
+        while self._inbox:
+            self._inbox.popleft()()
 
     def close_with(self, owner: object, close: Close) -> None:
         """Has close called when owner is collected, or at exit."""
@@ -112,7 +139,7 @@ class Loop:
             with self._starting:
                 if self._loop is None:
                     loop = asyncio.new_event_loop()
-                    loop.set_default_executor(Workers())
+                    loop.set_default_executor(self._workers)
                     thread = threading.Thread(target=loop.run_forever, name="postern", daemon=True)
                     thread.start()
                     self._loop, self._thread = loop, thread.ident

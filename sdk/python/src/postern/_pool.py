@@ -34,6 +34,7 @@ class Pool:
         self._concurrency = concurrency
         self._ending = asyncio.Event()
         self._stop = Stop(stop, self._ending, leaser.keeper.closed)
+        self._ended = asyncio.Event()  # no receive is under way, and none will be
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()  # wakes the loop that receives
 
@@ -62,6 +63,7 @@ class Pool:
                     await self._receive()
             finally:
                 self._ending.set()
+                self._ended.set()
                 self._receive_ahead = False
                 self._release_waiting()
                 self._ack(self._take_done())
@@ -135,6 +137,8 @@ class Pool:
                 seconds, error = await self._runner(lease)
                 if error is not None:
                     seconds += _ROUND_TRIP
+                    if self._stop.is_set():  # or a receive that is being cut off could take the message again
+                        await self._ended.wait()
                     await or_warn(settler.settle(report(lease, error).nack, drop([lease])))
                 elif self._receive_ahead:
                     self._done.append(lease)
