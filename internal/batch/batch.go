@@ -1,5 +1,5 @@
 // Package batch is group commit: calls that arrive while a batch is running go together
-// in the next. Nothing waits for a batch to fill, so a lone call starts at once.
+// in the next. A lone call starts at once.
 package batch
 
 import (
@@ -30,6 +30,9 @@ type Batcher[Call any] struct {
 	waiting []*batch[Call]
 	running int
 	stuck   int // of those running
+
+	expected func([]Call) bool // nil unless Expect is holding the next batch back
+	deadline *time.Timer       // for expected
 }
 
 type batch[Call any] struct {
@@ -62,11 +65,36 @@ func (b *Batcher[Call]) Add(call Call, rows, bytes int) <-chan struct{} {
 	return joined.done
 }
 
+// Expect holds the next batch back until its calls are complete, but no longer than patience,
+// nor once it is worth overlapping. It is for a run that knows that its callers will be back at once.
+func (b *Batcher[Call]) Expect(patience time.Duration, complete func([]Call) bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var deadline *time.Timer
+	deadline = time.AfterFunc(patience, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.deadline == deadline {
+			b.stopExpecting()
+			b.start()
+		}
+	})
+	b.stopExpecting()
+	b.expected, b.deadline = complete, deadline
+}
+
+func (b *Batcher[Call]) stopExpecting() {
+	if b.deadline != nil {
+		b.deadline.Stop()
+	}
+	b.expected, b.deadline = nil, nil
+}
+
 // Idle reports whether nothing is waiting or running.
 func (b *Batcher[Call]) Idle() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.running == 0
+	return b.running == 0 && len(b.waiting) == 0
 }
 
 // mayStart reports whether the first waiting batch may join those that are running.
@@ -74,8 +102,8 @@ func (b *Batcher[Call]) mayStart() bool {
 	if len(b.waiting) == 0 || b.running >= b.limits.Running {
 		return false
 	}
-	healthy := b.running - b.stuck
-	return healthy == 0 || len(b.waiting) > 1 || (healthy == 1 && b.limits.Overlap > 0 && b.waiting[0].rows >= b.limits.Overlap)
+	healthy, large := b.running-b.stuck, b.limits.Overlap > 0 && b.waiting[0].rows >= b.limits.Overlap
+	return len(b.waiting) > 1 || healthy <= 1 && large || healthy == 0 && (b.expected == nil || b.expected(b.waiting[0].calls))
 }
 
 func (b *Batcher[Call]) start() {
@@ -95,6 +123,7 @@ func (b *Batcher[Call]) work() {
 		next := b.waiting[0]
 		b.waiting[0], b.waiting = nil, b.waiting[1:]
 		b.running++
+		b.stopExpecting()
 		b.mu.Unlock()
 
 		began, watch := time.Now(), time.AfterFunc(stuckAfter, func() { b.markStuck(next) })

@@ -79,3 +79,28 @@ func TestWhatLetsASecondBatchStart(t *testing.T) {
 		})
 	}
 }
+
+func TestABatchThatExpectsCallsWaitsForThemButNotForLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(Limits{Rows: 10, Bytes: 10, Running: 4, Overlap: 5})
+		close(r.end)
+		hasTwo := func(calls []int) bool { return slices.Contains(calls, 2) }
+		r.Expect(time.Second, hasTwo)
+		r.Add(1, 1, 0)
+		r.wantStarted(t)
+		r.Add(2, 1, 0)
+		r.wantStarted(t, []int{1, 2})
+		r.Add(3, 1, 0)
+		r.wantStarted(t, []int{3})
+
+		r.Expect(time.Second, hasTwo)
+		r.Add(4, 5, 0)
+		r.wantStarted(t, []int{4})
+
+		r.Expect(time.Second, hasTwo)
+		began := time.Now()
+		if <-r.Add(5, 1, 0); time.Since(began) != time.Second {
+			t.Errorf("it ran after %v", time.Since(began))
+		}
+	})
+}

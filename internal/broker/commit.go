@@ -87,10 +87,15 @@ func newCommitters(engine Engine, lookWithSend func(core.Path, int, *ration) *lo
 // newLeasing returns a committer whose batches lease their new messages to waiting consumers.
 func (c *committers) newLeasing() *committer {
 	var rations rationer
-	return batch.New(sharedLimits, func(calls []*call) {
+	var leasing *committer
+	leasing = batch.New(sharedLimits, func(calls []*call) {
 		r := rations.next(calls)
-		c.run(slices.DeleteFunc(c.addLooks(beginLooks(calls, r), r), c.passOnIfGated), 0)
+		calls = slices.DeleteFunc(c.addLooks(beginLooks(calls, r), r), c.passOnIfGated)
+		if c.run(calls, 0); leasing == c.shared && slices.ContainsFunc(calls, (*call).keepsUp) {
+			leasing.Expect(turnaround, hasSendAndAck)
+		}
 	})
+	return leasing
 }
 
 // passOnIfGated gives a claim to its source's own committer, if the source has become

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -77,17 +78,14 @@ func (b *Broker) AckAndReceive(ctx context.Context, c Consumer, receipts []core.
 		return codes, batch, err
 	}
 	b.use(receipts)
-	ack := b.startSettlement(pgstore.Ack, receipts)
-	both, receiving := errgroup.WithContext(ctx)
-	both.Go(func() (err error) {
-		codes, err = b.awaitSettlement(ctx, ack)
+	// The ack has the goroutine, so that the consumer is usually waiting by the time that the ack starts a batch.
+	acking, receiving := errgroup.WithContext(ctx)
+	acking.Go(func() (err error) {
+		codes, err = b.settle(ctx, pgstore.Ack, receipts)
 		return err
 	})
-	both.Go(func() (err error) {
-		batch, err = b.Receive(receiving, c, limit, wait)
-		return err
-	})
-	if err = both.Wait(); err != nil {
+	batch, err = b.Receive(receiving, c, limit, wait)
+	if err = cmp.Or(acking.Wait(), err); err != nil {
 		b.Release(batch.Messages)
 		return nil, Batch{}, err
 	}

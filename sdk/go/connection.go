@@ -137,7 +137,11 @@ func (c *Connection) exchange(ctx context.Context, method, path string, query ur
 	if result == nil {
 		return nil
 	}
-	if err := json.NewDecoder(response.Body).Decode(result); err != nil {
+	content, ok := response.Body.(whole)
+	if !ok {
+		return invalid("%s is a stream, which Call cannot read; use Subscribe or Listen", path)
+	}
+	if err := json.Unmarshal(content.Bytes(), result); err != nil {
 		return fmt.Errorf("read the response to %s %s: %w", method, path, err)
 	}
 	return nil

@@ -158,10 +158,11 @@ func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatabl
 		return response, nil
 	}
 	defer cancel(nil)
-	var content []byte
+	var content bytes.Buffer
 	if err == nil {
 		// Reading it here makes a response that is cut short count as a failure.
-		content, err = io.ReadAll(response.Body)
+		content.Grow(int(min(response.ContentLength, 1<<20)) + 1 + bytes.MinRead)
+		_, err = content.ReadFrom(response.Body)
 		_ = response.Body.Close()
 	}
 	if err != nil {
@@ -174,7 +175,7 @@ func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatabl
 		return nil, newError(api.CodeOutcomeUnknown, err, "no response came from %s: %v", gateway.Redacted(), err)
 	}
 	if response.StatusCode >= http.StatusBadRequest {
-		response.Body = io.NopCloser(bytes.NewReader(content))
+		response.Body = io.NopCloser(bytes.NewReader(content.Bytes()))
 		problem := problemIn(response)
 		if problem.Code == api.CodeConflict && r.Header.Get("Idempotency-Key") != "" {
 			problem.Code = api.CodeOutcomeUnknown // an earlier try is still running
@@ -183,9 +184,14 @@ func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatabl
 			return nil, problem
 		}
 	}
-	response.Body = io.NopCloser(bytes.NewReader(content))
+	response.Body = whole{&content}
 	return response, nil
 }
+
+// whole is a body that has been read to its end.
+type whole struct{ *bytes.Buffer }
+
+func (whole) Close() error { return nil }
 
 // stream is a body that outlives the try that opened it.
 type stream struct {

@@ -86,7 +86,7 @@ func (l *leaser) receive(ctx context.Context, on *link, w want) ([]*lease, error
 	if len(l.options.Plugins) > 0 {
 		request.Plugins = &l.options.Plugins
 	}
-	var result api.ReceiveResult
+	result := api.ReceiveResult{Messages: make([]api.Message, 0, min(w.limit, len(w.ack)))} // likely as many as last time
 	if err := l.conn.post(withTimeoutPerTry(ctx, w.wait+l.conn.gateways.timeout), l.source+"/receive", request, &result); err != nil {
 		return nil, err
 	}

@@ -64,6 +64,7 @@ type call[T, R any] struct {
 	done    chan struct{}
 	results []R
 	err     error
+	gone    chan struct{} // closed when the caller returns
 }
 
 // flight is a request, which is cancelled when its last caller leaves.
@@ -74,7 +75,8 @@ type flight struct {
 
 // do returns a result for each item, once the request that carried them has been answered.
 func (m *merger[K, T, R]) do(ctx context.Context, key K, items []T) ([]R, error) {
-	c := &call[T, R]{ctx: ctx, items: items, done: make(chan struct{})}
+	c := &call[T, R]{ctx: ctx, items: items, done: make(chan struct{}), gone: make(chan struct{})}
+	defer close(c.gone)
 	for _, item := range items {
 		c.bytes += len(item)
 	}
@@ -154,6 +156,9 @@ func (m *merger[K, T, R]) drain(queue queueKey[K], batch []*call[T, R]) {
 		m.send(queue.key, batch)
 		// Callers who have just been answered often call again at once. If they
 		// missed the next request, they and the rest would take turns in half-full ones.
+		for _, c := range batch {
+			<-c.gone
+		}
 		runtime.Gosched()
 	}
 }

@@ -1,6 +1,7 @@
 package postern
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"time"
@@ -45,6 +46,8 @@ func (m *Received) Bytes() []byte {
 	var text string
 	var data []byte
 	switch {
+	case m.BodyType == api.BodyTypeText && len(m.Body) > 1 && m.Body[0] == '"' && !bytes.Contains(m.Body, []byte(`\`)):
+		return bytes.Clone(m.Body[1 : len(m.Body)-1])
 	case m.BodyType == api.BodyTypeText && m.Decode(&text) == nil:
 		return []byte(text)
 	case m.BodyType == api.BodyTypeBytes && m.Decode(&data) == nil:
@@ -105,8 +108,8 @@ func typedNumber(text []byte) any {
 
 func received(messages []api.Message) []*Received {
 	all := make([]*Received, len(messages))
-	for i, m := range messages {
-		all[i] = &Received{m}
+	for i := range messages {
+		all[i] = &Received{messages[i]}
 	}
 	return all
 }
