@@ -38,21 +38,21 @@ func (e *Engine) Seek(ctx context.Context, source *Source) (c Cursor, err error)
 	return c, err
 }
 
-// Audited is what a look from the very beginning has shown of a source and its cursor.
-type Audited struct {
+// Rechecked is what a look from the very beginning has shown of a source and its cursor.
+type Rechecked struct {
 	Ready      bool // it has a message to hand out
 	PassedOver bool // a claim with the cursor would miss one
 }
 
-// Audit checks each source's cursor against a look from the very beginning.
-func (e *Engine) Audit(ctx context.Context, sources []int64, cursors []Cursor) (results []Audited, err error) {
+// Recheck checks each source's cursor against a look from the very beginning.
+func (e *Engine) Recheck(ctx context.Context, sources []int64, cursors []Cursor) (results []Rechecked, err error) {
 	seens, floors := make([]*string, len(cursors)), make([]string, len(cursors))
 	for i, c := range cursors {
 		seens[i], floors[i] = c.seen, arrayLiteral(c.floors)
 	}
 	err = e.db.Read(ctx, func(b *pgx.Batch) {
 		results = nil
-		var a Audited
+		var a Rechecked
 		db.ScanRows(b.Queue(`
 			SELECT truth.floors IS NOT NULL AND (SELECT NOT paused FROM postern_store.sources WHERE id = c.source_id) IS TRUE,
 				truth.floors IS DISTINCT FROM known.places

@@ -32,7 +32,7 @@ type Engine interface {
 	Throttle(destination core.Path, messages int) (wait time.Duration, lifted <-chan struct{})
 
 	Seek(context.Context, *pgstore.Source) (pgstore.Cursor, error)
-	Audit(ctx context.Context, sources []int64, cursors []pgstore.Cursor) ([]pgstore.Audited, error)
+	Recheck(ctx context.Context, sources []int64, cursors []pgstore.Cursor) ([]pgstore.Rechecked, error)
 
 	CatchUp(context.Context, *pgstore.Source, *pgstore.Search) (pgstore.Status, error)
 	Peek(ctx context.Context, source *pgstore.Source, q *pgstore.Search, limit int, bodies bool) ([]pgstore.Candidate, error)
@@ -53,7 +53,7 @@ type Config struct {
 	Telemetry   *telemetry.Telemetry
 	Log         *slog.Logger
 
-	AuditEvery time.Duration // 0 is a minute; tests shorten it
+	RecheckEvery time.Duration // 0 is a minute; tests shorten it
 }
 
 // Broker is one gateway's senders and consumers.
@@ -77,7 +77,7 @@ type Broker struct {
 
 // New returns a broker that serves until Close. Pass it the store's changes.
 func New(config Config) *Broker {
-	config.AuditEvery = cmp.Or(config.AuditEvery, time.Minute)
+	config.RecheckEvery = cmp.Or(config.RecheckEvery, time.Minute)
 	b := &Broker{
 		config: config, longScans: semaphore.NewWeighted(int64(max(2, runtime.GOMAXPROCS(0)/2))),
 		sources: map[int64]*sourceState{}, byPath: map[core.Path]*sourceState{}, used: map[int64]struct{}{},
@@ -88,7 +88,7 @@ func New(config Config) *Broker {
 	b.closing, b.stop = context.WithCancel(context.Background())
 	b.draining, b.drain = context.WithCancel(b.closing)
 	b.running.Go(b.runTicks)
-	b.running.Go(b.runAudits)
+	b.running.Go(b.runRechecks)
 	b.running.Go(b.reportPresence)
 	return b
 }

@@ -30,7 +30,7 @@ type selection struct {
 
 	signature atomic.Pointer[string] // of the chain that search has been judging with
 
-	mu     sync.Mutex // held through a look, so that an audit sees the search between two
+	mu     sync.Mutex // held through a look, so that a recheck sees the search between two
 	search *pgstore.Search
 	stride int // grows while looks find too little
 	spare  int // candidates to offer beyond those wanted, since others had locked some

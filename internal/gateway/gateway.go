@@ -49,7 +49,7 @@ type Config struct {
 
 	PushAllow []netip.Prefix // addresses that push may call although they are not public
 
-	AuditEvery time.Duration // see broker.Config
+	RecheckEvery time.Duration // see broker.Config
 }
 
 // Gateway is a store, a broker and a plugin host behind an HTTP server.
@@ -86,7 +86,7 @@ func Open(ctx context.Context, config Config) (*Gateway, error) {
 	registry := chain.NewRegistry(store.Plugins, g.host, g.telemetry)
 	g.Broker = broker.New(broker.Config{
 		Engine: store.Engine, Catalog: store.Catalog, Messages: store.Messages, Connections: store.Connections, Consumers: store.Consumers,
-		Plugins: registry, Telemetry: g.telemetry, Log: g.log, AuditEvery: config.AuditEvery,
+		Plugins: registry, Telemetry: g.telemetry, Log: g.log, RecheckEvery: config.RecheckEvery,
 	})
 	store.Watch(g.Broker.HandleChanges)
 	g.Live = live.New(live.Config{Catalog: store.Catalog, Topics: store.Topics, Plugins: registry, Telemetry: g.telemetry, Log: g.log, FeedMemory: requestMemory / 2})

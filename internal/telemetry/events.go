@@ -135,5 +135,5 @@ func (t *Telemetry) Pushing(m *core.Message) Span {
 	return t.follow(m, pushSpan, m.Source)
 }
 
-// CursorRepaired counts a fault that the audit has found.
+// CursorRepaired counts a fault that the recheck has found.
 func (t *Telemetry) CursorRepaired() { t.repairs.Inc() }

@@ -69,7 +69,7 @@ func New(store *pgstore.Store, log *slog.Logger) *Telemetry {
 		heard: with.NewCounter(counter("postern_live_messages_total",
 			"Messages that this gateway has written to live streams of topics.")),
 		repairs: with.NewCounter(counter("postern_cursor_repairs_total",
-			"Times that the audit found a ready message which a consumer had been kept from. Any is a fault in Postern.")),
+			"Times that the recheck found a ready message which a consumer had been kept from. Any is a fault in Postern.")),
 		waits: with.NewHistogram(histogram("postern_delivery_wait_seconds",
 			"Time from a message's send, or the end of its delay, to its first delivery.",
 			.001, .0025, .005, .01, .025, .1, .25, 1, 5, 30, 120, 600, 3600)),

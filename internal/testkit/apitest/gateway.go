@@ -38,12 +38,12 @@ type Gateway struct {
 
 // Start runs a gateway on a migrated database and a loopback port, until Stop or
 // the end of the test. The test fails if the gateway ever responds with 500,
-// or if its audit has to repair a cursor.
+// or if its recheck has to repair a cursor.
 func Start(t testing.TB, databaseURL string, options ...func(*gateway.Config)) *Gateway {
 	t.Helper()
 	log := &logBuffer{}
 	config := gateway.Config{Store: core.StoreConfig{URL: databaseURL, Log: slog.New(slog.NewTextHandler(log, nil))}}
-	config.AuditEvery = 500 * time.Millisecond
+	config.RecheckEvery = 500 * time.Millisecond
 	for _, option := range options {
 		option(&config)
 	}
@@ -75,7 +75,7 @@ func Start(t testing.TB, databaseURL string, options ...func(*gateway.Config)) *
 			t.Error("the gateway had an internal error")
 		}
 		if strings.Contains(g.Logs(), "a cursor had passed over") && !g.RepairsExpected {
-			t.Error("the audit had to repair a cursor")
+			t.Error("the recheck had to repair a cursor")
 		}
 		if t.Failed() {
 			t.Logf("log of the gateway at %s:\n%.16000s", g.URL, g.Logs())

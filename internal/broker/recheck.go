@@ -7,13 +7,13 @@ import (
 	"github.com/postern/postern/pgstore"
 )
 
-// Cursors, searches and wake-ups are how a group avoids reading its whole source. An
-// audit is the slow, full look that stands behind them, so that a fault in one would delay
+// Cursors, searches and wake-ups are how a group avoids reading its whole source. A
+// recheck is the slow, full look that stands behind them, so that a fault in one would delay
 // a message and not strand it. It should never find anything. What it does find, it
 // repairs, logs and counts, and the tests fail on that log line.
 
-// audited is a group as it stood before the audit looked at its source.
-type audited struct {
+// rechecked is a group as it stood before the recheck looked at its source.
+type rechecked struct {
 	*group
 	cursor            pgstore.Cursor
 	trusted           bool // it had a cursor or search
@@ -21,12 +21,12 @@ type audited struct {
 	begunThen, resets uint64
 }
 
-func (b *Broker) runAudits() {
-	// The audit takes at most a hundredth of the time, however deep the sources are.
-	for rest := b.config.AuditEvery; b.pause(rest); {
+func (b *Broker) runRechecks() {
+	// The recheck takes at most a hundredth of the time, however deep the sources are.
+	for rest := b.config.RecheckEvery; b.pause(rest); {
 		began := time.Now()
-		suspects := b.audit()
-		rest = max(b.config.AuditEvery, 100*time.Since(began))
+		suspects := b.recheck()
+		rest = max(b.config.RecheckEvery, 100*time.Since(began))
 
 		// An idle group is at fault only if it stays idle once every change has been told.
 		for readAt := time.Now(); len(suspects) > 0 && b.polledAt.Load().Before(readAt); {
@@ -42,50 +42,50 @@ func (b *Broker) runAudits() {
 	}
 }
 
-// audit repairs the groups that have passed over a message, and returns those that were
+// recheck repairs the groups that have passed over a message, and returns those that were
 // idle beside one.
-func (b *Broker) audit() (suspects []audited) {
-	note := func(a audited, found pgstore.Audited) {
+func (b *Broker) recheck() (suspects []rechecked) {
+	note := func(a rechecked, found pgstore.Rechecked) {
 		if found.PassedOver {
 			a.repair(func() bool { return true })
 		} else if found.Ready && a.idle {
 			suspects = append(suspects, a)
 		}
 	}
-	var plain []audited
+	var plain []rechecked
 	var sources []int64
 	var cursors []pgstore.Cursor
-	for _, a := range b.groupsToAudit() {
+	for _, a := range b.groupsToRecheck() {
 		if a.selection == nil {
 			plain, sources, cursors = append(plain, a), append(sources, a.source.id), append(cursors, a.cursor)
-		} else if found, err := a.selection.audit(a.source, a.trusted); err == nil {
+		} else if found, err := a.selection.recheck(a.source, a.trusted); err == nil {
 			note(a, found)
 		}
 	}
 	if plain == nil {
 		return suspects
 	}
-	results, err := b.config.Engine.Audit(b.closing, sources, cursors)
+	results, err := b.config.Engine.Recheck(b.closing, sources, cursors)
 	for i := 0; err == nil && i < len(results); i++ {
 		note(plain[i], results[i])
 	}
 	return suspects
 }
 
-// groupsToAudit leaves out those with filter plugins, which may decide differently each time.
-func (b *Broker) groupsToAudit() (groups []audited) {
+// groupsToRecheck leaves out those with filter plugins, which may decide differently each time.
+func (b *Broker) groupsToRecheck() (groups []rechecked) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	for _, s := range b.sources {
 		s.mu.Lock()
 		for _, g := range s.groups {
-			// Its cursor must stay within the journal's reach while the audit runs.
+			// Its cursor must stay within the journal's reach while the recheck runs.
 			trusted := time.Since(g.validAt) < pgstore.CursorLife/2
-			groups = append(groups, audited{g, g.cursor, trusted, g.list.state == drained, g.begun, s.resets})
+			groups = append(groups, rechecked{g, g.cursor, trusted, g.list.state == drained, g.begun, s.resets})
 		}
 		s.mu.Unlock()
 	}
-	groups = slices.DeleteFunc(groups, func(a audited) bool {
+	groups = slices.DeleteFunc(groups, func(a rechecked) bool {
 		if a.selection == nil {
 			return !a.trusted
 		}
@@ -94,7 +94,7 @@ func (b *Broker) groupsToAudit() (groups []audited) {
 	return groups
 }
 
-func (a audited) repair(atFault func() bool) {
+func (a rechecked) repair(atFault func() bool) {
 	s := a.source
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -106,8 +106,8 @@ func (a audited) repair(atFault func() bool) {
 	}
 }
 
-// audit looks for the first message that the selector matches, and checks that the search would find it.
-func (c *selection) audit(s *sourceState, trusted bool) (found pgstore.Audited, err error) {
+// recheck looks for the first message that the selector matches, and checks that the search would find it.
+func (c *selection) recheck(s *sourceState, trusted bool) (found pgstore.Rechecked, err error) {
 	b, source := s.broker, s.settings.Load()
 	var unread *pgstore.Search
 	c.mu.Lock()

@@ -7,7 +7,7 @@ import (
 )
 
 // A send whose journal entries are deleted stands for any fault that hides a message from a cursor.
-func TestTheAuditFindsAndReportsAMessageThatWasPassedOver(t *testing.T) {
+func TestTheRecheckFindsAndReportsAMessageThatWasPassedOver(t *testing.T) {
 	t.Parallel()
 	for name, selector := range map[string]string{"no selector": "", "an indexed selector": "n = 1", "another selector": "n > 0"} {
 		t.Run(name, func(t *testing.T) {
