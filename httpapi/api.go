@@ -82,6 +82,11 @@ func newAPI(config Config) *api {
 	a.browseRoutes()
 	a.selectorRoutes()
 	a.repairRoutes()
+	a.moveRoutes()
+	a.exportRoutes()
+	a.settingsRoutes()
+	a.auditRoutes()
+	a.scheduleRoutes()
 	a.intakeRoutes()
 	a.pushRoutes()
 	a.pluginRoutes()
@@ -120,9 +125,9 @@ func misdirected(r *http.Request) string {
 	if err != nil {
 		return ""
 	}
-	sends := action == "send" || action == "request" || action == "intakes" || action == "messages" && r.Method == http.MethodPost
+	sends := action == "send" || action == "request" || action == "intakes" || action == "schedules" || action == "messages" && r.Method == http.MethodPost
 	reads := action == "messages" && r.Method == http.MethodGet ||
-		slices.Contains([]string{"receive", "redrive", "purge", "replay", "stats", "push", "consumers"}, action)
+		slices.Contains([]string{"receive", "redrive", "purge", "replay", "move", "export", "stats", "push", "consumers"}, action)
 	switch {
 	case sends && target.Kind() == core.Subscription:
 		return fmt.Sprintf("a subscription gets what is sent to its topic, so use /v1/%s/%s", target.Destination(), action)

@@ -24,6 +24,13 @@ type browseInput struct {
 	After    string          `query:"after" doc:"The next of the page before."`
 }
 
+type findMessagesInput struct {
+	CorrelationID string `query:"correlation_id" required:"true" minLength:"1" example:"order-17" doc:"The whole of it."`
+	Typed         bool   `query:"typed" doc:"Give every number among the properties with its JMS type."`
+	Limit         int    `query:"limit" minimum:"1" maximum:"1000" doc:"The most items on the page. The default is 100."`
+	After         string `query:"after" doc:"The next of the page before."`
+}
+
 type messageInput struct {
 	ID string `path:"id" example:"ID:000000000000002a" doc:"The message's id."`
 }
@@ -44,6 +51,11 @@ func (a *api) browseRoutes() {
 		summary: "Count what a {kind} did in each minute of the last hour",
 	}, a.stats)
 	register(a, route{
+		id: "findMessages", method: http.MethodGet, path: "/v1/messages", tag: tagBrowsing, access: byContent,
+		summary:     "Find messages by their correlation id, history included",
+		description: "It lists, in send order, those that the caller may browse.",
+	}, a.findMessages)
+	register(a, route{
 		id: "getMessage", method: http.MethodGet, path: "/v1/messages/{id}", tag: tagBrowsing, access: byContent,
 		summary: "Show a message and what became of it at each source",
 	}, a.trail)
@@ -63,8 +75,24 @@ func (a *api) browse(c *call, in *browseInput) (*body[page[message]], error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, c.respondInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
-		b = wire.AppendMessages(append(b, `{"items":`...), items, in.Typed, spill)
+	return nil, c.respondPage(items, next, in.Typed)
+}
+
+func (a *api) findMessages(c *call, in *findMessagesInput) (*body[page[message]], error) {
+	after, limit, err := pageInput{in.Limit, in.After}.checked()
+	if err := cmp.Or(err, core.CheckField("correlation_id", in.CorrelationID)); err != nil {
+		return nil, err
+	}
+	items, next, err := a.Store.Messages.Correlated(c.ctx(), in.CorrelationID, c.caller.Visibility(), after, limit, c.reserve)
+	if err != nil {
+		return nil, err
+	}
+	return nil, c.respondPage(items, next, in.Typed)
+}
+
+func (c *call) respondPage(items []*core.Message, next string, typed bool) error {
+	return c.respondInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
+		b = wire.AppendMessages(append(b, `{"items":`...), items, typed, spill)
 		if next != "" {
 			b = appendJSON(append(b, `,"next":`...), next)
 		}
@@ -86,13 +114,13 @@ func parseMessageID(text string) (core.MessageID, error) {
 }
 
 func (a *api) trail(c *call, in *trailInput) (*body[messageTrail], error) {
-	m, deliveries, err := a.loadTrail(c, in.ID)
+	m, trail, err := a.loadTrail(c, in.ID)
 	if err != nil {
 		return nil, err
 	}
 	return nil, c.respondInPieces(http.StatusOK, func(b []byte, spill wire.Spill) []byte {
 		b = wire.AppendMessageInPieces(b, m, in.Typed, spill)
-		return append(appendJSON(append(b[:len(b)-1], `,"deliveries":`...), deliveries), '}')
+		return append(append(b[:len(b)-1], ','), appendJSON(nil, trail)[1:]...)
 	})
 }
 
@@ -112,22 +140,22 @@ func (a *api) exactBody(c *call, in *messageInput) (*body[rawContent], error) {
 	return nil, c.write(m.Body)
 }
 
-// loadTrail reserves memory for a message, and then reads it and the deliveries that the caller may see.
-func (a *api) loadTrail(c *call, text string) (*core.Message, []core.Delivery, error) {
+// loadTrail reserves memory for a message, and then reads it and as much of its trail as the caller may see.
+func (a *api) loadTrail(c *call, text string) (*core.Message, core.Trail, error) {
 	id, err := parseMessageID(text)
 	if err != nil {
-		return nil, nil, err
+		return nil, core.Trail{}, err
 	}
 	size, err := a.Store.Messages.MessageSize(c.ctx(), id)
 	if err == nil {
 		err = c.reserve(1, size)
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, core.Trail{}, err
 	}
-	m, deliveries, err := a.Store.Messages.Trail(c.ctx(), id)
+	m, trail, err := a.Store.Messages.Trail(c.ctx(), id)
 	if err == nil {
-		deliveries, err = a.visibleTrail(c, m, deliveries)
+		trail, err = a.visibleTrail(c, m, trail)
 	}
-	return m, deliveries, err
+	return m, trail, err
 }

@@ -54,6 +54,7 @@ var jsonType = []string{"application/json"}
 
 var marshalOptions = json.JoinOptions(
 	jsonv1.OmitEmptyWithLegacySemantics(true), // a setting that is "" or [] is shown
+	json.Deterministic(true),
 	jsontext.AllowInvalidUTF8(true),
 	jsontext.AllowDuplicateNames(true), // as a body may have them
 	json.WithMarshalers(json.MarshalToFunc(func(e *jsontext.Encoder, t time.Time) error {

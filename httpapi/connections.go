@@ -94,7 +94,7 @@ func (a *api) heartbeat(c *call, in *heartbeatInput) (*body[core.Connection], er
 
 func (a *api) closeConnection(c *call, in *closeInput) (*none, error) {
 	if in.Force && !c.caller.Scopes.Has(auth.Admin) {
-		return nil, c.lacks(auth.Admin)
+		return nil, c.caller.Lacks(auth.Admin)
 	}
 	id, err := core.ParseConnectionID(in.ID)
 	if err != nil {

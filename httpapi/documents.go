@@ -37,6 +37,7 @@ func (a *api) documentRoutes() {
 		})
 	}
 	serve("/openapi.json", jsonType, marshalSpec)
+	serve("/settings.schema.json", jsonType, settingsSchema)
 	serve("/docs", htmlType, renderDocs)
 }
 

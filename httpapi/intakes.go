@@ -32,21 +32,21 @@ type putIntakeInput struct {
 func (a *api) intakeRoutes() {
 	const path = "/intakes/{name}"
 	register(a, route{
-		id: "put{Kind}Intake", method: http.MethodPut, under: destinations, path: path, tag: tagIntakes, access: toIntake,
+		id: "put{Kind}Intake", method: http.MethodPut, under: destinations, path: path, tag: tagIntakes, access: toFeed,
 		summary: "Give a {kind} a URL that a third party can post to",
 		description: "Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is " +
 			"committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.",
 	}, a.putIntake)
 	register(a, route{
-		id: "get{Kind}Intake", method: http.MethodGet, under: destinations, path: path, tag: tagIntakes, access: toIntake,
+		id: "get{Kind}Intake", method: http.MethodGet, under: destinations, path: path, tag: tagIntakes, access: toFeed,
 		summary: "Show one of a {kind}'s intakes",
 	}, a.getIntake)
 	register(a, route{
-		id: "delete{Kind}Intake", method: http.MethodDelete, under: destinations, path: path, tag: tagIntakes, access: toIntake,
+		id: "delete{Kind}Intake", method: http.MethodDelete, under: destinations, path: path, tag: tagIntakes, access: toFeed,
 		summary: "Delete one of a {kind}'s intakes",
 	}, a.deleteIntake)
 	register(a, route{
-		id: "list{Kind}Intakes", method: http.MethodGet, under: destinations, path: "/intakes", tag: tagIntakes, access: toIntake,
+		id: "list{Kind}Intakes", method: http.MethodGet, under: destinations, path: "/intakes", tag: tagIntakes, access: toFeed,
 		summary: "List a {kind}'s intakes by name",
 	}, a.listIntakes)
 	// No client of the API makes this call, so it is not in the document.
@@ -65,7 +65,7 @@ func (a *api) getIntake(c *call, in *intakeInput) (*body[*core.Intake], error) {
 }
 
 func (a *api) deleteIntake(c *call, in *intakeInput) (*none, error) {
-	return nil, a.Store.Intakes.Delete(c.ctx(), c.path, in.Name)
+	return nil, a.Store.Intakes.Delete(c.ctx(), c.path, in.Name, c.caller.Name)
 }
 
 func (a *api) listIntakes(c *call, in *pageInput) (*body[page[*core.Intake]], error) {

@@ -55,6 +55,8 @@ type queue struct {
 	core.SourceSettings
 	core.IdleSettings
 	Counts *core.Counts `json:"counts" doc:"Exact up to 10,000, and at most 10 s old above that."`
+	core.Pushed
+	core.WithSchedules
 	core.Warned
 }
 
@@ -62,6 +64,7 @@ type topic struct {
 	Path core.Path `json:"path" example:"topics/prices" doc:"Its name, after topics/."`
 	core.DestinationSettings
 	core.IdleSettings
+	core.WithSchedules
 	core.Warned
 }
 
@@ -71,6 +74,7 @@ type subscription struct {
 	core.SourceSettings
 	core.IdleSettings
 	Counts *core.Counts `json:"counts" doc:"Exact up to 10,000, and at most 10 s old above that."`
+	core.Pushed
 	core.Warned
 }
 
@@ -84,17 +88,17 @@ type pathKind[Settings, Shown any] struct {
 
 func (a *api) pathRoutes() {
 	pathKind[queueSettings, queue]{a, core.Queue, tagQueues, func(d core.Description) queue {
-		return queue{d.Path, d.DestinationSettings, d.SourceSettings, d.IdleSettings, d.Counts, d.Warned}
+		return queue{d.Path, d.DestinationSettings, d.SourceSettings, d.IdleSettings, d.Counts, d.Pushed, d.WithSchedules, d.Warned}
 	}}.routes()
 	pathKind[topicSettings, topic]{a, core.Topic, tagTopics, func(d core.Description) topic {
-		return topic{d.Path, d.DestinationSettings, d.IdleSettings, d.Warned}
+		return topic{d.Path, d.DestinationSettings, d.IdleSettings, d.WithSchedules, d.Warned}
 	}}.routes()
 	pathKind[subscriptionSettings, subscription]{a, core.Subscription, tagSubscriptions, func(d core.Description) subscription {
-		return subscription{d.Path, d.SubscriptionSettings, d.SourceSettings, d.IdleSettings, d.Counts, d.Warned}
+		return subscription{d.Path, d.SubscriptionSettings, d.SourceSettings, d.IdleSettings, d.Counts, d.Pushed, d.Warned}
 	}}.routes()
 }
 
-func (k pathKind[_, _]) routes() {
+func (k pathKind[_, Shown]) routes() {
 	own, kind := []core.Kind{k.kind}, string(k.kind)
 	put := route{
 		id: "put{Kind}", method: http.MethodPut, under: own, tag: k.tag, access: toManage,
@@ -124,7 +128,7 @@ func (k pathKind[_, _]) routes() {
 
 	list := route{
 		id: "list" + capitalize(kind) + "s", method: http.MethodGet, path: "/v1/" + kind + "s", tag: k.tag, access: byContent,
-		summary: "List " + kind + "s by name",
+		summary: "List " + kind + "s",
 	}
 	if k.kind == core.Subscription {
 		list.under, list.path = []core.Kind{core.Topic}, "/subscriptions"
@@ -138,7 +142,13 @@ func (k pathKind[_, _]) routes() {
 			status:   http.StatusCreated,
 		}, k.createTemporary)
 	}
-	register(k.api, list, k.list)
+	if k.kind == core.Topic {
+		register(k.api, list, func(c *call, in *searchInput) (*body[page[Shown]], error) {
+			return k.list(c, &listInput{Limit: in.Limit, After: in.After, Search: in.Search})
+		})
+	} else {
+		register(k.api, list, k.list)
+	}
 }
 
 // checkSettings does the checks that the store cannot.
@@ -209,19 +219,38 @@ type deleteInput struct {
 }
 
 func (k pathKind[_, _]) delete(c *call, in *deleteInput) (*none, error) {
-	forwarding, err := k.Store.Catalog.Delete(c.ctx(), c.path, in.IfUnused)
+	forwarding, err := k.Store.Catalog.Delete(c.ctx(), c.path, in.IfUnused, c.caller.Name)
 	if err == nil {
 		k.warnOfDeadLetters(c, forwarding)
 	}
 	return nil, err
 }
 
-func (k pathKind[_, Shown]) list(c *call, in *pageInput) (*body[page[Shown]], error) {
-	after, limit, err := in.checked()
-	if err := cmp.Or(k.allowList(c), err); err != nil {
+type searchInput struct {
+	Limit  int    `query:"limit" minimum:"1" maximum:"1000" doc:"The most items on the page. The default is 100."`
+	After  string `query:"after" doc:"The next of the page before."`
+	Search string `query:"search" doc:"Only those whose names have this in them, in any case."`
+}
+
+type listInput struct {
+	Limit  int       `query:"limit" minimum:"1" maximum:"1000" doc:"The most items on the page. The default is 100."`
+	After  string    `query:"after" doc:"The next of the page before."`
+	Search string    `query:"search" doc:"Only those whose names have this in them, in any case."`
+	Sort   listOrder `query:"sort" doc:"The default is name."`
+}
+
+type listOrder string
+
+const byBacklog = "backlog"
+
+func (k pathKind[_, Shown]) list(c *call, in *listInput) (*body[page[Shown]], error) {
+	after, limit, err := pageInput{in.Limit, in.After}.checked()
+	if err := cmp.Or(k.allowList(c), err, core.CheckField("search", in.Search)); err != nil {
 		return nil, err
 	}
-	items, next, err := k.Store.Catalog.List(c.ctx(), pgstore.Listing{Kind: k.kind, Topic: c.path, After: after, Limit: limit, Only: c.caller.Visibility()})
+	items, next, err := k.Store.Catalog.List(c.ctx(), pgstore.Listing{
+		Kind: k.kind, Topic: c.path, Search: in.Search, ByBacklog: in.Sort == byBacklog, After: after, Limit: limit, Only: c.caller.Visibility(),
+	})
 	list := page[Shown]{Next: next}
 	for _, d := range items {
 		list.Items = append(list.Items, k.show(d))

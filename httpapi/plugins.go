@@ -23,8 +23,8 @@ type pluginTestInput struct {
 }
 
 type pluginTest struct {
-	Message trialMessage    `json:"message,omitempty" example:"{\"body\":{\"item\":\"pizza\"}}" doc:"The default is an empty message."`
-	Config  json.RawMessage `json:"config,omitempty" doc:"Any JSON, handed to the plugin first."`
+	Message core.MessageJSON `json:"message,omitempty" example:"{\"body\":{\"item\":\"pizza\"}}" doc:"The default is an empty message."`
+	Config  json.RawMessage  `json:"config,omitempty" doc:"Any JSON, handed to the plugin first."`
 }
 
 func (a *api) pluginRoutes() {
@@ -39,6 +39,10 @@ func (a *api) pluginRoutes() {
 		id: "getPlugin", method: http.MethodGet, path: path, tag: tagPlugins, access: toTry,
 		summary: "Show a plugin",
 	}, a.getPlugin)
+	register(a, route{
+		id: "getPluginModule", method: http.MethodGet, path: path + "/module", tag: tagPlugins, access: toAdmin,
+		summary: "Download a plugin's module",
+	}, a.getModule)
 	register(a, route{
 		id: "deletePlugin", method: http.MethodDelete, path: path, tag: tagPlugins, access: toAdmin,
 		summary:  "Delete a plugin that no source names",
@@ -68,7 +72,7 @@ func (a *api) putPlugin(c *call, in *pluginInput) (*upserted[core.Plugin], error
 	if err != nil {
 		return nil, err
 	}
-	plugin, created, err := a.Plugins.Put(c.ctx(), in.Name, module.bytes)
+	plugin, created, err := a.Plugins.Put(c.ctx(), in.Name, module.bytes, c.caller.Name)
 	if err == nil && !created {
 		plugin.Warning = c.warn(a.Plugins.CheckUses(c.ctx(), in.Name, c.caller.Name))
 	}
@@ -83,11 +87,27 @@ func (a *api) getPlugin(c *call, in *pluginInput) (*body[core.Plugin], error) {
 	return &body[core.Plugin]{plugin}, err
 }
 
+func (a *api) getModule(c *call, in *pluginInput) (*body[rawContent], error) {
+	plugin, err := a.getPlugin(c, in)
+	if err == nil {
+		err = c.reserve(1, int(plugin.Body.Size))
+	}
+	if err != nil {
+		return nil, err
+	}
+	module, err := a.Store.Plugins.Module(c.ctx(), plugin.Body.SHA256)
+	if err != nil {
+		return nil, err
+	}
+	c.beginWithLength(http.StatusOK, []string{wasmType}, len(module))
+	return nil, c.write(module)
+}
+
 func (a *api) deletePlugin(c *call, in *pluginInput) (*none, error) {
 	if err := core.CheckName(in.Name); err != nil {
 		return nil, err
 	}
-	return nil, a.Store.Plugins.DeletePlugin(c.ctx(), in.Name)
+	return nil, a.Store.Plugins.DeletePlugin(c.ctx(), in.Name, c.caller.Name)
 }
 
 func (a *api) listPlugins(c *call, in *pageInput) (*body[page[core.Plugin]], error) {
@@ -107,7 +127,7 @@ func (a *api) testPlugin(c *call, in *pluginTestInput) (*body[pluginTestResult],
 	if err := core.CheckPluginRefs([]core.PluginRef{ref}); err != nil {
 		return nil, err
 	}
-	m, err := in.Body.Message.asIfSent(c)
+	m, err := c.asIfSent(in.Body.Message)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package httpapi
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -21,6 +22,7 @@ type problem struct {
 	Code     core.Code `json:"code" example:"not_found" doc:"Stable: the thing for a program to test."`
 	Detail   string    `json:"detail" example:"there is no queue queues/ordres; check the name, or create it with PUT /v1/queues/ordres" doc:"The cause and the way out, for people."`
 	Position int       `json:"position,omitempty" doc:"With invalid_selector, the place of the fault in characters, from 1."`
+	Pointer  string    `json:"pointer,omitempty" doc:"For a fault in a settings file, its place as a JSON Pointer."`
 }
 
 const problemTypePrefix = "https://github.com/postern/postern/blob/main/docs/errors.md#"
@@ -63,6 +65,9 @@ func problemOf(err error) problem {
 		p = problem{Code: e.Code, Detail: e.Detail}
 	} else if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		p = problem{Code: core.Unavailable, Detail: "the request was cut short; try again"}
+	}
+	if e, ok := errors.AsType[*core.FileError](err); ok && e.Pointer != "" {
+		p.Pointer, p.Detail = e.Pointer, fmt.Sprintf("%.700s: %s", e.Pointer[1:], p.Detail)
 	}
 	kind := problemKinds[p.Code]
 	p.Type, p.Title, p.Status = problemTypePrefix+string(p.Code), kind.title, kind.status

@@ -49,5 +49,5 @@ func (a *api) getPush(c *call, _ *none) (*body[core.Push], error) {
 }
 
 func (a *api) deletePush(c *call, _ *none) (*none, error) {
-	return nil, a.Store.Pushes.DeletePush(c.ctx(), c.path)
+	return nil, a.Store.Pushes.DeletePush(c.ctx(), c.path, c.caller.Name)
 }

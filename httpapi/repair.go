@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"net/http"
 	"time"
 
@@ -72,18 +73,18 @@ func (a *api) redrive(c *call, in *body[redriveRequest]) (*body[countResult], er
 	if err := a.allowTarget(c, "to", to); err != nil {
 		return nil, err
 	}
-	return counted(a.Store.Repairs.Redrive(c.ctx(), selection, to))
+	count, err := a.Store.Repairs.Redrive(c.ctx(), selection, to)
+	if err == nil && count == 0 {
+		a.suggestMove(c, to)
+	}
+	return counted(count, err)
 }
 
 func (a *api) purge(c *call, in *body[purgeRequest]) (*body[countResult], error) {
 	request := in.Body
 	selection, err := a.selection(c, request.IDs, request.Selector, request.DryRun)
-	if err != nil {
+	if err := cmp.Or(err, checkChosen("purge", selection, request.All)); err != nil {
 		return nil, err
-	}
-	// A blank selector counts as none, so an unset variable cannot empty a queue.
-	if narrowed := selection.IDs != nil || selection.Selector != nil; narrowed == request.All {
-		return nil, core.Errorf(core.Invalid, `a purge needs exactly one of "ids", "selector" and "all": true`)
 	}
 	return counted(a.Store.Repairs.Purge(c.ctx(), selection, core.State(request.State)))
 }
@@ -108,12 +109,12 @@ func (a *api) deleteMessage(c *call, in *messageInput) (*none, error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, a.Store.Repairs.DeleteMessage(c.ctx(), id)
+	return nil, a.Store.Repairs.DeleteMessage(c.ctx(), id, c.caller.Name)
 }
 
 // selection keeps an empty list of ids, which selects nothing, apart from none.
 func (a *api) selection(c *call, ids []string, selector string, dryRun bool) (s pgstore.Selection, err error) {
-	s = pgstore.Selection{Source: c.path, DryRun: dryRun}
+	s = pgstore.Selection{Caller: c.caller.Name, Source: c.path, DryRun: dryRun}
 	if err := a.allowSelector(c, selector); err != nil {
 		return s, err
 	}
@@ -131,6 +132,14 @@ func (a *api) selection(c *call, ids []string, selector string, dryRun bool) (s 
 		}
 	}
 	return s, nil
+}
+
+// checkChosen counts a blank selector as none, so that an unset variable cannot empty a queue.
+func checkChosen(verb string, s pgstore.Selection, all bool) error {
+	if narrowed := s.IDs != nil || s.Selector != nil; narrowed == all {
+		return core.Errorf(core.Invalid, `a %s needs exactly one of "ids", "selector" and "all": true`, verb)
+	}
+	return nil
 }
 
 func counted(count int64, err error) (*body[countResult], error) {

@@ -28,10 +28,11 @@ var (
 	toManage    = &rule{onPath: []auth.Verb{auth.Manage}}
 	toSubscribe = &rule{onPath: []auth.Verb{auth.Manage}, orOnTopic: auth.Consume}
 	toPush      = &rule{onPath: []auth.Verb{auth.Consume, auth.Manage}}
-	toIntake    = &rule{onPath: []auth.Verb{auth.Send, auth.Manage}}
+	toFeed      = &rule{onPath: []auth.Verb{auth.Send, auth.Manage}}
 	toAdmin     = &rule{scope: auth.Admin}
 	toScrape    = &rule{scope: auth.Metrics}
 	toCreate    = &rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage}}
+	toDeclare   = &rule{somewhere: []auth.Verb{auth.Manage}}
 	toTry       = &rule{somewhere: []auth.Verb{auth.Send, auth.Consume, auth.Manage, auth.Browse}}
 
 	// With these, the handler checks each path that the request names or the response holds.
@@ -42,7 +43,7 @@ var (
 func (a *api) obey(c *call, rule *rule) error {
 	scopes := c.caller.Scopes
 	if rule.scope != "" && !scopes.Has(rule.scope) {
-		return c.lacks(rule.scope)
+		return c.caller.Lacks(rule.scope)
 	}
 	if rule.somewhere != nil && !slices.ContainsFunc(rule.somewhere, func(verb auth.Verb) bool { return scopes.AllowUnder(verb, "") }) {
 		return core.Errorf(core.Forbidden, "%s has no scope that starts with one of %q; use a key or token that has one", c.caller.Name, rule.somewhere)
@@ -56,13 +57,6 @@ func (a *api) obey(c *call, rule *rule) error {
 		}
 	}
 	return nil
-}
-
-func (c *call) lacks(scope string) error {
-	if c.caller.Hint != "" {
-		return core.Errorf(core.Forbidden, "%s lacks the scope %s. %s", c.caller.Name, scope, c.caller.Hint)
-	}
-	return core.Errorf(core.Forbidden, "%s lacks the scope %s; use a key or token that has it", c.caller.Name, scope)
 }
 
 // allow refuses a caller who may not do verb on path.
@@ -82,7 +76,7 @@ func (a *api) allow(c *call, verb auth.Verb, path core.Path) error {
 			return err
 		}
 	}
-	return c.lacks(string(verb) + ":" + string(path))
+	return c.caller.Lacks(string(verb) + ":" + string(path))
 }
 
 // ownsSubscription reports whether path has auto_delete, and was made by the caller, who may consume its topic.
@@ -201,18 +195,19 @@ func (a *api) allowList(c *call) error {
 
 // visibleTrail is a message's trail without the sources that the caller may not
 // browse. A message that is not the caller's to see does not exist.
-func (a *api) visibleTrail(c *call, m *core.Message, all []core.Delivery) (visible []core.Delivery, err error) {
-	for _, d := range all {
-		if ok, err := a.may(c, auth.Browse, d.Source); err != nil {
-			return nil, err
-		} else if ok {
-			visible = append(visible, d)
-		}
+func (a *api) visibleTrail(c *call, m *core.Message, trail core.Trail) (_ core.Trail, err error) {
+	hidden := func(source core.Path) bool {
+		ok, failure := a.may(c, auth.Browse, source)
+		err = cmp.Or(err, failure)
+		return !ok
 	}
-	if ok, err := a.may(c, auth.Browse, m.Destination); !ok && len(visible) == 0 {
-		return nil, cmp.Or(err, m.ID.NotFound())
+	trail.Deliveries = slices.DeleteFunc(trail.Deliveries, func(d core.Delivery) bool { return hidden(d.Source) })
+	trail.Failures = slices.DeleteFunc(trail.Failures, func(f core.Failure) bool { return hidden(f.Source) })
+	trail.Unmatched = slices.DeleteFunc(trail.Unmatched, func(u core.Unmatched) bool { return hidden(u.Source) })
+	if len(trail.Deliveries) == 0 && hidden(m.Destination) {
+		return core.Trail{}, cmp.Or(err, m.ID.NotFound())
 	}
-	return visible, nil
+	return trail, err
 }
 
 // allowDelete asks for manage on a message's destination, since it goes from every source.
@@ -220,13 +215,13 @@ func (a *api) allowDelete(c *call, id core.MessageID) error {
 	if c.caller.Scopes.Has(auth.Admin) {
 		return nil
 	}
-	m, deliveries, err := a.Store.Messages.Trail(c.ctx(), id)
+	m, trail, err := a.Store.Messages.Trail(c.ctx(), id)
 	if err != nil {
 		return err
 	}
 	if ok, err := a.may(c, auth.Manage, m.Destination); ok || err != nil {
 		return err
 	}
-	_, err = a.visibleTrail(c, m, deliveries)
-	return cmp.Or(err, c.lacks("manage:"+string(m.Destination)))
+	_, err = a.visibleTrail(c, m, trail)
+	return cmp.Or(err, c.caller.Lacks("manage:"+string(m.Destination)))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/postern/postern/internal/core"
+	"github.com/postern/postern/pgstore"
 )
 
 const schemaPrefix = "#/components/schemas/"
@@ -40,7 +41,7 @@ func (r registry) Schema(t reflect.Type, _ bool, _ string) *huma.Schema {
 		return value.Schema(r)
 	case huma.ErrorModel:
 		return r.of(problem{})
-	case core.Message:
+	case core.Message, core.MessageJSON:
 		return r.of(outgoingMessage{})
 	case json.RawMessage:
 		// Go's any would round large integers, and turn 2.0 into 2.
@@ -66,6 +67,8 @@ func schemaName(t reflect.Type) string {
 		return "ProblemCode"
 	case reflect.TypeFor[core.State]():
 		return "DeliveryState"
+	case reflect.TypeFor[listOrder]():
+		return "SortOrder"
 	case reflect.TypeFor[eventStream]():
 		return "EventData"
 	}
@@ -102,6 +105,14 @@ func (r registry) special(name string, value any) *huma.Schema {
 			core.Ready, core.Scheduled, core.Leased, core.Dead, core.Acked, core.Expired, core.Filtered, core.Forwarded, core.Purged)
 	case unfinishedState:
 		return enum("State", "Where an unfinished message stands.", core.Ready, core.Scheduled, core.Leased, core.Dead)
+	case movedState:
+		return enum("Move", "Which messages to move. waiting is those that are ready and those that are scheduled, in one order.", core.Ready, core.Scheduled, pgstore.Waiting, core.Dead)
+	case listOrder:
+		return enum("By", "backlog puts first those with the most messages that are ready, scheduled or leased.", "name", byBacklog)
+	case exportLines:
+		return &huma.Schema{Type: huma.TypeString, Format: "binary", Description: "JSON Lines. Each is a typed Message with its state, and with exact_body, in base64, if body is not its exact bytes."}
+	case core.Detail:
+		return &huma.Schema{Type: huma.TypeObject, AdditionalProperties: true, Description: "For a setting, {from, to}, or the word changed if it is secret."}
 	case core.AckMode:
 		return enum(name, "client: leased until acked. at_most_once: finished as it is handed out. dups_ok, on streams only: acked by the reconnect.",
 			core.AckClient, core.AckAtMostOnce, core.AckDupsOK)
@@ -115,7 +126,7 @@ func (r registry) special(name string, value any) *huma.Schema {
 		return enum(name, "message: the JSON that receive returns. raw: the body's exact bytes, with the other fields in Postern-* headers. cloudevents: the same, in binary mode.",
 			core.AsMessage, core.AsRaw, core.AsCloudEvent)
 	case rawContent:
-		return &huma.Schema{Type: huma.TypeString, Format: "binary", Description: "A body's exact bytes. The response has the message's own content type."}
+		return &huma.Schema{Type: huma.TypeString, Format: "binary", Description: "Exact bytes, under their own content type."}
 	case core.ConsumerKind:
 		return enum(name, "How a consumer gets its messages.", core.ByReceive, core.ByStream, core.ByPush)
 	case deliveryMode:
@@ -138,7 +149,7 @@ func (r registry) special(name string, value any) *huma.Schema {
 	case queue, topic, subscription:
 		s := r.reflected(t)
 		s.Required = slices.DeleteFunc(slices.Sorted(maps.Keys(s.Properties)), func(field string) bool {
-			return field == "warning" || (name == "Topic" && field == "idle_timeout_ms")
+			return field == "warning" || field == "push_state" || field == "schedule_count" || (name == "Topic" && field == "idle_timeout_ms")
 		})
 		return s
 	case core.Marks:

@@ -67,6 +67,7 @@ type message struct {
 	DeliveryCount  int              `json:"delivery_count,omitempty" example:"1" doc:"1 the first time that it is handed out."`
 	Redelivered    bool             `json:"redelivered,omitempty" doc:"Whether it has been handed out before."`
 	Receipt        string           `json:"receipt,omitempty" doc:"Settles it. Present while the caller holds its lease."`
+	DueAt          time.Time        `json:"due_at,omitzero" doc:"While it is scheduled, when its delay or the wait for its retry ends."`
 	LeaseExpiresAt time.Time        `json:"lease_expires_at,omitzero" doc:"When it may go to another consumer."`
 	LastError      string           `json:"last_error,omitempty" doc:"Why its last delivery failed."`
 	Properties     properties       `json:"properties,omitempty" doc:"Named values that selectors can test."`
@@ -76,9 +77,7 @@ type message struct {
 }
 
 // messageTrail also has every field of message.
-type messageTrail struct {
-	Deliveries []core.Delivery `json:"deliveries" doc:"What became of it at each source that the caller may browse."`
-}
+type messageTrail core.Trail
 
 type sent struct {
 	ID        string    `json:"id" example:"ID:000000000000002a" doc:"The message's id."`

@@ -24,6 +24,8 @@ const (
 	tagConnections   = "Connections"
 	tagBrowsing      = "Looking"
 	tagRepair        = "Mending"
+	tagOperating     = "Operating"
+	tagSchedules     = "Schedules"
 	tagIntakes       = "Intakes"
 	tagPush          = "Push"
 	tagPlugins       = "Plugins"
@@ -40,7 +42,9 @@ var tags = []*huma.Tag{
 	{Name: tagSettling, Description: "What a consumer does with a receipt."},
 	{Name: tagConnections, Description: "A connection is a row that a client keeps alive. When it ends, its messages go to others at once."},
 	{Name: tagBrowsing, Description: "Nothing here consumes or changes a message.", Extensions: map[string]any{displayName: "Browsing"}},
-	{Name: tagRepair, Description: "Redriving dead letters, purging and replaying.", Extensions: map[string]any{displayName: "Repair"}},
+	{Name: tagRepair, Description: "Redriving dead letters, moving, purging and replaying.", Extensions: map[string]any{displayName: "Repair"}},
+	{Name: tagOperating, Description: "Settings files, exports and imports, and the audit trail."},
+	{Name: tagSchedules, Description: "Each tick of a schedule sends exactly one message, however many gateways run."},
 	{Name: tagIntakes, Description: "URLs at which GitHub, Stripe and others deliver their webhooks, with a signature in place of a key."},
 	{Name: tagPush, Description: "The gateways call a service for each message, signed as Standard Webhooks specifies."},
 	{Name: tagPlugins, Description: "WebAssembly filters and transforms, run for consumers."},

@@ -31,7 +31,7 @@ func (k pathKind[Settings, Shown]) putSubscription(c *call, in *subscribeInput[S
 		return nil, err
 	}
 	if !manages && (change.AutoDelete == nil || !*change.AutoDelete || change.Attachment.Connection == 0) {
-		return nil, core.At("without auto_delete and connection", c.lacks("manage:"+string(c.path)))
+		return nil, core.At("without auto_delete and connection", c.caller.Lacks("manage:"+string(c.path)))
 	}
 	if change.Replace, change.OnlyOwn = in.Replace, !manages; in.Replace && change.Alias != nil {
 		if change.Displaces, err = k.displaced(c, *change.Alias); err != nil {

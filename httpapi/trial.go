@@ -1,30 +1,18 @@
 package httpapi
 
 import (
-	"bytes"
-	"encoding/json"
 	"net/http"
-	"reflect"
 	"time"
-
-	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/wire"
 )
 
-// trialMessage is the JSON of a message that is only tried out. It is read as a send reads it.
-type trialMessage struct{ json.RawMessage }
-
-func (trialMessage) Schema(r huma.Registry) *huma.Schema {
-	return r.Schema(reflect.TypeFor[outgoingMessage](), true, "")
-}
-
 var null = []byte("null")
 
-// asIfSent also fills in what a send would.
-func (t trialMessage) asIfSent(c *call) (*core.Message, error) {
-	if t.RawMessage == nil || bytes.Equal(t.RawMessage, null) {
+// asIfSent reads a message that is only tried out, and fills in what a send would.
+func (c *call) asIfSent(t core.MessageJSON) (*core.Message, error) {
+	if !t.Given() {
 		t.RawMessage = emptyObject
 	}
 	m, err := wire.ParseMessage(t.RawMessage)
@@ -36,8 +24,8 @@ func (t trialMessage) asIfSent(c *call) (*core.Message, error) {
 }
 
 type selectorCheck struct {
-	Selector string       `json:"selector,omitempty" example:"region = 'eu' AND qty > 1" doc:"A blank one matches every message."`
-	Message  trialMessage `json:"message,omitempty" example:"{\"properties\":{\"region\":\"eu\",\"qty\":2}}" doc:"The default is an empty message."`
+	Selector string           `json:"selector,omitempty" example:"region = 'eu' AND qty > 1" doc:"A blank one matches every message."`
+	Message  core.MessageJSON `json:"message,omitempty" example:"{\"properties\":{\"region\":\"eu\",\"qty\":2}}" doc:"The default is an empty message."`
 }
 
 type selectorCheckResult struct {
@@ -53,7 +41,7 @@ func (a *api) selectorRoutes() {
 }
 
 func checkSelector(c *call, in *body[selectorCheck]) (*body[selectorCheckResult], error) {
-	m, err := in.Body.Message.asIfSent(c)
+	m, err := c.asIfSent(in.Body.Message)
 	if err != nil {
 		return nil, err
 	}

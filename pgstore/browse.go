@@ -49,9 +49,8 @@ func (s *Messages) Browse(ctx context.Context, path core.Path, state core.State,
 		return nil, "", err
 	}
 	for i, m := range messages {
-		if d := page[i]; m != nil {
-			m.Source, m.DeliveryCount, m.LastError = path, d.deliveryCount, d.lastError
-			m.ExpiresAt, m.LeaseExpiresAt = d.expiresAt, d.leasedUntil
+		if m != nil {
+			page[i].describe(m, path, state)
 			items = append(items, m)
 		}
 	}

@@ -1,9 +1,7 @@
 package pgstore
 
 import (
-	"cmp"
 	"context"
-	"encoding/base64"
 
 	"github.com/jackc/pgx/v5"
 
@@ -40,9 +38,9 @@ func (s *Catalog) Put(ctx context.Context, change Change) (d core.Description, c
 	if attachment.Connection != 0 && path.Kind() == core.Topic {
 		return d, false, core.Errorf(core.Invalid, "a topic takes connection only when POST /v1/topics makes it; attach to one of its subscriptions")
 	}
-	err = s.transact(ctx, db.Flushed, func(tx *db.Tx) error {
+	err = s.audited(ctx, attachment.Caller, func(tx *auditedTx) error {
 		created = false
-		if err := holdConnection(tx, attachment.Connection, attachment.Caller); err != nil {
+		if err := holdConnection(tx.Tx, attachment.Connection, attachment.Caller); err != nil {
 			return err
 		}
 		if path.Kind() == core.Subscription {
@@ -53,10 +51,13 @@ func (s *Catalog) Put(ctx context.Context, change Change) (d core.Description, c
 		} else if !path.Temporary() {
 			queueCreateDestination(tx.Batch, path, nil, 0, &created)
 		}
-		if err := patch.apply(tx, &created); err != nil || attachment.Connection == 0 {
+		if err := patch.apply(tx.Tx, &created); err != nil {
 			return err
 		}
-		return attach(tx, path, attachment)
+		if err := patch.record(tx, created); err != nil || attachment.Connection == 0 {
+			return err
+		}
+		return attach(tx.Tx, path, attachment)
 	})
 	if err != nil {
 		return d, false, err
@@ -126,15 +127,23 @@ func queueCreateSubscription(b *pgx.Batch, path core.Path, created *bool) {
 
 // Delete deletes a queue, a subscription, or a topic with its subscriptions. It returns
 // some of the sources that are left with it as their dead_letter_to.
-func (s *Catalog) Delete(ctx context.Context, path core.Path, ifUnused bool) (forwarding []core.Path, err error) {
+func (s *Catalog) Delete(ctx context.Context, path core.Path, ifUnused bool, caller string) (forwarding []core.Path, err error) {
 	var found bool
-	err = s.transact(ctx, db.Flushed, func(tx *db.Tx) (err error) {
+	err = s.audited(ctx, caller, func(tx *auditedTx) (err error) {
 		if ifUnused {
-			err = checkUnused(tx, path, "nothing has been deleted")
+			if err := checkUnused(tx.Tx, path, "nothing has been deleted"); err != nil {
+				return err
+			}
 		}
+		found = false
 		queueDelete(tx.Batch, path, &found)
 		db.ScanRow(tx.Queue(`
 			SELECT ARRAY(SELECT path FROM postern_store.sources WHERE dead_letter_to = $1 AND dead_letter_to <> '' LIMIT 20)`, path), &forwarding)
+		if !path.Temporary() {
+			if err = tx.Send(); found {
+				tx.record("delete", string(path), nil)
+			}
+		}
 		return err
 	})
 	if err == nil && !found {
@@ -167,55 +176,6 @@ func (s *Catalog) Get(ctx context.Context, path core.Path) (core.Description, er
 	return found[0], nil
 }
 
-// Listing asks for a page of queues, of topics, or of one topic's subscriptions.
-type Listing struct {
-	Kind  core.Kind
-	Topic core.Path
-	After string // the cursor that the previous page gave
-	Limit int
-	Only  *core.Visibility // nil for all
-}
-
-// List returns a page in the order of names, and a cursor if more follow.
-func (s *Catalog) List(ctx context.Context, l Listing) (items []core.Description, next string, err error) {
-	prefix := string(l.Kind) + "s/"
-	if l.Kind == core.Subscription {
-		prefix = string(l.Topic) + "/subscriptions/"
-		if _, err := s.Source(ctx, l.Topic); err != nil {
-			return nil, "", err
-		}
-	}
-	after, err := parsePage(l.After, l.Limit)
-	if err != nil {
-		return nil, "", err
-	}
-	only := cmp.Or(l.Only, &core.Visibility{})
-	// "0" follows "/", so the range holds every path with the prefix.
-	items, err = s.describe(ctx, `s.path > $1 AND s.path < $2 AND (s.id <> s.destination_id) = $3
-		AND ($5 OR coalesce((SELECT owner = $6 FROM postern_store.destinations WHERE id = s.destination_id),
-			s.path = ANY ($7::text[]) OR s.path ^@ ANY ($8::text[])))
-		ORDER BY s.path LIMIT $4`,
-		prefix+after, prefix[:len(prefix)-1]+"0", l.Kind == core.Subscription, l.Limit+1, l.Only == nil, only.Owner, only.Paths, only.Prefixes)
-	if len(items) > l.Limit {
-		items = items[:l.Limit]
-		next = nameCursor(string(items[l.Limit-1].Path[len(prefix):]))
-	}
-	return items, next, err
-}
-
-func nameCursor(name string) string { return base64.RawURLEncoding.EncodeToString([]byte(name)) }
-
-var errNoCursor = core.Errorf(core.Invalid, `after is not a cursor of this list; pass the "next" of the previous page`)
-
-// parsePage returns the name in a cursor from nameCursor.
-func parsePage(cursor string, limit int) (after string, err error) {
-	name, err := base64.RawURLEncoding.DecodeString(cursor)
-	if cursor != "" && (err != nil || core.CheckName(string(name)) != nil) {
-		return "", errNoCursor
-	}
-	return string(name), core.CheckRange("limit", int64(limit), 1, core.MaxBatch)
-}
-
 // describe returns the paths that the rest of a WHERE clause on sources s picks.
 func (s *Catalog) describe(ctx context.Context, clause string, args ...any) ([]core.Description, error) {
 	var found []core.Description
@@ -226,16 +186,17 @@ func (s *Catalog) describe(ctx context.Context, clause string, args ...any) ([]c
 		var d core.Description
 		var c core.Counts
 		db.ScanRows(b.Queue(`
-			SELECT s.id, s.path, c.*, `+settingColumns+`
+			SELECT s.id, s.path, c.*, coalesce((SELECT state FROM postern_store.pushes WHERE source_id = s.id), ''),
+				(SELECT count(*) FROM postern_store.schedules WHERE destination_id = s.id), `+settingColumns+`
 			FROM (SELECT * FROM postern_store.sources s WHERE `+clause+`) s,
 				LATERAL (SELECT * FROM postern_store.destinations WHERE id = s.destination_id OFFSET 0) d,
 				fn.count_deliveries(s.id, `+exactCountsSQL+`) c
 			ORDER BY s.path`, args...),
-			append([]any{&id, &d.Path, &c.Ready, &c.Scheduled, &c.Leased, &c.Dead}, settingTargets(&d.Settings)...), func() error {
+			append([]any{&id, &d.Path, &c.Ready, &c.Scheduled, &c.Leased, &c.Dead, &d.PushState, &d.ScheduleCount}, settingTargets(&d.Settings)...), func() error {
 				if d.Path.Kind() != core.Topic {
 					d.Counts = new(c)
 				}
-				d.Settings = applicable(d.Path, d.Settings)
+				d.Settings = d.Of(d.Path)
 				found, ids = append(found, d), append(ids, id)
 				d = core.Description{}
 				return nil

@@ -108,6 +108,9 @@ func (c *messageColumns) add(m *core.Message) {
 	c.itemTypes.setUnlessEmpty(row, m.ItemTypes)
 }
 
+// messageColumnsFirst is for a statement whose arguments begin with those of a messageColumns.
+const messageColumnsFirst = `ROW($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24)::fn.message_columns`
+
 func (c *messageColumns) arguments() []any {
 	arguments := []any{
 		c.bodies, c.bodyStarts, c.sizes, c.bodyTypes.sparse, c.senders.sparse, c.priorities.sparse, c.persistent.sparse,

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore/internal/db"
@@ -47,19 +48,30 @@ type Figures struct {
 	Counts                        core.Counts
 	OldestReady, OldestUnfinished time.Duration
 	Arrived, Acked, Failed        int64 // since it was created
+	Expired                       int64
+	Paused                        bool
 	Consumers                     int64
 	Push                          core.PushState // empty if it has none
 
 	id int64
 }
 
-// Figures returns those of every source that is not temporary and has no auto_delete, and the plugins' names.
-func (s *Monitor) Figures(ctx context.Context) (sources []Figures, plugins []string, err error) {
+// Survey is all that a scrape reads. It leaves out temporary destinations, and subscriptions with auto_delete.
+type Survey struct {
+	Sources   []Figures
+	Unmatched map[core.Path]int64 // for each topic, the messages that no subscription has taken
+	Schedules []*core.Schedule    // with only their names, next ticks and errors
+	Plugins   []string
+}
+
+// Survey reads one.
+func (s *Monitor) Survey(ctx context.Context) (all Survey, err error) {
+	var sources []Figures
 	err = s.db.Read(ctx, func(b *pgx.Batch) {
-		sources = nil
+		sources, all = nil, Survey{Unmatched: map[core.Path]int64{}}
 		var f Figures
 		db.ScanRows(b.Queue(`
-			SELECT s.id, s.path, c.ready, c.scheduled, c.leased, c.dead, t.*,
+			SELECT s.id, s.path, s.paused, c.ready, c.scheduled, c.leased, c.dead, t.*,
 				coalesce((SELECT state FROM postern_store.pushes WHERE source_id = s.id), ''),
 				greatest(now() - c.ready_since, '0'), greatest(now() - c.unfinished_since, '0'),
 				CASE WHEN c.leased > 0 OR s.id IN (
@@ -67,28 +79,46 @@ func (s *Monitor) Figures(ctx context.Context) (sources []Figures, plugins []str
 					UNION SELECT source_id FROM postern_store.pushes
 				) THEN (SELECT count(*) FROM fn.consumers(s.id)) ELSE 0 END
 			FROM (
-				SELECT id, path FROM postern_store.sources s
+				SELECT id, path, paused FROM postern_store.sources s
 				WHERE NOT auto_delete AND (SELECT owner IS NULL AND NOT (topic AND id = s.id) FROM postern_store.destinations WHERE id = s.destination_id)
 				OFFSET 0
 			) s, fn.survey(s.id, `+exactCountsSQL+`) c, LATERAL (
-				SELECT coalesce(sum(arrived), 0)::bigint, coalesce(sum(acked), 0)::bigint, coalesce(sum(failed), 0)::bigint FROM (
-					SELECT arrived, acked, failed FROM postern_store.minutes WHERE source_id = s.id
+				SELECT coalesce(sum(arrived), 0)::bigint, coalesce(sum(acked), 0)::bigint, coalesce(sum(failed), 0)::bigint, coalesce(sum(expired), 0)::bigint FROM (
+					SELECT arrived, acked, failed, expired FROM postern_store.minutes WHERE source_id = s.id
 					UNION ALL
 					SELECT sum(count) FILTER (WHERE event = 'arrived'), sum(count) FILTER (WHERE event = 'acked'),
-						sum(count) FILTER (WHERE event = 'failed')
+						sum(count) FILTER (WHERE event = 'failed'), sum(count) FILTER (WHERE event = 'expired')
 					FROM postern_store.journal WHERE source_id = s.id) parts
 			) t`),
 			[]any{
-				&f.id, &f.Path, &f.Counts.Ready, &f.Counts.Scheduled, &f.Counts.Leased, &f.Counts.Dead,
-				&f.Arrived, &f.Acked, &f.Failed, &f.Push, &f.OldestReady, &f.OldestUnfinished, &f.Consumers,
+				&f.id, &f.Path, &f.Paused, &f.Counts.Ready, &f.Counts.Scheduled, &f.Counts.Leased, &f.Counts.Dead,
+				&f.Arrived, &f.Acked, &f.Failed, &f.Expired, &f.Push, &f.OldestReady, &f.OldestUnfinished, &f.Consumers,
 			}, func() error {
 				sources = append(sources, f)
 				return nil
 			})
-		db.ScanRow(b.Queue(`SELECT ARRAY(SELECT name FROM postern_store.plugins)`), &plugins)
+		db.ScanRow(b.Queue(`SELECT ARRAY(SELECT name FROM postern_store.plugins)`), &all.Plugins)
+		var topic core.Path
+		var unmatched int64
+		db.ScanRows(b.Queue(`
+			SELECT path, (coalesce((SELECT sum(unmatched) FROM postern_store.minutes WHERE source_id = d.id), 0)
+				+ coalesce((SELECT sum(count) FROM postern_store.journal WHERE source_id = d.id AND event = 'unmatched'), 0))::bigint
+			FROM postern_store.destinations d WHERE path > 'topics/' AND owner IS NULL`), []any{&topic, &unmatched}, func() error {
+			all.Unmatched[topic] = unmatched
+			return nil
+		})
+		var schedule core.Schedule
+		db.ScanRows(b.Queue(`
+			SELECT d.path, s.name, s.next_at IS NULL, s.next_at, coalesce(s.last_error, '') FROM postern_store.schedules s,
+				LATERAL (SELECT path FROM postern_store.destinations WHERE id = s.destination_id AND owner IS NULL OFFSET 0) d
+			ORDER BY 1, 2`),
+			[]any{&schedule.Destination, &schedule.Name, &schedule.Paused, (*zeronull.Timestamptz)(&schedule.NextAt), &schedule.LastError}, func() error {
+				all.Schedules = append(all.Schedules, new(schedule))
+				return nil
+			})
 	})
 	if err != nil {
-		return nil, nil, err
+		return Survey{}, err
 	}
 	var deep []int64
 	for _, f := range sources {
@@ -102,7 +132,8 @@ func (s *Monitor) Figures(ctx context.Context) (sources []Figures, plugins []str
 			uncap(&sources[i].Counts, full[sources[i].id])
 		}
 	}
-	return sources, plugins, nil
+	all.Sources = sources
+	return all, nil
 }
 
 // deepCounts is the last full count of the deep sources. The next waits a hundred times

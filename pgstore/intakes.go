@@ -61,7 +61,7 @@ func (s *Intakes) Put(ctx context.Context, destination core.Path, name string, s
 	}
 	var found []*core.Intake
 	var before *core.Intake
-	err = s.transact(ctx, db.Flushed, func(tx *db.Tx) error {
+	err = s.audited(ctx, owner, func(tx *auditedTx) error {
 		var id int64
 		db.ScanRow(tx.Queue(`SELECT id FROM postern_store.destinations WHERE path = $1 FOR KEY SHARE`, destination), &id)
 		tx.Queue(`SELECT FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`, destination) // so that PUTs go in turn
@@ -92,6 +92,10 @@ func (s *Intakes) Put(ctx context.Context, destination core.Path, name string, s
 		tx.Queue(`UPDATE postern_store.intakes SET `+changeSecret+`, headers = coalesce($6, headers), owner = $7 WHERE destination_id = $4 AND name = $5`,
 			secretArguments(key, settings.SecretChange, id, name, settings.Headers, owner)...)
 		queueIntakes(tx.Batch, &found, ` WHERE i.destination_id = $1 AND i.name = $2`, id, name)
+		if err := tx.Send(); err != nil {
+			return err
+		}
+		tx.record(core.Upsert(created), found[0].Path(), core.Differences(before.Settings(), found[0].Settings(), "secret"))
 		return nil
 	})
 	if err != nil {
@@ -144,13 +148,12 @@ func (s *Intakes) List(ctx context.Context, destination core.Path, cursor string
 }
 
 // Delete deletes an intake. Its URL is never given out again.
-func (s *Intakes) Delete(ctx context.Context, destination core.Path, name string) error {
+func (s *Intakes) Delete(ctx context.Context, destination core.Path, name, caller string) error {
 	if err := core.CheckName(name); err != nil {
 		return err
 	}
-	var found bool
-	err := s.write(ctx, db.Flushed, func(b *pgx.Batch) {
-		db.ScanRow(b.Queue(`DELETE FROM postern_store.intakes i WHERE`+ofDestination+` AND i.name = $2 RETURNING true`, destination, name), &found)
+	found, err := s.deleteAudited(ctx, caller, string(destination)+"/intakes/"+name, func(b *pgx.Batch, found *bool) {
+		db.ScanRow(b.Queue(`DELETE FROM postern_store.intakes i WHERE`+ofDestination+` AND i.name = $2 RETURNING true`, destination, name), found)
 	})
 	if err == nil && !found {
 		return s.noIntake(ctx, destination, name)

@@ -36,6 +36,7 @@ type Access struct {
 	last    atomic.Pointer[Keyring]
 	reading singleflight.Group
 	readAt  time.Time
+	uses    keyUses
 }
 
 // LastKeyring returns the latest keyring that was read, however old.
@@ -64,7 +65,7 @@ func (s *Access) Keyring(ctx context.Context, since time.Time) (*Keyring, error)
 }
 
 func newAccess(d database) *Access {
-	a := &Access{database: d}
+	a := &Access{database: d, uses: keyUses{fresh: db.NewSignal()}}
 	d.db.Watch(func(c Changes) {
 		switch ring := a.LastKeyring(); {
 		case c.Poll == nil:
@@ -99,7 +100,7 @@ func (s *Access) readKeyring() error {
 	err := s.db.Read(ctx, func(b *pgx.Batch) {
 		db.ScanRow(b.Queue(`SELECT revision::text, required, ticket_secret FROM postern_store.keyring`), &ring.revision, &ring.Required, &ring.TicketSecret)
 		b.Queue(`
-			SELECT `+keyColumns+` FROM postern_store.keys
+			SELECT `+keyColumns+`, NULL FROM postern_store.keys
 			WHERE revoked_at IS NULL AND (SELECT revision::text FROM postern_store.keyring) <> $1`, known,
 		).Query(func(rows pgx.Rows) error {
 			keys, err := pgx.CollectRows(rows, scanKey)

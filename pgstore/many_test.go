@@ -45,7 +45,8 @@ func TestManyIdleQueuesCostLittle(t *testing.T) {
 		t.Errorf("the search for what is due touched %d buffers", n)
 	}
 	n := r.buffers(func() {
-		figures, _, err := r.Monitor.Figures(t.Context())
+		survey, err := r.Monitor.Survey(t.Context())
+		figures := survey.Sources
 		if r.ok(err); len(figures) != queues+len(want) {
 			t.Errorf("there are figures for %d sources", len(figures))
 		}

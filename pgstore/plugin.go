@@ -21,13 +21,18 @@ func pluginTargets(p *core.Plugin) []any {
 }
 
 // PutPlugin stores a checked module under p's name, in place of any other.
-func (s *Plugins) PutPlugin(ctx context.Context, p core.Plugin, module []byte) (stored core.Plugin, created bool, err error) {
-	err = s.write(ctx, db.Flushed, func(b *pgx.Batch) {
-		db.ScanRow(b.Queue(`
+func (s *Plugins) PutPlugin(ctx context.Context, p core.Plugin, module []byte, caller string) (stored core.Plugin, created bool, err error) {
+	err = s.audited(ctx, caller, func(tx *auditedTx) error {
+		var before core.PluginEntry
+		db.ScanRow(tx.Queue(`SELECT sha256 FROM postern_store.plugins WHERE name = $1 FOR NO KEY UPDATE`, p.Name), &before.SHA256)
+		db.ScanRow(tx.Queue(`
 			INSERT INTO postern_store.plugins (name, sha256, filter, transform, module)
 			VALUES ($1, encode(sha256($4), 'hex'), $2, $3, $4)
 			ON CONFLICT (name) DO UPDATE SET sha256 = excluded.sha256, filter = $2, transform = $3, module = $4, updated_at = now()
 			RETURNING `+pluginColumns+`, xmax = 0`, p.Name, p.Filter, p.Transform, module), append(pluginTargets(&stored), &created)...)
+		err := tx.Send()
+		tx.record(core.Upsert(created), "plugins/"+p.Name, core.Differences(before, core.PluginEntry{SHA256: stored.SHA256}))
+		return err
 	})
 	return stored, created, err
 }
@@ -65,8 +70,8 @@ func (s *Plugins) ListPlugins(ctx context.Context, cursor string, limit int) (it
 }
 
 // DeletePlugin deletes a plugin that no source names.
-func (s *Plugins) DeletePlugin(ctx context.Context, name string) error {
-	return s.transact(ctx, db.Flushed, func(tx *db.Tx) error {
+func (s *Plugins) DeletePlugin(ctx context.Context, name, caller string) error {
+	return s.audited(ctx, caller, func(tx *auditedTx) error {
 		var found bool
 		var users []string
 		// The delete waits for any change of settings that names it, which is then seen.
@@ -80,6 +85,7 @@ func (s *Plugins) DeletePlugin(ctx context.Context, name string) error {
 		case len(users) > 0:
 			return core.Errorf(core.Conflict, "plugin %s is named by %s; take it out of their plugins setting first", name, strings.Join(users, ", "))
 		}
+		tx.record("delete", "plugins/"+name, nil)
 		return nil
 	})
 }

@@ -1,12 +1,10 @@
 package pgstore
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/base64"
-	"net/url"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -33,14 +31,14 @@ func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.Push
 	if err := cmp.Or(settings.Check(), err); err != nil {
 		return p, false, err
 	}
-	err = s.transact(ctx, db.Flushed, func(tx *db.Tx) error {
+	err = s.audited(ctx, owner, func(tx *auditedTx) error {
 		var id int64
-		var oldURL string
-		var hasHeaders bool
+		var before core.PushSettings
+		var oldKey []byte
 		var terms core.Terms
 		db.ScanRow(tx.Queue(`SELECT s.id, `+termsColumns+` FROM postern_store.sources s WHERE path = $1 FOR NO KEY UPDATE`, path),
 			append([]any{&id}, termsTargets(&terms)...)...)
-		db.ScanRow(tx.Queue(`SELECT p.url, p.headers <> '{}'`+fromPush, path), &oldURL, &hasHeaders)
+		db.ScanRow(tx.Queue(`SELECT `+pushSettingColumns+fromPush, path), pushSettingTargets(&before, &oldKey)...)
 		switch err := tx.Send(); {
 		case err != nil:
 			return err
@@ -48,22 +46,23 @@ func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.Push
 			return path.NotFound()
 		case terms != core.Terms{}:
 			return core.Errorf(core.InUse, "%s is exclusive, or is kept for one connection, and a push has no connection", path)
-		case oldURL == "" && settings.URL == nil:
+		case before.URL == nil && settings.URL == nil:
 			return core.Errorf(core.Invalid, `%s has no push yet, so "url" is needed`, path)
-		case hasHeaders && settings.Headers == nil && settings.URL != nil && origin(*settings.URL) != origin(oldURL):
+		case len(before.Headers) > 0 && settings.Headers == nil && settings.URL != nil && settings.Server() != before.Server():
 			// Otherwise anyone who may change the URL could have them sent to a server of their own.
 			return core.Errorf(core.Invalid, `the stored headers do not follow the URL to another server; give "headers" again, or {} for none`)
 		}
-		if p, created = (core.Push{Source: path}), oldURL == ""; created {
+		if p, created = (core.Push{Source: path}), before.URL == nil; created {
+			before = core.DefaultPush()
 			first := key
 			if first == nil {
 				first = make([]byte, 32)
 				_, _ = rand.Read(first) // never fails
-				p.Secret = "whsec_" + base64.StdEncoding.EncodeToString(first)
+				p.Secret = *core.Standard.Secret(first)
 			}
 			tx.Queue(`
 				INSERT INTO postern_store.pushes (source_id, url, concurrency, timeout_ms, headers, secret, owner)
-				VALUES ($1, '', 16, 30000, '{}', $2, '')`, id, first)
+				VALUES ($1, '', $3, $4, '{}', $2, '')`, id, first, before.Concurrency, before.TimeoutMillis)
 		}
 		queuePush(tx.Batch, &p, `
 			UPDATE postern_store.pushes p SET `+changeSecret+`, url = coalesce($5, url), concurrency = coalesce($6, concurrency),
@@ -72,15 +71,30 @@ func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.Push
 			WHERE source_id = $4 RETURNING `+pushColumns,
 			secretArguments(key, settings.SecretChange, id, settings.URL, settings.Concurrency, settings.TimeoutMillis, settings.Headers, settings.Format, owner)...)
 		tx.Queue(`SELECT fn.announce_push($1)`, id)
+		tx.record(core.Upsert(created), string(path)+"/push", pushDetail(before, settings, key != nil && !bytes.Equal(key, oldKey)))
 		return nil
 	})
 	return p, created, err
 }
 
-// origin takes a URL that has been checked.
-func origin(text string) string {
-	u, _ := url.Parse(text)
-	return u.Scheme + "://" + strings.ToLower(u.Host)
+// pushDetail shows only a URL's server, since the rest may hold a credential.
+func pushDetail(before, change core.PushSettings, newSecret bool) core.Detail {
+	change.Secret = nil
+	after := core.Over(change, before)
+	detail := core.Differences(before, after, "headers")
+	if detail["url"] != nil {
+		detail["url"] = map[string]any{"from": before.Server(), "to": after.Server()}
+	}
+	if newSecret {
+		detail["secret"] = core.Changed
+	}
+	return detail
+}
+
+const pushSettingColumns = `p.url, p.concurrency, p.timeout_ms, p.headers, p.format, p.secret`
+
+func pushSettingTargets(s *core.PushSettings, key *[]byte) []any {
+	return []any{&s.URL, &s.Concurrency, &s.TimeoutMillis, &s.Headers, &s.Format, key}
 }
 
 const (
@@ -106,12 +120,11 @@ func (s *Pushes) GetPush(ctx context.Context, path core.Path) (core.Push, error)
 }
 
 // DeletePush stops a source's push. Calls under way run to their end.
-func (s *Pushes) DeletePush(ctx context.Context, path core.Path) error {
-	var found bool
-	err := s.write(ctx, db.Flushed, func(b *pgx.Batch) {
+func (s *Pushes) DeletePush(ctx context.Context, path core.Path, caller string) error {
+	found, err := s.deleteAudited(ctx, caller, string(path)+"/push", func(b *pgx.Batch, found *bool) {
 		b.Queue(`SELECT FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`, path)
 		db.ScanRow(b.Queue(`WITH gone AS (DELETE`+fromPush+` RETURNING source_id)
-			SELECT true FROM gone, fn.announce_push(source_id)`, path), &found)
+			SELECT true FROM gone, fn.announce_push(source_id)`, path), found)
 	})
 	if err == nil && !found {
 		err = s.noPush(ctx, path)

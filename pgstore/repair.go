@@ -11,14 +11,18 @@ import (
 	"github.com/postern/postern/selectors"
 )
 
-// Repairs redrives, purges, replays and deletes messages.
-type Repairs struct{ database }
+// Repairs redrives, purges, replays, moves, exports, imports and deletes messages.
+type Repairs struct {
+	database
+	messages *Messages
+}
 
-// Selection is the messages of a source that a redrive, a purge or a replay is
+// Selection is the messages of a source that a redrive, a purge, a replay or a move is
 // for. Those sent after the call began are never part of it.
 //
 // Each batch commits on its own, so a call that fails may have done some of its work.
 type Selection struct {
+	Caller   string
 	Source   core.Path
 	IDs      []core.MessageID // nil for no restriction
 	Selector *selectors.Selector
@@ -51,32 +55,20 @@ func (s *Repairs) startWalk(ctx context.Context, sel Selection, scans []scan) (w
 	return w, err
 }
 
-// repair passes each batch of a walk to change, and sums what that returns.
-func (s *Repairs) repair(ctx context.Context, w walk, dryRun bool, change func([]walked) (int64, error)) (count int64, err error) {
+// repair passes each batch of a walk to change, or only counts it.
+func (j *job) repair(ctx context.Context, w walk, change func(ids []int64) error) error {
 	for !w.done() {
-		batch, err := s.advance(ctx, &w, walkBatch)
-		n := int64(len(batch))
-		if err == nil && n > 0 && !dryRun {
-			n, err = change(batch)
+		batch, err := j.advance(ctx, &w, walkBatch)
+		if j.DryRun {
+			j.count += int64(len(batch))
+		} else if err == nil && len(batch) > 0 {
+			err = change(walkedIDs(batch))
 		}
 		if err != nil {
-			return count, err
+			return err
 		}
-		count += n
 	}
-	return count, nil
-}
-
-// commitStep commits a call that returns a count, or NULL if needed has been deleted.
-func (s *Repairs) commitStep(ctx context.Context, needed core.Path, call string, args ...any) (int64, error) {
-	var count *int64
-	if err := s.write(ctx, db.Flushed, func(b *pgx.Batch) { db.ScanRow(b.Queue(`SELECT fn.`+call, args...), &count) }); err != nil {
-		return 0, err
-	}
-	if count == nil {
-		return 0, needed.NotFound()
-	}
-	return *count, nil
+	return nil
 }
 
 // Redrive makes dead messages ready with a fresh count, or sends them to another
@@ -91,17 +83,18 @@ func (s *Repairs) Redrive(ctx context.Context, sel Selection, to core.Path) (int
 			return 0, core.At("to", err)
 		}
 	}
-	return s.repair(ctx, w, sel.DryRun, func(batch []walked) (count int64, err error) {
-		ids := walkedIDs(batch)
+	j := s.newJob("redrive", sel, map[string]string{"to": string(to)})
+	return j.end(ctx, j.repair(ctx, w, func(ids []int64) (err error) {
 		if to == "" {
-			return s.commitStep(ctx, to, `redrive($1, $2)`, w.source.ID, ids)
+			_, err = j.step(ctx, to, `redrive($1, $2)`, []any{w.source.ID, ids})
+			return err
 		}
 		// Forwarding copies and fans out, so the database does only as many at a time as is quick.
-		for n := int64(1); n > 0 && err == nil && count < int64(len(ids)); count += n {
-			n, err = s.commitStep(ctx, to, `redrive_to($1, $2, $3)`, w.source.ID, ids, to)
+		for n, left := int64(1), int64(len(ids)); n > 0 && err == nil && left > 0; left -= n {
+			n, err = j.step(ctx, to, `redrive_to($1, $2, $3)`, []any{w.source.ID, ids, to})
 		}
-		return count, err
-	})
+		return err
+	}))
 }
 
 // everyScan is in the order in which rows tend to move, so that few get behind a walk.
@@ -133,31 +126,38 @@ func (s *Repairs) Purge(ctx context.Context, sel Selection, state core.State) (c
 	if err != nil {
 		return 0, err
 	}
+	j := s.newJob("purge", sel, map[string]string{"state": string(state)})
 	for range purgePasses {
-		n, err := s.repair(ctx, w, sel.DryRun, func(batch []walked) (int64, error) {
-			return s.commitStep(ctx, sel.Source, `purge($1, $2, $3)`, w.source.ID, walkedIDs(batch), states)
+		before := j.count
+		err = j.repair(ctx, w, func(ids []int64) error {
+			_, err := j.step(ctx, sel.Source, `purge($1, $2, $3)`, []any{w.source.ID, ids, states})
+			return err
 		})
 		// A second look at one state would take what has come into it since.
-		if count += n; err != nil || n == 0 || sel.DryRun || state != "" {
-			return count, err
+		if err != nil || j.count == before || sel.DryRun || state != "" {
+			break
 		}
 	}
-	return count, nil
+	return j.end(ctx, err)
 }
 
 // DeleteMessage removes a message from every source and from history.
-func (s *Repairs) DeleteMessage(ctx context.Context, id core.MessageID) error {
-	var status string
-	err := s.write(ctx, db.Flushed, func(b *pgx.Batch) {
-		db.ScanRow(b.Queue(`SELECT fn.delete_message($1)`, int64(id)), &status)
+func (s *Repairs) DeleteMessage(ctx context.Context, id core.MessageID, caller string) error {
+	return s.audited(ctx, caller, func(tx *auditedTx) error {
+		var status, destination string
+		db.ScanRow(tx.Queue(`
+			SELECT coalesce((SELECT path FROM postern_store.destinations WHERE id = m.destination_id), '') FROM postern_store.messages m
+			WHERE `+messageByID, int64(id)), &destination)
+		db.ScanRow(tx.Queue(`SELECT fn.delete_message($1)`, int64(id)), &status)
+		switch err := tx.Send(); {
+		case err != nil:
+			return err
+		case status == "missing":
+			return id.NotFound()
+		case status == "busy":
+			return core.Errorf(core.Conflict, "an open database transaction has acked %s; try again when that has ended", id)
+		}
+		tx.record("delete", "messages/"+id.String(), core.Detail{"destination": destination})
+		return nil
 	})
-	switch {
-	case err != nil:
-		return err
-	case status == "missing":
-		return id.NotFound()
-	case status == "busy":
-		return core.Errorf(core.Conflict, "an open database transaction has acked %s; try again when that has ended", id)
-	}
-	return nil
 }

@@ -20,7 +20,7 @@ func (s *Catalog) Aliased(ctx context.Context, alias string) ([]core.Description
 }
 
 // makeWay deletes the subscriptions that a change replaces.
-func (p *patch) makeWay(tx *db.Tx) error {
+func (p *patch) makeWay(tx *auditedTx) error {
 	var differs bool
 	if p.Replace {
 		db.ScanRow(tx.Queue(`SELECT selector <> coalesce($2, '') FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`, p.Path, p.Selector), &differs)
@@ -29,10 +29,10 @@ func (p *patch) makeWay(tx *db.Tx) error {
 		}
 	}
 	if differs {
-		if err := cmp.Or(p.checkOwner(tx), checkUnused(tx, p.Path, "it cannot be replaced")); err != nil {
+		if err := cmp.Or(p.checkOwner(tx.Tx), checkUnused(tx.Tx, p.Path, "it cannot be replaced")); err != nil {
 			return err
 		}
-		queueDelete(tx.Batch, p.Path, new(bool))
+		p.displace(tx, p.Path)
 	}
 	if p.Alias == nil && p.AutoDelete == nil {
 		return nil
@@ -42,7 +42,7 @@ func (p *patch) makeWay(tx *db.Tx) error {
 
 // freeAlias deletes the subscription that has the alias which this one is about to have, or refuses.
 // Those with auto_delete have aliases of their own, since a caller needs fewer scopes to make one.
-func (p *patch) freeAlias(tx *db.Tx) error {
+func (p *patch) freeAlias(tx *auditedTx) error {
 	const alias = `coalesce($2, (SELECT alias FROM postern_store.sources WHERE path = $1))`
 	var holder core.Path
 	tx.Queue(`SELECT pg_advisory_xact_lock(fn.lock_key('alias', hashtextextended(nullif(`+alias+`, ''), 0)))`, p.Path, p.Alias)
@@ -55,9 +55,14 @@ func (p *patch) freeAlias(tx *db.Tx) error {
 	if !slices.Contains(p.Displaces, holder) {
 		return core.Errorf(core.InUse, "another subscription has this alias; choose another, or if you may manage that one, delete it with ?replace=true")
 	}
-	err := checkUnused(tx, holder, "it cannot give up its alias")
-	queueDelete(tx.Batch, holder, new(bool))
+	err := checkUnused(tx.Tx, holder, "it cannot give up its alias")
+	p.displace(tx, holder)
 	return err
+}
+
+func (p *patch) displace(tx *auditedTx, path core.Path) {
+	queueDelete(tx.Batch, path, new(bool))
+	tx.record("delete", string(path), core.Detail{"replaced_by": p.Path})
 }
 
 // checkOwner holds a caller who may not manage a subscription to one of its own. And it keeps one who may

@@ -39,18 +39,23 @@ func (s *Repairs) Replay(ctx context.Context, sel Selection, since, until time.T
 	}
 	r := &replay{source: w.source, ids: w.ids, since: since, until: until, newest: w.newest}
 	r.selectors = slices.DeleteFunc([]*selectors.Selector{sel.Selector, own}, func(s *selectors.Selector) bool { return s == nil })
-	for r.after < r.newest {
-		ids, err := s.nextReplayed(ctx, r)
-		n := int64(len(ids))
-		if err == nil && n > 0 && !sel.DryRun {
-			n, err = s.commitStep(ctx, sel.Source, `replay($1, $2, $3)`, r.source.ID, r.source.destinationID, ids)
+	j := s.newJob("replay", sel, map[string]string{"since": timeOrNothing(since), "until": timeOrNothing(until)})
+	for err == nil && r.after < r.newest {
+		var ids []int64
+		if ids, err = s.nextReplayed(ctx, r); sel.DryRun {
+			j.count += int64(len(ids))
+		} else if err == nil && len(ids) > 0 {
+			_, err = j.step(ctx, sel.Source, `replay($1, $2, $3)`, []any{r.source.ID, r.source.destinationID, ids})
 		}
-		if err != nil {
-			return count, err
-		}
-		count += n
 	}
-	return count, nil
+	return j.end(ctx, err)
+}
+
+func timeOrNothing(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339Nano)
 }
 
 func (s *Repairs) subscriptionSelector(ctx context.Context, source *Source) (*selectors.Selector, error) {
@@ -101,7 +106,7 @@ func (s *Repairs) nextReplayed(ctx context.Context, r *replay) (ids []int64, err
 			SELECT `+columns+` FROM postern_store.messages m
 			WHERE destination_id = $1 AND id > $3 AND id <= $4
 				AND sent_at >= coalesce($5::timestamptz, '-infinity') AND sent_at <= coalesce($6::timestamptz, 'infinity')
-				AND ($7::bigint[] IS NULL OR id + 0 = ANY ($7))`+unexpired+condition+`
+				AND ($7::bigint[] IS NULL OR id + 0 = ANY ($7)) AND coalesce(only_source, $2) = $2`+unexpired+condition+`
 				AND (SELECT true FROM fn.unfinished($2, m.id) LIMIT 1) IS NULL
 			ORDER BY id LIMIT $8`, args...), targets, func() error {
 			read++

@@ -1,10 +1,10 @@
 package pgstore
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore/internal/db"
@@ -24,20 +24,12 @@ func settingTargets(s *core.Settings) []any {
 	}
 }
 
-// applicable clears the settings that a path of its kind does not have.
-func applicable(path core.Path, s core.Settings) core.Settings {
-	switch path.Kind() {
-	case core.Queue:
-		s.SubscriptionSettings = core.SubscriptionSettings{}
-	case core.Topic:
-		s.SubscriptionSettings, s.SourceSettings = core.SubscriptionSettings{}, core.SourceSettings{}
-		if !path.Temporary() {
-			s.IdleTimeoutMillis = nil
-		}
-	case core.Subscription:
-		s.DestinationSettings = core.DestinationSettings{}
-	}
-	return s
+func queueSettings(b *pgx.Batch, path core.Path, s *core.Settings) {
+	*s = core.Settings{}
+	db.ScanRow(b.Queue(`
+		SELECT `+settingColumns+` FROM postern_store.sources s,
+			LATERAL (SELECT * FROM postern_store.destinations WHERE id = s.destination_id OFFSET 0) d
+		WHERE s.path = $1`, path), settingTargets(s)...)
 }
 
 // patch is a checked change to a path's settings.
@@ -46,6 +38,7 @@ type patch struct {
 	selector *selectors.Selector // nil for none, or for no change
 	id       int64               // the path's, once apply has found it
 	warning  string              // from apply
+	before   core.Settings       // from apply
 }
 
 func newPatch(change Change) (p patch, err error) {
@@ -65,17 +58,11 @@ func newPatch(change Change) (p patch, err error) {
 // apply follows the statement that may create the path, which sets *created.
 func (p *patch) apply(tx *db.Tx, created *bool) error {
 	var id, destination int64
-	var backoff core.Backoff
-	var selector, groupOnDead, deadLetterTo string
-	db.ScanRow(tx.Queue(`
-		SELECT id, destination_id, backoff, selector, group_on_dead, dead_letter_to FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`,
-		p.Path), &id, &destination, &backoff, &selector, &groupOnDead, &deadLetterTo)
+	db.ScanRow(tx.Queue(`SELECT id, destination_id FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`, p.Path), &id, &destination)
+	queueSettings(tx.Batch, p.Path, &p.before)
 	var pluginNames, stored []string
 	if p.Plugins != nil {
-		pluginNames = []string{}
-		for _, ref := range *p.Plugins {
-			pluginNames = append(pluginNames, ref.Name)
-		}
+		pluginNames = namesOf(*p.Plugins)
 		// The lock keeps them from being deleted before this commits.
 		db.ScanRow(tx.Queue(`SELECT ARRAY(SELECT name FROM postern_store.plugins WHERE name = ANY ($1) FOR KEY SHARE)`, pluginNames), &stored)
 	}
@@ -101,7 +88,7 @@ func (p *patch) apply(tx *db.Tx, created *bool) error {
 	if pushed {
 		return core.Errorf(core.InUse, "%s has a push, which has no connection, so it cannot be exclusive; delete the push, or set max_in_flight to 1", p.Path)
 	}
-	if p.id = id; !deadLetterExists && *p.DeadLetterTo != deadLetterTo {
+	if p.id = id; !deadLetterExists && *p.DeadLetterTo != *p.before.DeadLetterTo {
 		return core.Errorf(core.Invalid, "dead_letter_to names %s, which does not exist; create it first", *p.DeadLetterTo)
 	}
 	for _, name := range pluginNames {
@@ -111,7 +98,7 @@ func (p *patch) apply(tx *db.Tx, created *bool) error {
 	}
 	var merged *core.Backoff
 	if p.Backoff != nil {
-		merged, p.warning = mergeBackoff(*p.Backoff, backoff)
+		merged, p.warning = p.Backoff.Over(*p.before.Backoff)
 	}
 
 	if p.DestinationSettings != (core.DestinationSettings{}) {
@@ -145,31 +132,45 @@ func (p *patch) apply(tx *db.Tx, created *bool) error {
 		// used_at may lie ahead by a share of the old timeout.
 		tx.Queue(`UPDATE postern_store.sources SET used_at = now() WHERE id = $1`, id)
 	}
-	if groupOnDead == "block" && p.GroupOnDead != nil && *p.GroupOnDead != "block" {
+	if *p.before.GroupOnDead == "block" && p.GroupOnDead != nil && *p.GroupOnDead != "block" {
 		tx.Queue(`SELECT fn.unblock_groups($1)`, id)
 	}
-	if p.Path.Kind() == core.Subscription && (*created || (p.Selector != nil && *p.Selector != selector)) {
+	if p.Path.Kind() == core.Subscription && (*created || (p.Selector != nil && *p.Selector != *p.before.Selector)) {
 		return p.route(tx, id, destination)
 	}
 	return nil
 }
 
-func (p *patch) changesLimits() bool {
-	return p.MaxMessages != nil || p.MaxBytes != nil || p.FlowControl != nil
+// record follows apply. What comes and goes with its consumers stays out of the audit trail.
+func (p *patch) record(tx *auditedTx, created bool) error {
+	if p.Path.Temporary() || !created && p.Settings == (core.Settings{}) {
+		return nil
+	}
+	var after core.Settings
+	queueSettings(tx.Batch, p.Path, &after)
+	if err := tx.Send(); err != nil || *after.AutoDelete && (created || *p.before.AutoDelete) {
+		return err
+	}
+	detail := core.Differences(p.before.Of(p.Path), after.Of(p.Path))
+	if detail["plugins"] != nil { // a config may hold a secret
+		detail["plugins"] = map[string]any{"from": namesOf(*p.before.Plugins), "to": namesOf(*after.Plugins)}
+	}
+	if created || len(detail) > 0 {
+		tx.record(core.Upsert(created), string(p.Path), detail)
+	}
+	return nil
 }
 
-// mergeBackoff fills in the bound that a change leaves out, moving it if they would cross.
-func mergeBackoff(change, old core.Backoff) (merged *core.Backoff, warning string) {
-	const moved = "backoff.%s has moved from %d to %d, since min_ms cannot be above max_ms; name both to choose"
-	low, high := *cmp.Or(change.MinMillis, old.MinMillis), *cmp.Or(change.MaxMillis, old.MaxMillis)
-	switch {
-	case low <= high:
-	case change.MinMillis == nil:
-		low, warning = high, fmt.Sprintf(moved, "min_ms", low, high)
-	default:
-		high, warning = low, fmt.Sprintf(moved, "max_ms", high, low)
+func namesOf(refs []core.PluginRef) []string {
+	names := []string{}
+	for _, ref := range refs {
+		names = append(names, ref.Name)
 	}
-	return &core.Backoff{MinMillis: &low, MaxMillis: &high}, warning
+	return names
+}
+
+func (p *patch) changesLimits() bool {
+	return p.MaxMessages != nil || p.MaxBytes != nil || p.FlowControl != nil
 }
 
 // route files a subscription under the keys that its selector needs. Of several
@@ -196,7 +197,7 @@ func (p *patch) route(tx *db.Tx, id, destination int64) error {
 	if p.selector != nil {
 		program = compileSelector(p.selector)
 	}
-	tx.Queue(`UPDATE postern_store.sources SET selector = coalesce($2, ''), program = $3 WHERE id = $1`, id, p.Selector, program)
+	tx.Queue(`UPDATE postern_store.sources SET selector = coalesce($2, ''), program = $3, selector_set_at = clock_timestamp() WHERE id = $1`, id, p.Selector, program)
 	tx.Queue(`INSERT INTO postern_store.routes SELECT DISTINCT $1::bigint, unnest($2::bigint[]), $3::bigint, $4::boolean`,
 		destination, keys, id, program != nil)
 	return nil

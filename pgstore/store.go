@@ -8,6 +8,7 @@ package pgstore
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -38,6 +39,7 @@ type Store struct {
 	Connections *Connections
 	Consumers   *Consumers
 	Intakes     *Intakes
+	Schedules   *Schedules
 
 	database
 }
@@ -72,6 +74,8 @@ func Open(ctx context.Context, config core.StoreConfig) (*Store, error) {
 	}
 	s.Pushes.gateway, s.Monitor.listening = wakeups.Gateway, &wakeups.Listening
 	s.upkeep.Start()
+	s.db.Go((&ticker{s.database, time.Now()}).run)
+	s.db.Go(s.Access.keepUses)
 	return s, nil
 }
 
@@ -90,7 +94,7 @@ func newStore(ctx context.Context, config core.StoreConfig) (*Store, error) {
 		Engine:   newEngine(d, messages),
 		Catalog:  &Catalog{database: d, counts: counts},
 		Messages: messages,
-		Repairs:  &Repairs{d},
+		Repairs:  &Repairs{d, messages},
 		Topics:   &Topics{d, messages},
 		Pushes:   &Pushes{database: d},
 		Plugins:  &Plugins{d},
@@ -101,11 +105,17 @@ func newStore(ctx context.Context, config core.StoreConfig) (*Store, error) {
 		Connections: newConnections(d, config.MaxConnections),
 		Consumers:   &Consumers{d},
 		Intakes:     &Intakes{d, access},
+		Schedules:   &Schedules{d},
 	}, nil
 }
 
 // Close stops the background work and disconnects.
-func (s *Store) Close() { s.db.Close() }
+func (s *Store) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	s.Access.writeUses(ctx)
+	s.db.Close()
+}
 
 // Watch has all Changes passed to f, which must not block.
 func (s *Store) Watch(f func(Changes)) { s.db.Watch(f) }

@@ -70,6 +70,16 @@ type walked struct {
 	size, deliveryCount    int
 	lastError              string
 	expiresAt, leasedUntil time.Time
+	dueAt                  time.Time // matters only if it is scheduled
+}
+
+// describe adds to a loaded message what its delivery says.
+func (d walked) describe(m *core.Message, source core.Path, state core.State) {
+	m.Source, m.DeliveryCount, m.LastError = source, d.deliveryCount, d.lastError
+	m.ExpiresAt, m.LeaseExpiresAt, m.State = d.expiresAt, d.leasedUntil, state
+	if state == core.Scheduled {
+		m.DueAt = d.dueAt
+	}
 }
 
 // walk goes once through some scans of a source, a batch at a time and with no locks.
@@ -111,7 +121,8 @@ func (s database) advance(ctx context.Context, w *walk, limit int) ([]walked, er
 		} else if among != nil {
 			from = `unnest($6::bigint[]) u (id), LATERAL (SELECT * FROM ` + table + ` WHERE message_id = u.id AND source_id = $1 OFFSET 0) d WHERE true`
 		}
-		return `SELECT ` + l.key + `::bigint, message_id, size, delivery_count, last_error, expires_at, leased_until, destination_id
+		return `SELECT ` + l.key + `::bigint, message_id, size, delivery_count, last_error, expires_at, leased_until,
+				available_at, destination_id
 			FROM ` + from + ` AND ` + l.where + ` AND (` + l.key + `, message_id + 0) > ($2::bigint, $3::bigint)
 				AND message_id + 0 <= $4` + condition + order
 	}
@@ -122,7 +133,7 @@ func (s database) advance(ctx context.Context, w *walk, limit int) ([]walked, er
 	row := walked{step: w.at}
 	targets := []any{
 		&row.key, &row.id, &row.size, &row.deliveryCount, (*zeronull.Text)(&row.lastError),
-		(*zeronull.Timestamptz)(&row.expiresAt), (*zeronull.Timestamptz)(&row.leasedUntil), nil,
+		(*zeronull.Timestamptz)(&row.expiresAt), (*zeronull.Timestamptz)(&row.leasedUntil), (*zeronull.Timestamptz)(&row.dueAt), nil,
 	}
 	var headers messageRow
 	if w.selector != nil {

@@ -56,6 +56,14 @@ var anyone = Caller{Scopes: Scopes{Admin}}
 // Anonymous reports whether c was let in only because the gateway is open.
 func (c *Caller) Anonymous() bool { return c.Name == "" }
 
+// Lacks is the refusal of a caller who does not have a scope.
+func (c *Caller) Lacks(scope string) error {
+	if c.Hint != "" {
+		return core.Errorf(core.Forbidden, "%s lacks the scope %s. %s", c.Name, scope, c.Hint)
+	}
+	return core.Errorf(core.Forbidden, "%s lacks the scope %s; use a key or token that has it", c.Name, scope)
+}
+
 // Visibility returns what lists may show to c, or nil for everything.
 func (c *Caller) Visibility() *core.Visibility {
 	if c.Scopes.Has(Admin) {
@@ -137,6 +145,9 @@ func (g *Guard) check(ctx context.Context, now time.Time, find func(*pgstore.Key
 			err = g.stands(ring, &c, now)
 		}
 		if err == nil {
+			if c.keyID != "" {
+				g.access.NoteUse(c.keyID)
+			}
 			return c, nil
 		} else if since.Equal(now) {
 			return Caller{}, err

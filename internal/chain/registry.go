@@ -3,6 +3,7 @@ package chain
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,7 +25,7 @@ const cacheFor = 500 * time.Millisecond
 type Store interface {
 	GetPlugin(ctx context.Context, name string) (core.Plugin, error)
 	Uses(ctx context.Context, name string) (map[core.Path][]core.PluginRef, error)
-	PutPlugin(ctx context.Context, p core.Plugin, module []byte) (stored core.Plugin, created bool, err error)
+	PutPlugin(ctx context.Context, p core.Plugin, module []byte, caller string) (stored core.Plugin, created bool, err error)
 }
 
 // Registry finds plugins by name, and builds chains of them.
@@ -59,7 +60,7 @@ func (r *Registry) Get(ctx context.Context, name string) (core.Plugin, error) {
 }
 
 // Put checks a module and stores it under a name.
-func (r *Registry) Put(ctx context.Context, name string, module []byte) (p core.Plugin, created bool, err error) {
+func (r *Registry) Put(ctx context.Context, name string, module []byte, caller string) (p core.Plugin, created bool, err error) {
 	p.Name = name
 	if err := core.CheckName(name); err != nil {
 		return p, false, err
@@ -68,7 +69,7 @@ func (r *Registry) Put(ctx context.Context, name string, module []byte) (p core.
 		return p, false, err
 	}
 	defer r.cache.Delete(name)
-	return r.store.PutPlugin(ctx, p, module)
+	return r.store.PutPlugin(ctx, p, module, caller)
 }
 
 // CheckConfigs fails if a plugin refuses the config that a source is about to be given. Every
@@ -89,6 +90,16 @@ func (r *Registry) CheckConfigs(ctx context.Context, refs []core.PluginRef, call
 		}
 	}
 	return nil
+}
+
+// CheckModule fails if a module that has yet to be stored is no plugin, or refuses the config in one of refs.
+func (r *Registry) CheckModule(ctx context.Context, module []byte, caller string, refs ...core.PluginRef) error {
+	_, _, err := r.host.Check(ctx, module) // the host keeps it for a while
+	for i := 0; err == nil && i < len(refs); i++ {
+		p := core.Plugin{Name: refs[i].Name, SHA256: fmt.Sprintf("%x", sha256.Sum256(module))}
+		err = core.At("plugins", r.host.Prepare(ctx, r.newStep(p, refs[i], "test "+caller, true).call))
+	}
+	return err
 }
 
 // CheckUses returns a warning if a plugin that has just been stored refuses a config that a source has for it.

@@ -12,5 +12,6 @@ type StoreConfig struct {
 	HistoryMaxBytes int64         // 0 is no bound
 	HistoryGrace    time.Duration // how long finished messages outlive history_ms; 0 is the default, and tests shorten it
 	MaxConnections  int           // 0 is DefaultMaxConnections
+	AuditRetention  time.Duration // 0 is for ever
 	Log             *slog.Logger
 }

@@ -45,6 +45,43 @@ type Delivery struct {
 	State         State  `json:"state" doc:"Where it stands there."`
 	DeliveryCount int    `json:"delivery_count" doc:"How often it has been handed out there."`
 	LastError     string `json:"last_error,omitempty" doc:"Why its last delivery failed."`
+	Consumer      string `json:"consumer,omitempty" doc:"The label of the consumer that had it last."`
+
+	AvailableAt      time.Time `json:"available_at,omitzero" doc:"When it is or was last due: the send, or the end of a delay or of the wait for a retry."`
+	FirstDeliveredAt time.Time `json:"first_delivered_at,omitzero" doc:"When it was first handed out."`
+	LastDeliveredAt  time.Time `json:"last_delivered_at,omitzero" doc:"When it was last handed out."`
+	LeaseExpiresAt   time.Time `json:"lease_expires_at,omitzero" doc:"While it is leased, when that ends."`
+	FinishedAt       time.Time `json:"finished_at,omitzero" doc:"When it was finished."`
+	Copy             *Copy     `json:"copy,omitempty" doc:"If it was forwarded, what it went on as."`
+}
+
+// Copy is the message that a forwarded one went on as.
+type Copy struct {
+	ID          string `json:"id" example:"ID:000000000000002b" doc:"The copy's id."`
+	Destination Path   `json:"destination" example:"queues/failed" doc:"Where it was sent."`
+}
+
+// Failure is a delivery that was nacked, or whose lease lapsed.
+type Failure struct {
+	Source        Path      `json:"source" example:"queues/orders" doc:"The queue or subscription."`
+	FailedAt      time.Time `json:"failed_at" doc:"When it failed. The last is when a dead message died."`
+	DeliveryCount int       `json:"delivery_count" example:"1" doc:"Which delivery it was."`
+	Consumer      string    `json:"consumer,omitempty" doc:"The label of the consumer that had it."`
+	Reason        string    `json:"reason" example:"the oven is cold" doc:"The nack's reason, or what else went wrong."`
+}
+
+// Unmatched is a subscription that has no delivery of its topic's message.
+type Unmatched struct {
+	Source   Path   `json:"source" example:"topics/prices/subscriptions/audit" doc:"The subscription."`
+	Reason   string `json:"reason" enum:"selector,created_later,unknown" doc:"selector: its selector has stood since before the send, and does not match. unknown: neither that nor created_later is certain."`
+	Selector string `json:"selector" example:"qty > 1" doc:"Its selector, as it is now."`
+}
+
+// Trail is what has become of a message.
+type Trail struct {
+	Deliveries []Delivery  `json:"deliveries" doc:"What became of it at each source that the caller may browse."`
+	Failures   []Failure   `json:"failures" required:"false" doc:"Its last 100 failed deliveries, the oldest first."`
+	Unmatched  []Unmatched `json:"unmatched" required:"false" doc:"Its topic's subscriptions that have no delivery of it, of those that the caller may browse."`
 }
 
 // Counts is the number of a source's unfinished deliveries in each state.
@@ -54,6 +91,9 @@ type Counts struct {
 	Leased    int64 `json:"leased" doc:"With a consumer."`
 	Dead      int64 `json:"dead" doc:"Failed for good."`
 }
+
+// Backlog is the messages that consumers have yet to finish.
+func (c Counts) Backlog() int64 { return c.Ready + c.Scheduled + c.Leased }
 
 // Minute is what happened on a source in one minute.
 type Minute struct {

@@ -56,6 +56,17 @@ func (c SecretChange) Key(scheme Scheme) ([]byte, error) {
 	return key, nil
 }
 
+// Secret is the reverse of SecretChange.Key.
+func (s Scheme) Secret(key []byte) *string {
+	switch {
+	case key == nil:
+		return nil
+	case s == Standard:
+		return new("whsec_" + base64.StdEncoding.EncodeToString(key))
+	}
+	return new(string(key))
+}
+
 // Secrets is a key, and the one before it.
 type Secrets struct {
 	Current, Old []byte
@@ -74,7 +85,7 @@ func (s Secrets) At(now time.Time) [][]byte {
 type IntakeSettings struct {
 	Verify Scheme `json:"verify,omitempty" example:"github" doc:"How its calls are signed. The first PUT needs it."`
 	SecretChange
-	Headers []string `json:"headers,omitempty" maxItems:"64" doc:"Request headers to keep as properties, in lower case and with _ for -. The default is those of its scheme."`
+	Headers []string `json:"headers,omitzero" maxItems:"64" doc:"Request headers to keep as properties, in lower case and with _ for -. The default is those of its scheme."`
 }
 
 // credentialHeader must not become a property, which anyone who browses can read.
@@ -121,6 +132,11 @@ const IntakePrefix = "/v1/intakes/"
 
 // Path is where the intake's settings are.
 func (i *Intake) Path() string { return string(i.Destination) + "/intakes/" + i.Name }
+
+// Settings returns the whole of them, with the secret.
+func (i *Intake) Settings() IntakeSettings {
+	return IntakeSettings{Verify: i.Verify, SecretChange: SecretChange{Secret: i.Verify.Secret(i.Secrets.Current)}, Headers: i.Headers}
+}
 
 // Headers returns the headers that carry a scheme's signature, and what it says of the event.
 func (s Scheme) Headers() []string {

@@ -11,6 +11,8 @@ type Key struct {
 	CreatedAt time.Time
 	ExpiresAt time.Time // zero is never
 	RevokedAt time.Time // zero while it stands
+
+	LastUsedAt time.Time // zero if it never was; only a list has it
 }
 
 // Visibility is the paths that a list may show.

@@ -23,6 +23,7 @@ const (
 	MaxConfigBytes     = 64 << 10
 	MaxConfigDepth     = 100
 	MaxWait            = time.Minute
+	ImportWindow       = 7 * 24 * time.Hour // how long an import is remembered
 
 	// MaxMillis bounds every span of time that has no limit of its own. A
 	// hundred years fits both time.Duration and PostgreSQL's timestamps.

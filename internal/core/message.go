@@ -88,6 +88,8 @@ type Message struct {
 	Receipt        Receipt
 	LeaseExpiresAt time.Time
 	LastError      string
+	DueAt          time.Time // while it is scheduled
+	State          State     // only an export shows it
 }
 
 // Origin is the id and the time that a sender gave a message before Postern had it.

@@ -75,6 +75,15 @@ func (s PushSettings) Check() error {
 	return At("headers", checkPushHeaders(s.Headers))
 }
 
+// Server returns the scheme and host of a URL that has been checked, or nothing if there is none.
+func (s PushSettings) Server() string {
+	if s.URL == nil {
+		return ""
+	}
+	u, _ := url.Parse(*s.URL)
+	return u.Scheme + "://" + strings.ToLower(u.Host)
+}
+
 func checkPushURL(text string) error {
 	if len(text) > MaxPushURLBytes {
 		return Errorf(Invalid, "url is %d bytes long; the limit is %d", len(text), MaxPushURLBytes)

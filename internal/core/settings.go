@@ -76,6 +76,9 @@ type ShownOnly struct {
 	Path    string           `json:"path,omitempty" readOnly:"true" doc:"Ignored."`
 	Counts  map[string]int64 `json:"counts,omitempty" readOnly:"true" doc:"Ignored."`
 	Warning string           `json:"warning,omitempty" readOnly:"true" doc:"Ignored."`
+
+	PushState     string `json:"push_state,omitempty" readOnly:"true" doc:"Ignored."`
+	ScheduleCount int64  `json:"schedule_count,omitempty" readOnly:"true" doc:"Ignored."`
 }
 
 // Warned is part of the response to a PUT.
@@ -83,11 +86,23 @@ type Warned struct {
 	Warning string `json:"warning,omitempty" doc:"What the PUT did that may not have been meant. The Postern-Warning header has it too."`
 }
 
+// Pushed is part of what a source shows.
+type Pushed struct {
+	PushState PushState `json:"push_state,omitempty" doc:"Set if it has a push."`
+}
+
+// WithSchedules is part of what a destination shows.
+type WithSchedules struct {
+	ScheduleCount int64 `json:"schedule_count,omitempty" doc:"How many schedules it has, if any."`
+}
+
 // Description is a path with its settings.
 type Description struct {
 	Path Path
 	Settings
 	Counts *Counts // nil for a topic
+	Pushed
+	WithSchedules
 	Warned
 }
 

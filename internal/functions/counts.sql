@@ -56,3 +56,10 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     SELECT s.ready, s.scheduled, s.leased, s.dead INTO ready, scheduled, leased, dead FROM fn.survey(p_source, p_limit) s;
 END $$;
+
+-- Whether a list may show a source to a caller. The twin of core.Visibility; a NULL owner may see all.
+CREATE FUNCTION fn.visible(s sources, p_owner text, p_paths text[], p_prefixes text[]) RETURNS TABLE (visible boolean)
+LANGUAGE sql STABLE AS $$
+    SELECT p_owner IS NULL OR coalesce(
+        (SELECT owner = p_owner FROM destinations WHERE id = s.destination_id), s.path = ANY (p_paths) OR s.path ^@ ANY (p_prefixes))
+$$;

@@ -30,8 +30,8 @@ var files embed.FS
 // order lists the files so that each comes after those whose types, or whose functions
 // in plain SQL, it names.
 var order = []string{
-	"basics", "selectors", "parse", "journal", "dedup", "send", "runs", "leases", "ready", "followers", "gates", "claim", "apply", "settle",
-	"groups", "timers", "counts", "repair", "sweep", "connections", "consumers", "history", "quotas", "push", "sequences", "api",
+	"basics", "selectors", "parse", "journal", "dedup", "send", "forward", "runs", "leases", "ready", "followers", "gates", "claim", "apply", "settle",
+	"groups", "timers", "counts", "repair", "import", "schedules", "sweep", "connections", "consumers", "history", "quotas", "push", "sequences", "api",
 }
 
 var (

@@ -176,7 +176,7 @@ BEGIN
     INTO seen, keyring, readied, settled, grouped, due, due_ats, limited
     FROM (
         SELECT j.source_id, coalesce(min(j.destination_id), j.source_id) AS destination_id, count(j.first_place) > 0 AS readied,
-            bool_or(j.event <> 'arrived') AS settled, bool_or(j.grouped) AS grouped, min(j.due_at) AS due_at
+            bool_or(j.event NOT IN ('arrived', 'unmatched')) AS settled, bool_or(j.grouped) AS grouped, min(j.due_at) AS due_at
         FROM fn.entries_since(p_seen) j GROUP BY j.source_id
     ) s;
 END $$;
@@ -204,14 +204,17 @@ BEGIN
     SELECT source_id, date_bin('1 minute', at, 'epoch'),
         coalesce(sum(count) FILTER (WHERE event = 'arrived'), 0),
         coalesce(sum(count) FILTER (WHERE event = 'acked'), 0),
-        coalesce(sum(count) FILTER (WHERE event = 'failed'), 0)
+        coalesce(sum(count) FILTER (WHERE event = 'failed'), 0),
+        coalesce(sum(count) FILTER (WHERE event = 'expired'), 0),
+        coalesce(sum(count) FILTER (WHERE event = 'unmatched'), 0)
     FROM old WHERE (SELECT true FROM sources s WHERE s.id = old.source_id) GROUP BY 1, 2
     ON CONFLICT (source_id, start) DO UPDATE
-    SET arrived = m.arrived + excluded.arrived, acked = m.acked + excluded.acked, failed = m.failed + excluded.failed;
+    SET arrived = m.arrived + excluded.arrived, acked = m.acked + excluded.acked, failed = m.failed + excluded.failed,
+        expired = m.expired + excluded.expired, unmatched = m.unmatched + excluded.unmatched;
     -- Summing reads all of old, so the earlier totals have gone before the new go in.
     WITH old AS (DELETE FROM minutes WHERE start < now() - interval '61 minutes' RETURNING *)
     INSERT INTO minutes
-    SELECT source_id, '-infinity', sum(arrived), sum(acked), sum(failed)
+    SELECT source_id, '-infinity', sum(arrived), sum(acked), sum(failed), sum(expired), sum(unmatched)
     FROM old WHERE (SELECT true FROM sources s WHERE s.id = old.source_id) GROUP BY source_id;
     RETURN cardinality(v_rows) >= 10000;
 END $$;

@@ -1,6 +1,34 @@
 -- Redrive, purge, replay and the removal of one message. The gateway chooses the messages,
 -- and passes them here a batch at a time.
 
+-- A source's next p_limit unfinished deliveries that are stored in one of p_states, in send order. No index has
+-- that order, so it merges those that have a part of it. Being one statement, it misses no row that changes state.
+CREATE FUNCTION fn.in_send_order(p_source bigint, p_after bigint, p_states text[], p_limit integer) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT d.message_id FROM generate_series(0, 9) p, LATERAL (
+            SELECT message_id FROM deliveries
+            WHERE source_id = p_source AND place > fn.place_of(p, p_after) AND place <= fn.priority_end(fn.place_of(p, 0))
+            ORDER BY place LIMIT p_limit) d
+        WHERE 'ready' = ANY (p_states)
+        UNION ALL
+        SELECT d.message_id FROM unnest(p_states::delivery_state[]) s (state), LATERAL (
+            SELECT message_id FROM deliveries
+            WHERE source_id = p_source AND state IN ('scheduled', 'retrying', 'dead', 'parked')
+                AND (state, message_id) > (s.state, p_after) AND state <= s.state
+            ORDER BY state, message_id LIMIT p_limit) d
+        WHERE s.state NOT IN ('ready', 'leased')
+        UNION ALL
+        SELECT message_id FROM (
+            SELECT message_id FROM deliveries WHERE source_id = p_source AND leased_until IS NOT NULL ORDER BY leased_until) d
+        WHERE 'leased' = ANY (p_states) AND message_id + 0 > p_after
+        UNION ALL
+        SELECT message_id FROM (SELECT unnest(message_ids) AS message_id FROM runs WHERE source_id = p_source AND last_id > p_after) r
+        WHERE 'leased' = ANY (p_states) AND message_id > p_after
+        ORDER BY 1 LIMIT p_limit);
+END $$;
+
 -- Locks a source's deliveries of some messages, if they are still in one of
 -- p_states. It passes over those that another transaction has locked.
 CREATE FUNCTION fn.lock_deliveries(p_source bigint, p_ids bigint[], p_states delivery_state[]) RETURNS tid[]
@@ -56,7 +84,7 @@ BEGIN
     END IF;
     v_rows := fn.forwardable(fn.lock_deliveries(p_source, p_ids, '{dead}'), v_target);
     IF v_rows <> '{}' THEN
-        PERFORM fn.forward(v_rows, v_target, false);
+        PERFORM fn.forward(v_rows, v_target, 'redrive');
     END IF;
     RETURN cardinality(v_rows);
 END $$;

@@ -123,6 +123,8 @@ DECLARE
     c_slice CONSTANT integer := 200; -- bounds the arrays that hold each pair of message and source
     v_messages fn.envelope[];
     v_sources bigint[];
+    v_matched int8multirange := '{}';
+    v_unmatched fn.entry[];
 BEGIN
     PERFORM fn.announce('arrived', ARRAY(
         SELECT fn.woken(destination_id, count(*)::integer) FROM unnest(p_messages) WHERE deliver_at IS NULL GROUP BY destination_id));
@@ -130,7 +132,9 @@ BEGIN
     INSERT INTO endings SELECT destination_id, array_agg(id), array_agg(size) FROM unnest(p_messages) GROUP BY destination_id;
 
     FOR v_first IN 1 .. cardinality(p_messages) BY c_slice LOOP
-        SELECT array_agg(u.m), array_agg(s.id) INTO v_messages, v_sources
+        SELECT array_agg(u.m), array_agg(s.id),
+            v_matched + coalesce(range_agg(int8range((u.m).id, (u.m).id + 1)) FILTER (WHERE s.id <> (u.m).destination_id), '{}')
+        INTO v_messages, v_sources, v_matched
         FROM (SELECT unnest(p_messages[v_first : v_first + c_slice - 1]) AS m) u, LATERAL (
             SELECT (u.m).destination_id AS id WHERE (u.m).deliver_at IS NOT NULL
             UNION ALL
@@ -143,6 +147,12 @@ BEGIN
             PERFORM fn.deliver(v_messages, v_sources, p_now);
         END IF;
     END LOOP;
+
+    v_unmatched := ARRAY(
+        SELECT fn.counted(destination_id, NULL, count(*)::integer, NULL) FROM unnest(p_messages) WHERE NOT id <@ v_matched GROUP BY destination_id);
+    IF v_unmatched <> '{}' THEN
+        PERFORM fn.record('unmatched', v_unmatched);
+    END IF;
 END $$;
 
 -- Gives newly stored messages to whatever sources their destinations have.
@@ -161,6 +171,17 @@ BEGIN
     END IF;
     IF v_published IS NOT NULL THEN
         PERFORM fn.fan_out(v_published, p_now);
+    END IF;
+END $$;
+
+-- Is route, unless p_to is a subscription, which then gets the messages alone, whatever its selector.
+CREATE FUNCTION fn.route_to(p_messages fn.envelope[], p_to sources, p_now timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF p_to.id = p_to.destination_id THEN
+        PERFORM fn.route(p_messages, p_now);
+    ELSE
+        PERFORM fn.deliver(p_messages, array_fill(p_to.id, ARRAY[cardinality(p_messages)]), p_now);
     END IF;
 END $$;
 
@@ -225,53 +246,4 @@ BEGIN
     )
     SELECT array_agg(envelope) INTO v_unrouted FROM stored WHERE num_nonnulls(envelope) = 1;
     RETURN v_unrouted;
-END $$;
-
--- Sends a copy of each delivery's message, with a new id, no delay and no expiry, to one
--- destination, and finishes the delivery. With p_dead, the copy says where it died.
-CREATE FUNCTION fn.forward(p_rows tid[], p_destination bigint, p_dead boolean) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    v_now timestamptz := clock_timestamp();
-    v_ids bigint[] := fn.next_message_ids(cardinality(p_rows));
-    v_messages fn.envelope[];
-BEGIN
-    WITH stored AS (
-        INSERT INTO messages AS stored (id, destination_id, sent_at, live_tx, live_cluster, size, priority, persistent,
-            body_type, content_type, correlation_id, reply_to, type, group_id, dedup_id, sender, traceparent,
-            dead_letter, origin_id, origin_at, item_types, properties, property_types, keys, body)
-        SELECT v_ids[d.n], t.id, v_now,
-            CASE WHEN t.topic THEN pg_current_xact_id() END, CASE WHEN t.topic THEN fn.cluster_id() END,
-            m.size, m.priority, m.persistent, m.body_type, m.content_type, m.correlation_id, m.reply_to, m.type,
-            m.group_id, m.dedup_id, m.sender, m.traceparent,
-            CASE WHEN p_dead THEN json_build_object('id', fn.message_id(m.id),
-                'source', (SELECT path FROM sources WHERE id = d.source_id), 'reason', d.last_error) END,
-            m.origin_id, m.origin_at, m.item_types, m.properties, m.property_types, m.keys, m.body
-        FROM (SELECT *, row_number() OVER (ORDER BY message_id + 0) AS n FROM deliveries WHERE ctid = ANY (p_rows)) d,
-            LATERAL (SELECT * FROM messages WHERE destination_id = d.destination_id AND id = d.message_id OFFSET 0) m,
-            (SELECT * FROM destinations WHERE id = p_destination OFFSET 0) t
-        RETURNING fn.envelope_of(stored) AS envelope
-    )
-    SELECT array_agg(envelope) INTO v_messages FROM stored;
-    -- The originals are about to be finished, so a copy that was not made is a loss.
-    IF cardinality(v_messages) IS DISTINCT FROM cardinality(p_rows) THEN
-        RAISE serialization_failure USING MESSAGE = 'a destination was deleted while messages were forwarded to it';
-    END IF;
-    PERFORM fn.route(v_messages, v_now);
-    PERFORM fn.finish(p_rows, 'forwarded');
-END $$;
-
--- The first of some deliveries: as many as one short transaction can forward to a destination.
-CREATE FUNCTION fn.forwardable(p_rows tid[], p_destination bigint) RETURNS tid[]
-LANGUAGE plpgsql AS $$
-DECLARE
-    c_cost CONSTANT integer := 3000;
-    c_bytes CONSTANT bigint := 32 << 20;
-BEGIN
-    RETURN ARRAY(
-        SELECT row_id FROM (
-            SELECT ctid AS row_id, row_number() OVER so_far AS n, sum(size) OVER so_far AS bytes FROM deliveries WHERE ctid = ANY (p_rows)
-            WINDOW so_far AS (ORDER BY message_id + 0 ROWS UNBOUNDED PRECEDING)
-        ) d
-        WHERE n = 1 OR (bytes <= c_bytes AND n * (SELECT cost FROM fn.fan_out_cost(p_destination, NULL)) <= c_cost));
 END $$;

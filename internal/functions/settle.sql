@@ -43,8 +43,8 @@ BEGIN
         FROM unnest(row_ids, p_messages, p_sources, p_nonces) r (row_id, message_id, source_id, nonce));
 END $$;
 
--- Moves deliveries to history.
-CREATE FUNCTION fn.finish(p_rows tid[], p_outcome outcome) RETURNS void
+-- Moves deliveries to history. For forwarded ones it takes their messages' ids in order, their copies' ids, and where those are.
+CREATE FUNCTION fn.finish(p_rows tid[], p_outcome outcome, p_originals bigint[] = NULL, p_copies bigint[] = NULL, p_copy_to text = NULL) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
@@ -56,13 +56,14 @@ BEGIN
             nonce, delivery_count, consumer, last_error, fn.ended(d) AS change
     ), kept AS (
         INSERT INTO history (message_id, source_id, available_at, finished_at, first_delivered_at,
-            last_delivered_at, nonce, outcome, delivery_count, consumer, last_error)
+            last_delivered_at, nonce, outcome, delivery_count, consumer, last_error, copy_id, copy_to)
         SELECT message_id, source_id, available_at, v_now, first_delivered_at, last_delivered_at,
-            CASE WHEN p_outcome = 'acked' THEN nonce END, p_outcome, delivery_count, consumer, last_error
+            CASE WHEN p_outcome = 'acked' THEN nonce END, p_outcome, delivery_count, consumer, last_error,
+            p_copies[width_bucket(message_id, p_originals)], p_copy_to
         FROM finished
     )
     SELECT array_agg(change) INTO v_changes FROM finished;
-    PERFORM fn.announce(CASE p_outcome WHEN 'acked' THEN 'acked'::journal_event ELSE 'removed' END, v_changes);
+    PERFORM fn.announce(CASE p_outcome WHEN 'acked' THEN 'acked'::journal_event WHEN 'expired' THEN 'expired' ELSE 'removed' END, v_changes);
 END $$;
 
 -- Forwards some of the dead deliveries that are due for it. The timer of their source
@@ -80,7 +81,7 @@ BEGIN
         IF v_target IS NULL THEN
             UPDATE deliveries SET due_at = NULL WHERE ctid = ANY (v_rows);
         ELSE
-            PERFORM fn.forward(fn.forwardable(v_rows, v_target), v_target, true);
+            PERFORM fn.forward(fn.forwardable(v_rows, v_target), v_target, 'dead');
         END IF;
     END LOOP;
 END $$;

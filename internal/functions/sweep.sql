@@ -169,8 +169,21 @@ BEGIN
         ) THEN
             PERFORM fn.touch(ARRAY[v_id]);
         ELSE
+            INSERT INTO audit (caller, action, path, detail)
+            SELECT '', 'delete', path, jsonb_build_object('idle_timeout_ms', idle_timeout_ms) FROM sources s
+            WHERE id = v_id AND NOT auto_delete AND (SELECT owner IS NULL FROM destinations WHERE id = s.destination_id);
             PERFORM fn.delete_path(v_id);
         END IF;
     END LOOP;
     RETURN cardinality(v_idle) = 100;
+END $$;
+
+-- Deletes some audit entries that are older than p_ms, and returns whether more may be left.
+CREATE FUNCTION fn.trim_audit(p_ms bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_rows tid[] := ARRAY(SELECT ctid FROM audit WHERE at < now() - fn.millis(p_ms) ORDER BY at LIMIT 5000 FOR UPDATE SKIP LOCKED);
+BEGIN
+    DELETE FROM audit WHERE ctid = ANY (v_rows);
+    RETURN cardinality(v_rows) = 5000;
 END $$;

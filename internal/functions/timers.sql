@@ -70,7 +70,7 @@ BEGIN
     IF v_rows = '{}' THEN
         RETURN false;
     ELSIF (SELECT dead_letter_expired FROM sources WHERE id = p_source) THEN
-        PERFORM fn.dead_letter(v_rows, 'expired', 'moved');
+        PERFORM fn.dead_letter(v_rows, 'expired', 'expired');
     ELSE
         PERFORM fn.finish(v_rows, 'expired');
     END IF;

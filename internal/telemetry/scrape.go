@@ -3,6 +3,7 @@ package telemetry
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -28,36 +29,36 @@ type scraper struct {
 // Gather reads the database first, since that says which plugins have been deleted.
 func (s *scraper) Gather() ([]*dto.MetricFamily, error) {
 	ofSources, _, _ := s.reading.Do("", func() (any, error) {
-		sources, err := s.read()
+		survey, err := s.read()
 		if err != nil && s.store.Monitor.Vitals().Up {
 			s.log.Warn("could not read the sources' figures", "error", err)
 		}
-		return sourceFamilies(sources, err == nil), nil
+		return sourceFamilies(survey, err == nil), nil
 	})
 	others, err := s.others.Gather()
 	return append(others, ofSources.([]*dto.MetricFamily)...), err
 }
 
 // read also drops the series of plugins that have been deleted, through any gateway.
-func (s *scraper) read() ([]pgstore.Figures, error) {
+func (s *scraper) read() (pgstore.Survey, error) {
 	var known []string // before the list is read, so that a new plugin is not taken for a deleted one
 	for name := range s.plugins.Range {
 		known = append(known, name.(string))
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
-	sources, stored, err := s.store.Monitor.Figures(ctx)
+	survey, err := s.store.Monitor.Survey(ctx)
 	for _, name := range known {
-		if err == nil && !slices.Contains(stored, name) {
+		if err == nil && !slices.Contains(survey.Plugins, name) {
 			s.pluginRuns.DeleteLabelValues(name)
 			s.pluginFail.DeleteLabelValues(name)
 			s.plugins.Delete(name)
 		}
 	}
-	return sources, err
+	return survey, err
 }
 
-func sourceFamilies(sources []pgstore.Figures, success bool) (families []*dto.MetricFamily) {
+func sourceFamilies(survey pgstore.Survey, success bool) (families []*dto.MetricFamily) {
 	family := func(kind dto.MetricType, name, help string) *dto.MetricFamily {
 		families = append(families, &dto.MetricFamily{Name: &name, Help: &help, Type: &kind})
 		return families[len(families)-1]
@@ -70,6 +71,11 @@ func sourceFamilies(sources []pgstore.Figures, success bool) (families []*dto.Me
 		arrived    = family(counter, "postern_source_arrived_total", "Messages that have come to the source.")
 		acked      = family(counter, "postern_source_acked_total", "Messages that have been acked.")
 		failed     = family(counter, "postern_source_failed_total", "Deliveries that ended in a nack or a lapsed lease.")
+		expired    = family(counter, "postern_source_expired_total", "Messages whose time to live ended while they waited.")
+		paused     = family(gauge, "postern_source_paused", "Whether the source hands out nothing.")
+		unmatched  = family(counter, "postern_topic_unmatched_total", "Messages that no subscription took.")
+		schedule   = family(gauge, "postern_schedule_state", "1 for the state that the schedule is in, and 0 for the others.")
+		nextTick   = family(gauge, "postern_schedule_next_timestamp_seconds", "The Unix time of the schedule's next tick.")
 		consumers  = family(gauge, "postern_source_consumers", "Those who wait, stream, push, hold a lease or are attached.")
 		pushState  = family(gauge, "postern_source_push_state", "1 for the state that the source's push is in, and 0 for the others.")
 	)
@@ -82,8 +88,8 @@ func sourceFamilies(sources []pgstore.Figures, success bool) (families []*dto.Me
 		}
 		return []*dto.LabelPair{source, states[state]}
 	}
-	slices.SortFunc(sources, func(a, b pgstore.Figures) int { return cmp.Compare(a.Path, b.Path) })
-	for _, f := range sources {
+	slices.SortFunc(survey.Sources, func(a, b pgstore.Figures) int { return cmp.Compare(a.Path, b.Path) })
+	for _, f := range survey.Sources {
 		source := &dto.LabelPair{Name: &sourceName, Value: new(string(f.Path))}
 		alone := []*dto.LabelPair{source}
 		addSeries(messages, float64(f.Counts.Dead), inState(source, string(core.Dead)))
@@ -95,11 +101,25 @@ func sourceFamilies(sources []pgstore.Figures, success bool) (families []*dto.Me
 		addSeries(arrived, float64(f.Arrived), alone)
 		addSeries(acked, float64(f.Acked), alone)
 		addSeries(failed, float64(f.Failed), alone)
+		addSeries(expired, float64(f.Expired), alone)
+		addSeries(paused, oneIf(f.Paused), alone)
 		addSeries(consumers, float64(f.Consumers), alone)
 		if f.Push != "" {
 			for _, state := range []core.PushState{core.PushActive, core.PushPaused, core.PushUnreachable} {
 				addSeries(pushState, oneIf(f.Push == state), inState(source, string(state)))
 			}
+		}
+	}
+	for _, topic := range slices.Sorted(maps.Keys(survey.Unmatched)) {
+		addSeries(unmatched, float64(survey.Unmatched[topic]), []*dto.LabelPair{{Name: new("topic"), Value: new(string(topic))}})
+	}
+	for _, s := range survey.Schedules {
+		path := &dto.LabelPair{Name: new("schedule"), Value: new(s.Path())}
+		addSeries(schedule, oneIf(!s.Paused && s.LastError == ""), inState(path, "active"))
+		addSeries(schedule, oneIf(!s.Paused && s.LastError != ""), inState(path, "failing"))
+		addSeries(schedule, oneIf(s.Paused), inState(path, "paused"))
+		if !s.Paused {
+			addSeries(nextTick, float64(s.NextAt.Unix()), []*dto.LabelPair{path})
 		}
 	}
 	return slices.DeleteFunc(families, func(f *dto.MetricFamily) bool { return len(f.Metric) == 0 })

@@ -36,16 +36,30 @@ func (s *scanner) messages() (messages []*core.Message, err error) {
 	return messages, err
 }
 
-func (s *scanner) message() (*core.Message, error) {
-	m := &core.Message{Priority: core.DefaultPriority}
-	var body jsontext.Value
-	err := s.object("a message", func(name string) (err error) {
+func (s *scanner) message() (m *core.Message, err error) {
+	m = &core.Message{Priority: core.DefaultPriority}
+	body, err := s.messageFields(m, nil)
+	if err == nil {
+		err = setBody(m, body)
+	}
+	if err == nil {
+		err = m.Check()
+	}
+	return m, err
+}
+
+// messageFields reads all of a message but its body, which it returns. further, unless it is nil, knows more fields than a sender's.
+func (s *scanner) messageFields(m *core.Message, further func(name string) fieldReader) (body jsontext.Value, err error) {
+	err = s.object("a message", func(name string) (err error) {
 		if name == "body" {
 			body, err = s.value()
 			return err
 		}
-		read, ok := fields[name]
-		if !ok {
+		read := fields[name]
+		if read == nil && further != nil {
+			read = further(name)
+		}
+		if read == nil {
 			return unknownField(name, "body, "+strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 		}
 		if s.null() {
@@ -56,13 +70,7 @@ func (s *scanner) message() (*core.Message, error) {
 	if err == nil && m.TTLMillis != nil && !m.ExpiresAt.IsZero() {
 		err = core.Errorf(core.Invalid, "ttl_ms and expires_at are both set; give one of them")
 	}
-	if err == nil {
-		err = setBody(m, body)
-	}
-	if err == nil {
-		err = m.Check()
-	}
-	return m, err
+	return body, err
 }
 
 type fieldReader func(s *scanner, name string, m *core.Message) error

@@ -58,6 +58,7 @@ func appendHeaders(b []byte, m *core.Message, typed bool) []byte {
 		b = strconv.AppendInt(append(b, `,"delivery_count":`...), int64(m.DeliveryCount), 10)
 		b = strconv.AppendBool(append(b, `,"redelivered":`...), m.DeliveryCount > 1)
 	}
+	b = appendTime(b, `,"due_at":`, m.DueAt)
 	b = appendTime(b, `,"lease_expires_at":`, m.LeaseExpiresAt)
 	b = appendText(b, `,"last_error":`, m.LastError)
 	if len(m.Properties) > 0 {

@@ -11,6 +11,7 @@ import (
 	"net/http/httptrace"
 	"net/url"
 	"regexp"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -27,8 +28,9 @@ type gateways struct {
 }
 
 var (
-	sendRoute    = regexp.MustCompile(`^/v1/(transactions|(queues|topics)/[^/]+/(send|messages))$`)
-	consumeRoute = regexp.MustCompile(`^/v1/(ack|nack|extend|.+/receive)$`)
+	sendRoute     = regexp.MustCompile(`^/v1/(transactions|(queues|topics)/[^/]+/(send|messages))$`)
+	harmlessRoute = regexp.MustCompile(`^/v1/(ack|nack|extend|.+/receive|.+/import)$`)
+	streamTypes   = []string{"text/event-stream", "application/x-ndjson"}
 )
 
 const firstPause = 50 * time.Millisecond
@@ -101,7 +103,9 @@ func (g *gateways) failOver(r *http.Request, body []byte, keyed bool) (_ *http.R
 	if timed {
 		longestPause = min(max(timeout, firstPause), longestPause)
 	}
-	repeatable := timed || keyed || r.Method != http.MethodPost || consumeRoute.MatchString(r.URL.Path)
+	// An apply may take long, and a repeat would not tell what the first try has changed.
+	repeatable := timed || keyed || harmlessRoute.MatchString(r.URL.Path) ||
+		r.Method != http.MethodPost && (r.Method != http.MethodPut || r.URL.Path != "/v1/settings")
 
 	var giveUp time.Time
 	for try, pause := 1, firstPause; ; try++ {
@@ -153,7 +157,7 @@ func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatabl
 		request.Header = r.Header.Clone()
 		response, err = g.client.Do(request)
 	}
-	if err == nil && response.Header.Get("Content-Type") == "text/event-stream" {
+	if err == nil && slices.Contains(streamTypes, response.Header.Get("Content-Type")) {
 		response.Body = stream{response.Body, cancel}
 		return response, nil
 	}

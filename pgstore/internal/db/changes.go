@@ -71,7 +71,7 @@ func (c *Changes) queueEnd(b *pgx.Batch, m Mode) {
 	var readied, settled, grouped bool
 	var dueAt pgtype.Timestamptz
 	ScanRows(b.Queue(`
-		SELECT source_id, coalesce(destination_id, 0), first_place IS NOT NULL, event <> 'arrived', grouped, due_at, clock_timestamp()
+		SELECT source_id, coalesce(destination_id, 0), first_place IS NOT NULL, event NOT IN ('arrived', 'unmatched'), grouped, due_at, clock_timestamp()
 		FROM fn.end_work($1, $2)`, m.Flush, m.Confirms && m.Flush),
 		[]any{&entry.Source, &entry.Destination, &readied, &settled, &grouped, &dueAt, &c.Now}, func() error {
 			if readied {

@@ -20,6 +20,7 @@ const (
 	lockTimeout         = "55P03"
 	statementCanceled   = "57014"
 	tooLarge            = "PT413" // from fn.refuse
+	overQuota           = "PT429"
 )
 
 // noConnection marks an error for which the pool gave no connection.
@@ -83,6 +84,8 @@ func sqlState(err error) string {
 func fault(err error) error {
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == tooLarge {
 		return core.Errorf(core.TooLarge, "%s", pgErr.Message)
+	} else if ok && pgErr.Code == overQuota {
+		return core.Errorf(core.QuotaExceeded, "%s", pgErr.Message)
 	} else if ok && pgErr.Where != "" {
 		return fmt.Errorf("database: %w, in %s", err, pgErr.Where)
 	}

@@ -1,0 +1,107 @@
+package pgstore
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/core"
+)
+
+// Origin is the To of a move that returns each dead letter to the source that it died on.
+const Origin core.Path = "origin"
+
+// Waiting is the State of a move that takes ready and scheduled messages together.
+const Waiting core.State = "waiting"
+
+// Move is a Selection, and where it goes.
+type Move struct {
+	Selection
+	State core.State
+	To    core.Path
+	// Allow says whether the caller may send to an origin's destination.
+	Allow func(core.Path) error
+}
+
+// lockedFor is how long a move waits for a message that another transaction holds, before it leaves that behind.
+const lockedFor = 2 * time.Second
+
+// Move sends copies of messages elsewhere in send order, and finishes the originals. With Origin,
+// homeless counts those that stay, because they are no dead letters or their source has gone.
+func (s *Repairs) Move(ctx context.Context, m Move) (count, homeless int64, err error) {
+	w := &orderedWalk{states: []core.State{m.State}, headers: m.To == Origin}
+	if m.State == Waiting {
+		w.states = []core.State{core.Ready, core.Scheduled}
+	}
+	if w.walk, err = s.startWalk(ctx, m.Selection, nil); err != nil {
+		return 0, 0, err
+	}
+	if m.To != Origin {
+		if _, err := s.source(ctx, m.To); err != nil {
+			return 0, 0, core.At("to", err)
+		}
+	}
+	j := s.newJob("move", m.Selection, map[string]string{"to": string(m.To), "state": string(m.State)})
+	for err == nil && !w.over {
+		var batch []unfinished
+		batch, err = s.next(ctx, w)
+		targets := map[core.Path][]int64{}
+		for _, d := range batch {
+			to := m.To
+			if to == Origin {
+				if to = ""; d.message.DeadLetter != nil {
+					to = d.message.DeadLetter.Source
+				}
+			}
+			targets[to] = append(targets[to], d.id)
+		}
+		for _, to := range slices.Sorted(maps.Keys(targets)) {
+			exists := true
+			if err == nil && m.To == Origin {
+				exists, err = s.checkOrigin(ctx, m, to)
+			}
+			switch {
+			case err != nil:
+			case !exists:
+				homeless += int64(len(targets[to]))
+			case m.DryRun:
+				j.count += int64(len(targets[to]))
+			default:
+				err = j.move(ctx, w.source, targets[to], m.State == core.Dead, to)
+			}
+		}
+	}
+	count, err = j.end(ctx, err)
+	return count, homeless, err
+}
+
+func (s *Repairs) checkOrigin(ctx context.Context, m Move, origin core.Path) (exists bool, err error) {
+	if origin == "" || origin.Kind() == core.Topic {
+		return false, nil
+	}
+	if err := m.Allow(origin.Destination()); err != nil {
+		return false, err
+	}
+	source, err := s.findSource(ctx, `s.path = $1`, origin)
+	return source != nil, err
+}
+
+// move takes ids step by step. It waits at one that is locked, since the rest would overtake it.
+func (j *job) move(ctx context.Context, source *Source, ids []int64, dead bool, to core.Path) error {
+	for progress := time.Now(); len(ids) > 0; {
+		var rest *int64
+		if _, err := j.step(ctx, to, `move($1, $2, $3, $4)`, []any{source.ID, ids, dead, to}, &rest); err != nil || rest == nil {
+			return err
+		}
+		switch done, _ := slices.BinarySearch(ids, *rest); {
+		case done > 0:
+			ids, progress = ids[done:], time.Now()
+		case time.Since(progress) > lockedFor:
+			ids = ids[1:]
+		default:
+			j.db.Pause(20*time.Millisecond, ctx.Done())
+		}
+	}
+	return nil
+}
