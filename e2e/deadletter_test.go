@@ -10,7 +10,7 @@ import (
 	"github.com/postern/postern/internal/testkit/apitest"
 )
 
-func wantTrail(t *testing.T, g *apitest.Gateway, id string, want ...core.Delivery) {
+func wantTrail(t *testing.T, g *apitest.Gateway, id string, want ...apitest.Delivery) {
 	t.Helper()
 	if got := apitest.Decode[apitest.Message](t, g.Get(t, "messages/"+id).Body); got.ID != id || !slices.Equal(got.Deliveries, want) {
 		t.Fatalf("the trail of %s is %+v, want %+v", got.ID, got.Deliveries, want)
@@ -43,7 +43,7 @@ func TestPoisonMessageDiesAndIsRedriven(t *testing.T) {
 	if dead := b.Browse(t, "queues/q", "state=dead"); len(dead) != 1 || dead[0].ID != id || dead[0].LastError != "try 3" || dead[0].DeliveryCount != 3 {
 		t.Fatalf("the dead messages are %+v", dead)
 	}
-	wantTrail(t, b, id, core.Delivery{Source: "queues/q", State: core.Dead, DeliveryCount: 3, LastError: "try 3"})
+	wantTrail(t, b, id, apitest.Delivery{Source: "queues/q", State: core.Dead, DeliveryCount: 3, LastError: "try 3"})
 
 	stream := b.Stream(t, "queues/q/stream")
 	wantMended(t, a, "queues/q/redrive", ``, 1)
@@ -68,10 +68,10 @@ func TestDeadLetterRingEndsAfterOneHop(t *testing.T) {
 		letter.Text() != "poison" || letter.Priority != 7 || string(letter.Properties) != `{"n":2.0}` || letter.DeliveryCount != 1 {
 		t.Fatalf("the dead letter is %+v", letter)
 	}
-	wantTrail(t, a, id, core.Delivery{Source: "queues/x", State: core.Forwarded, DeliveryCount: 1, LastError: origin.Reason})
+	wantTrail(t, a, id, apitest.Delivery{Source: "queues/x", State: core.Forwarded, DeliveryCount: 1, LastError: origin.Reason})
 
 	b.Nack(t, `"reason": "again"`, letter.Receipt)
-	wantTrail(t, a, letter.ID, core.Delivery{Source: "queues/y", State: core.Dead, DeliveryCount: 1, LastError: "again"})
+	wantTrail(t, a, letter.ID, apitest.Delivery{Source: "queues/y", State: core.Dead, DeliveryCount: 1, LastError: "again"})
 	if got := a.Counts(t, "queues/x"); got != (core.Counts{}) {
 		t.Errorf("the first queue has %+v", got)
 	}
@@ -111,9 +111,9 @@ func TestDeadLetterExpired(t *testing.T) {
 	if m := b.Take(t, "queues/morgue"); m.DeadLetter == nil || m.DeadLetter.Reason != "expired" || !m.ExpiresAt.IsZero() {
 		t.Errorf("the forwarded message is %+v", m)
 	}
-	wantTrail(t, b, dropped, core.Delivery{Source: "queues/drops", State: core.Expired})
+	wantTrail(t, b, dropped, apitest.Delivery{Source: "queues/drops", State: core.Expired})
 	b.AwaitCounts(t, "queues/keeps", core.Counts{Dead: 1})
-	wantTrail(t, b, kept, core.Delivery{Source: "queues/keeps", State: core.Dead, LastError: "expired"})
+	wantTrail(t, b, kept, apitest.Delivery{Source: "queues/keeps", State: core.Dead, LastError: "expired"})
 
 	wantMended(t, a, "queues/keeps/redrive", ``, 1)
 	if m := wantHandedOut(t, b, "queues/keeps", "brief")[0]; !m.ExpiresAt.IsZero() {
@@ -136,6 +136,6 @@ func TestRedriveChoosesAndMoves(t *testing.T) {
 
 	wantMended(t, a, "queues/q/redrive", `"selector": "n >= 2", "to": "queues/other"`, 2)
 	wantHandedOut(t, b, "queues/other", "2", "3")
-	wantTrail(t, b, sent[2].ID, core.Delivery{Source: "queues/q", State: core.Forwarded, DeliveryCount: 1, LastError: "bad"})
+	wantTrail(t, b, sent[2].ID, apitest.Delivery{Source: "queues/q", State: core.Forwarded, DeliveryCount: 1, LastError: "bad"})
 	wantBodiesInOrder(t, b.Browse(t, "queues/q", "state=dead"), "0")
 }

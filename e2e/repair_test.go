@@ -78,7 +78,7 @@ func TestBrowseShowsEachStatePageByPage(t *testing.T) {
 			for _, form := range []string{"name = '%s'", "name LIKE '%s%%' AND JMSMessageID = '" + m.ID + "'"} {
 				wantBodiesInOrder(t, b.Browse(t, "queues/q", "state="+state+"&selector="+url.QueryEscape(fmt.Sprintf(form, m.Text()))), m.Text())
 			}
-			wantTrail(t, b, ids[m.Text()], core.Delivery{Source: "queues/q", State: core.State(state), DeliveryCount: m.DeliveryCount, LastError: m.LastError})
+			wantTrail(t, b, ids[m.Text()], apitest.Delivery{Source: "queues/q", State: core.State(state), DeliveryCount: m.DeliveryCount, LastError: m.LastError})
 		}
 	}
 	wantHandedOut(t, b, "queues/q", "urgent", "ready")
@@ -121,7 +121,7 @@ func TestPurgeByStateIDAndSelector(t *testing.T) {
 	wantMended(t, b, "queues/states/purge", fmt.Sprintf(`"ids": [%q]`, ids["ready"]), 0)
 	wantMended(t, b, "queues/q/purge", fmt.Sprintf(`"state": "dead", "ids": [%q]`, ids["ready"]), 0)
 	wantMended(t, b, "queues/q/purge", fmt.Sprintf(`"ids": [%q, %q]`, ids["head"], ids["ready"]), 2)
-	wantTrail(t, a, ids["ready"], core.Delivery{Source: "queues/q", State: core.Purged})
+	wantTrail(t, a, ids["ready"], apitest.Delivery{Source: "queues/q", State: core.Purged})
 	wantMended(t, b, "queues/q/purge", `"selector": "name LIKE '%delayed' OR name = 'urgent'"`, 3)
 	promoted := wantHandedOut(t, a, "queues/q", "parked")[0]
 	wantMended(t, b, "queues/q/purge", `"all": true`, 4)
@@ -204,7 +204,7 @@ func TestReplayToANewerSubscription(t *testing.T) {
 	if again := wantHandedOut(t, a, source, "0", "1")[1]; again.ID != sent[1].ID || again.DeliveryCount != 1 {
 		t.Errorf("the replayed message is %+v", again)
 	}
-	wantTrail(t, a, sent[1].ID, core.Delivery{Source: source, State: core.Acked, DeliveryCount: 1}, core.Delivery{Source: source, State: core.Leased, DeliveryCount: 1})
+	wantTrail(t, a, sent[1].ID, apitest.Delivery{Source: source, State: core.Acked, DeliveryCount: 1}, apitest.Delivery{Source: source, State: core.Leased, DeliveryCount: 1})
 	wantHandedOut(t, a, "topics/t/subscriptions/bystander")
 }
 
@@ -241,9 +241,9 @@ func TestDeleteMessageRemovesEveryTrace(t *testing.T) {
 	id := a.SendText(t, "topics/t", "secret")[0].ID
 	a.Ack(t, a.Take(t, x).Receipt)
 	a.Nack(t, `"delay_ms": 0, "reason": "no"`, a.Take(t, y).Receipt)
-	wantTrail(t, b, id, core.Delivery{Source: x, State: core.Acked, DeliveryCount: 1}, core.Delivery{Source: y, State: core.Ready, DeliveryCount: 1, LastError: "no"})
+	wantTrail(t, b, id, apitest.Delivery{Source: x, State: core.Acked, DeliveryCount: 1}, apitest.Delivery{Source: y, State: core.Ready, DeliveryCount: 1, LastError: "no"})
 	delayed := a.Send(t, "topics/t", `{"delay_ms": 600000}`)[0].ID
-	wantTrail(t, b, delayed, core.Delivery{Source: x, State: core.Scheduled}, core.Delivery{Source: y, State: core.Scheduled})
+	wantTrail(t, b, delayed, apitest.Delivery{Source: x, State: core.Scheduled}, apitest.Delivery{Source: y, State: core.Scheduled})
 
 	for _, id := range []string{id, delayed} {
 		b.Delete(t, "messages/"+id)

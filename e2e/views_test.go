@@ -13,7 +13,7 @@ import (
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
-var reportViews = []string{"postern.messages", "postern.deliveries", "postern.failures", "postern.backlog"}
+var reportViews = []string{"postern.messages", "postern.deliveries", "postern.failures", "postern.backlog", "postern.audit"}
 
 func wantSQLRows(t *testing.T, conn *pgx.Conn, query string, want ...string) {
 	t.Helper()

@@ -45,6 +45,9 @@ func TestBulkTheGatewayAndItsDocumentAgreeOnGeneratedRequests(t *testing.T) {
 	for _, pattern := range slices.Sorted(maps.Keys(spec().Paths)) {
 		for _, method := range slices.Sorted(maps.Keys(spec().Paths[pattern])) {
 			op := spec().Paths[pattern][method]
+			if op.OperationID == "applySettings" { // its entries refer to each other, and are tested with the command line
+				continue
+			}
 			t.Run(op.OperationID, func(t *testing.T) {
 				trial := &trial{t: t, client: g.Client, op: op, method: strings.ToUpper(method), pattern: pattern, module: module}
 				trial.prepare(service.URL)
@@ -89,6 +92,7 @@ func (tr *trial) prepare(serviceURL string) {
 	}
 	for _, destination := range []string{queue, topic} {
 		c.Put(t, destination+"/intakes/"+name, `{"verify": "github", "secret": "s"}`)
+		c.Put(t, destination+"/schedules/"+name, `{"cron": "@yearly"}`)
 	}
 	tr.names = map[string]string{"queue": name, "topic": name, "subscription": "s", "name": name, "id": strings.Trim(ids[0], `"`), "connection": c.Connect(t)}
 
@@ -102,7 +106,8 @@ func (tr *trial) prepare(serviceURL string) {
 		"destination": {quote(queue), quote(topic)}, "path": {quote(queue), quote(topic)}, "reply_to": elsewhere, "to": elsewhere, "dead_letter_to": elsewhere,
 		"selector": {`"a = 'b'"`, `"a LIKE '_%' OR JMSPriority > 3"`}, waitField: {"0", "1"}, "ticket": {`""`}, "after": {`""`},
 		"connection": {quote(tr.names["connection"])}, "client_id": {quote(name)}, "follow": receipts,
-		"secret":        {`"whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3"`},
+		"secret": {`"whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3"`},
+		"cron":   {`"@yearly"`, `"0 0 1 1 *"`}, "time_zone": {`"UTC"`, `"Europe/Berlin"`},
 		"last_event_id": {`"0-0"`}, "Last-Event-ID": {`"0-0"`},
 		"Postern-Properties": {quote(`{"a": 1}`)}, "traceparent": {`"00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"`},
 	}
@@ -233,6 +238,8 @@ func (tr *trial) sound() generatedRequest {
 	switch schema := tr.bodySchema(); {
 	case schema != nil:
 		r.body = tr.value("", schema).String()
+	case strings.HasSuffix(tr.pattern, "/import"):
+		r.body = `{"id": "ID:0000000000000001", "timestamp": "2027-01-01T00:00:00Z"}`
 	case tr.op.RequestBody != nil:
 		r.body = string(tr.module)
 		if tr.IntN(5) == 0 {

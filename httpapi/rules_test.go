@@ -50,6 +50,14 @@ var needs = map[string]need{
 	"POST PATH/purge":          {all: "manage", body: `{"all": true}`},
 	"POST PATH/redrive":        {all: "manage"}, "POST PATH/replay": {all: "manage"},
 
+	"POST PATH/move":  {all: "manage", body: `{"to": "origin", "all": true}`},
+	"GET PATH/export": {all: "browse"}, "POST PATH/import": {all: "send manage"},
+	"GET /v1/messages": {all: "browse", refusal: 200}, "GET /v1/audit": {all: "admin"},
+	"GET /v1/settings": {any: "manage"}, "PUT /v1/settings": {any: "manage"}, "GET /v1/plugins/{name}/module": {all: "admin"},
+
+	"PUT PATH/schedules/{name}": {all: "send manage"}, "DELETE PATH/schedules/{name}": {all: "send manage"},
+	"GET PATH/schedules/{name}": {all: "browse"}, "GET PATH/schedules": {all: "browse"},
+
 	"PUT PATH/intakes/{name}": {all: "send manage", body: `{"verify": "none"}`}, "GET PATH/intakes": {all: "send manage"},
 	"GET PATH/intakes/{name}": {all: "send manage"}, "DELETE PATH/intakes/{name}": {all: "send manage"},
 	"GET /v1/messages/{id}/body": {all: "browse", refusal: 404},
@@ -126,16 +134,18 @@ func TestEveryOperationAsksForItsScopes(t *testing.T) {
 				admin.Put(t, strings.NewReplacer(values...).Replace(path), map[string]string{"url": service.URL})
 			case strings.Contains(path, "/intakes/"):
 				admin.Put(t, strings.NewReplacer(values...).Replace(path), `{"verify": "none"}`)
+			case strings.Contains(path, "/schedules/"):
+				admin.Put(t, strings.NewReplacer(values...).Replace(path), `{"cron": "@yearly"}`)
 			case strings.Contains(path, "{name}"):
 				admin.Put(t, "plugins/"+name, module, "Content-Type", "application/wasm")
 			default:
-				admin.SendText(t, "queues/"+name, "one")
+				admin.Send(t, "queues/"+name, `{"correlation_id": "c"}`)
 				m := admin.Take(t, "queues/"+name)
 				values = append(values, "{id}", m.ID, "{receipt}", m.Receipt)
 			}
 			fill := strings.NewReplacer(values...).Replace
 			try := func(who, bearer string, want int) string {
-				target := strings.Replace(fill(path), "/v1/subscriptions", "/v1/subscriptions?alias=a", 1)
+				target := fill(path) + map[string]string{"/v1/subscriptions": "?alias=a", "/v1/messages": "?correlation_id=c"}[path]
 				if connection := strings.Repeat("5", 16); strings.Contains(path, "{connection}") {
 					if want == 200 {
 						connection = g.As(bearer).Connect(t)

@@ -1,9 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"time"
 
 	postern "github.com/postern/postern/sdk/go"
 	"github.com/postern/postern/sdk/go/api"
@@ -18,14 +18,25 @@ type browseCommand struct {
 }
 
 func (c *browseCommand) Run(ctx context.Context) error {
-	t := c.table("ID", "SENT", "PRIORITY", "DELIVERIES", "BODY", "LAST ERROR")
+	headings := []string{"ID", "SENT", "PRIORITY", "DELIVERIES", "BODY", "LAST ERROR", "DIED ON"}
+	if c.State == api.StateScheduled {
+		headings = append(headings, "DUE")
+	}
+	t := c.table(headings...)
 	var n uint
 	for m, err := range c.conn.Browse(ctx, string(c.Path), postern.BrowseOptions{State: c.State, Selector: c.Selector}) {
 		if err != nil {
 			return err
 		}
-		err = t.row(m, m.ID, m.Timestamp.Local().Format(time.DateTime), m.Priority, m.DeliveryCount, excerpt(m.Text()), excerpt(m.LastError))
-		if err != nil {
+		lastError, diedOn := m.LastError, ""
+		if m.DeadLetter != nil {
+			lastError, diedOn = cmp.Or(lastError, m.DeadLetter.Reason), m.DeadLetter.Source
+		}
+		cells := []any{m.ID, localTime(m.Timestamp), m.Priority, m.DeliveryCount, excerpt(m.Text()), excerpt(lastError), diedOn}
+		if m.DueAt != nil {
+			cells = append(cells, localTime(*m.DueAt))
+		}
+		if err := t.row(m, cells...); err != nil {
 			return err
 		}
 		if n++; n == c.Count {

@@ -1,10 +1,13 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"iter"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -12,6 +15,7 @@ import (
 
 	"github.com/postern/postern/internal/core"
 	postern "github.com/postern/postern/sdk/go"
+	"github.com/postern/postern/sdk/go/api"
 )
 
 // client is the flags of every subcommand that calls a gateway.
@@ -42,6 +46,14 @@ func (p *pathArgument) UnmarshalText(text []byte) error {
 
 func (p pathArgument) isTopic() bool { return core.Path(p).Kind() == core.Topic }
 
+// nameArgument is the name of a plugin or a schedule.
+type nameArgument string
+
+func (n *nameArgument) UnmarshalText(text []byte) error {
+	*n = nameArgument(text)
+	return core.CheckName(string(text))
+}
+
 // sourceArgument is a queue or a subscription.
 type sourceArgument string
 
@@ -58,9 +70,10 @@ func (s *sourceArgument) UnmarshalText(text []byte) error {
 }
 
 // items yields a list's items as the gateway wrote them, page after page.
-func (c *client) items(ctx context.Context, path string) iter.Seq2[json.RawMessage, error] {
+func (c *client) items(ctx context.Context, path string, filters url.Values) iter.Seq2[json.RawMessage, error] {
 	return func(yield func(json.RawMessage, error) bool) {
-		for query := (url.Values{}); ; {
+		query := url.Values{}
+		for maps.Copy(query, filters); ; {
 			var page struct {
 				Items []json.RawMessage
 				Next  string
@@ -80,6 +93,45 @@ func (c *client) items(ctx context.Context, path string) iter.Seq2[json.RawMessa
 			query.Set("after", page.Next)
 		}
 	}
+}
+
+// eachItem prints a list as a table, up to the table's limit.
+func eachItem[T any](ctx context.Context, c *client, t *table, path string, filters url.Values, cells func(T) []any) error {
+	printed := 0
+	for item, err := range c.items(ctx, path, filters) {
+		var value T
+		if err == nil {
+			err = json.Unmarshal(item, &value)
+		}
+		if err == nil {
+			err = t.row(item, cells(value)...)
+		}
+		if err != nil {
+			return err
+		} else if printed++; printed == t.limit {
+			break
+		}
+	}
+	return t.flush()
+}
+
+// open is for a route whose request or response is not JSON. The caller closes the response's body.
+func (c *client) open(ctx context.Context, method, path string, query url.Values, body []byte) (io.ReadCloser, error) {
+	target := url.URL{Path: "/v1/" + path, RawQuery: query.Encode()}
+	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.conn.API().ClientInterface.(*api.Client).Client.Do(request)
+	if err != nil {
+		return nil, err
+	} else if response.StatusCode < http.StatusMultipleChoices {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	problem := api.Problem{Code: api.CodeInternal, Detail: "the response was " + response.Status}
+	_ = json.NewDecoder(response.Body).Decode(&problem) // a proxy's page leaves the above
+	return nil, &postern.Error{Problem: problem}
 }
 
 // omitZero leaves a flag that was not given out of a request.

@@ -76,11 +76,15 @@ const inputChunk = 1 << 20
 
 var errInterrupted = errors.New("interrupted")
 
-// standardInput can be interrupted, unlike os.Stdin.
 func standardInput(ctx context.Context) io.Reader {
 	if isTerminal(os.Stdin) {
 		fmt.Fprintln(os.Stderr, "Reading from the terminal; end with Ctrl-D.")
 	}
+	return interruptible(ctx)
+}
+
+// interruptible is os.Stdin, until ctx ends.
+func interruptible(ctx context.Context) io.Reader {
 	r, w := io.Pipe()
 	context.AfterFunc(ctx, func() { w.CloseWithError(errInterrupted) })
 	go func() {

@@ -18,7 +18,7 @@ type keyCommand struct {
 
 	Create keyCreateCommand `cmd:"" help:"Make a key and print it, once. From the first key on, every call needs one."`
 	Ls     keyListCommand   `cmd:"" help:"List keys."`
-	Revoke keyRevokeCommand `cmd:"" help:"End a key, with its streams and tickets, and list the pushes and intakes that it set up."`
+	Revoke keyRevokeCommand `cmd:"" help:"End a key, with its streams and tickets, and list the pushes, intakes and schedules that it set up."`
 }
 
 func (k *keyCommand) withExisting(ctx context.Context, do func(*pgstore.KeyTable) error) error {
@@ -79,6 +79,8 @@ type listedKey struct {
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	RevokedAt time.Time `json:"revoked_at,omitzero"`
 	Scopes    []string  `json:"scopes"`
+
+	LastUsedAt time.Time `json:"last_used_at,omitzero"`
 }
 
 func (c *keyListCommand) Run(ctx context.Context, k *keyCommand) error {
@@ -93,10 +95,10 @@ func (c *keyListCommand) Run(ctx context.Context, k *keyCommand) error {
 			}
 			return t.UTC().Format(time.RFC3339)
 		}
-		t := (&client{JSON: c.JSON}).table("NAME", "ID", "CREATED", "EXPIRES", "REVOKED", "SCOPES")
+		t := (&client{JSON: c.JSON}).table("NAME", "ID", "CREATED", "EXPIRES", "REVOKED", "LAST USED", "SCOPES")
 		for _, key := range all {
-			listed := listedKey{key.Name, key.ID, key.CreatedAt.UTC(), key.ExpiresAt.UTC(), key.RevokedAt.UTC(), key.Scopes}
-			err := t.row(listed, key.Name, key.ID, when(key.CreatedAt), when(key.ExpiresAt), when(key.RevokedAt), strings.Join(key.Scopes, " "))
+			listed := listedKey{key.Name, key.ID, key.CreatedAt.UTC(), key.ExpiresAt.UTC(), key.RevokedAt.UTC(), key.Scopes, key.LastUsedAt.UTC()}
+			err := t.row(listed, key.Name, key.ID, when(key.CreatedAt), when(key.ExpiresAt), when(key.RevokedAt), when(key.LastUsedAt), strings.Join(key.Scopes, " "))
 			if err != nil {
 				return err
 			}

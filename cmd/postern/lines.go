@@ -9,9 +9,7 @@ import (
 	"io"
 	"os"
 	"strings"
-	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -20,17 +18,13 @@ import (
 	"github.com/postern/postern/sdk/go/api"
 )
 
-// longSend is when a progress bar appears.
-const longSend = 500 * time.Millisecond
-
 // lineSender sends lines in batches. It is also their reader, so that it can send
 // what it has before it waits for more, as it must behind tail -f.
 type lineSender struct {
 	*sendCommand
 	ctx   context.Context
 	input io.Reader
-	start time.Time
-	bar   *progressbar.ProgressBar
+	bar   *progress
 
 	batch                 []postern.Message
 	batchBytes, firstLine int
@@ -38,11 +32,10 @@ type lineSender struct {
 }
 
 func (c *sendCommand) sendLines(ctx context.Context, template postern.Message) error {
-	s := &lineSender{sendCommand: c, ctx: ctx, input: standardInput(ctx), start: time.Now()}
+	s := &lineSender{sendCommand: c, ctx: ctx, input: standardInput(ctx), bar: inputProgress()}
+	s.bar.hidden = s.bar.hidden || c.JSON && isTerminal(os.Stdout)
 	err := s.run(template)
-	if s.bar != nil {
-		_ = s.bar.Clear()
-	}
+	s.bar.clear()
 	if err != nil {
 		return fmt.Errorf("%w\n%s had been sent before that", err, countOfMessages(s.sent))
 	}
@@ -53,9 +46,7 @@ func (c *sendCommand) sendLines(ctx context.Context, template postern.Message) e
 }
 
 func (s *lineSender) run(m postern.Message) (err error) {
-	lines := bufio.NewScanner(transform.NewReader(bufio.NewReaderSize(s, inputChunk), unicode.BOMOverride(transform.Nop)))
-	lines.Buffer(nil, core.MaxBodyBytes+len("\r\n"))
-	lines.Split(new(lineSplitter).split)
+	lines := scanLines(s, core.MaxBodyBytes+len("\r\n"))
 	number := 1
 	// After a failed read, Scan still yields the part of a line that it has.
 	for ; lines.Scan() && lines.Err() == nil; number++ {
@@ -91,6 +82,14 @@ func (s *lineSender) overhead() (size int) {
 		size += len(property)
 	}
 	return size
+}
+
+// scanLines reads UTF-8, or UTF-16 with a byte-order mark.
+func scanLines(input io.Reader, longest int) *bufio.Scanner {
+	lines := bufio.NewScanner(transform.NewReader(bufio.NewReaderSize(input, inputChunk), unicode.BOMOverride(transform.Nop)))
+	lines.Buffer(nil, longest)
+	lines.Split(new(lineSplitter).split)
+	return lines
 }
 
 // lineSplitter ends a line at LF, CRLF or CR, and looks at each byte once.
@@ -144,22 +143,6 @@ func (s *lineSender) flush() error {
 			}
 		}
 	}
-	s.showProgress()
+	s.bar.show(s.bytesRead, "Sent "+countOfMessages(s.sent))
 	return nil
-}
-
-func (s *lineSender) showProgress() {
-	if s.bar == nil {
-		if time.Since(s.start) < longSend || !isTerminal(os.Stderr) || isTerminal(os.Stdin) || s.JSON && isTerminal(os.Stdout) {
-			return
-		}
-		size := int64(-1) // a spinner
-		if info, err := os.Stdin.Stat(); err == nil && info.Mode().IsRegular() {
-			size = info.Size() + 1 // the last chunk is read before it is sent, and a full bar stops drawing
-		}
-		s.bar = progressbar.NewOptions64(size, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowBytes(true),
-			progressbar.OptionSetSpinnerChangeInterval(0))
-	}
-	s.bar.Describe("Sent " + countOfMessages(s.sent))
-	_ = s.bar.Set64(s.bytesRead)
 }

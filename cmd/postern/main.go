@@ -35,9 +35,18 @@ type commands struct {
 	Receive receiveCommand `cmd:"" group:"Messages" help:"Print one message, and then ack it."`
 	Tail    tailCommand    `cmd:"" group:"Messages" help:"Print messages as they come. On a queue or subscription this consumes them."`
 	Browse  browseCommand  `cmd:"" group:"Messages" help:"List messages without consuming them."`
+	Find    findCommand    `cmd:"" group:"Messages" help:"List the messages that have a correlation id, history included."`
+	Move    moveCommand    `cmd:"" group:"Messages" help:"Move messages to another destination, or dead letters back to where they died."`
 	Redrive redriveCommand `cmd:"" group:"Messages" help:"Make dead messages ready again."`
 	Purge   purgeCommand   `cmd:"" group:"Messages" help:"Remove messages."`
 	Replay  replayCommand  `cmd:"" group:"Messages" help:"Deliver finished messages again."`
+
+	Dump     dumpCommand     `cmd:"" group:"Operating" help:"Print all settings, as a file for apply."`
+	Apply    applyCommand    `cmd:"" group:"Operating" help:"Make the gateway match a settings file."`
+	Export   exportCommand   `cmd:"" group:"Operating" help:"Print every unfinished message as JSON Lines, without consuming any."`
+	Import   importCommand   `cmd:"" group:"Operating" help:"Store the export on standard input. It is safe to run again."`
+	Schedule scheduleCommand `cmd:"" group:"Operating" help:"Manage what is sent at set times."`
+	Audit    auditCommand    `cmd:"" group:"Operating" help:"List who did what, the newest first."`
 
 	Plugin pluginCommand `cmd:"" group:"Plugins" help:"Manage WebAssembly plugins."`
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -102,6 +103,7 @@ type table struct {
 	json   bool
 	writer *tabwriter.Writer
 	rows   int
+	limit  int // for eachItem; 0 is none
 }
 
 // tableRows is how many rows are aligned together, and so kept in memory.
@@ -152,6 +154,13 @@ func (c *client) printFields(object json.RawMessage) error {
 		}
 	}
 	return t.flush()
+}
+
+func localTime(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.Local().Format(time.DateTime)
 }
 
 func countOfMessages(n int64) string {

@@ -1,18 +1,14 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
-	"time"
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/postern/postern/internal/core"
-	postern "github.com/postern/postern/sdk/go"
 	"github.com/postern/postern/sdk/go/api"
 )
 
@@ -23,34 +19,25 @@ type pluginCommand struct {
 	Rm   pluginRmCommand   `cmd:"" help:"Delete a plugin."`
 }
 
-type pluginName string
-
-func (n *pluginName) UnmarshalText(text []byte) error {
-	*n = pluginName(text)
-	return core.CheckName(string(text))
-}
-
 type pluginPutCommand struct {
-	Name pluginName `arg:"" help:"The plugin's name."`
-	File string     `arg:"" help:"Its .wasm file."`
+	Name nameArgument `arg:"" help:"The plugin's name."`
+	File string       `arg:"" help:"Its .wasm file."`
 	client
 }
 
 func (c *pluginPutCommand) Run(ctx context.Context) error {
-	module, err := os.Open(c.File)
+	module, err := os.ReadFile(c.File)
 	if err != nil {
 		return err
 	}
-	defer module.Close()
-	response, err := c.conn.API().PutPluginWithBodyWithResponse(ctx, string(c.Name), "application/wasm", module)
+	body, err := c.open(ctx, http.MethodPut, "plugins/"+string(c.Name), nil, module)
 	if err != nil {
 		return err
 	}
-	plugin := cmp.Or(response.JSON200, response.JSON201)
-	if plugin == nil {
-		problem := api.Problem{Code: api.CodeInternal, Detail: "the response to the upload was " + response.Status()}
-		_ = json.Unmarshal(response.Body, &problem) // a proxy's page leaves the above
-		return &postern.Error{Problem: problem}
+	defer body.Close()
+	var plugin api.Plugin
+	if err := json.NewDecoder(body).Decode(&plugin); err != nil {
+		return err
 	}
 	return c.report(plugin, "Stored %s, with SHA-256 %s.", plugin.Name, plugin.Sha256)
 }
@@ -59,25 +46,15 @@ type pluginLsCommand struct{ client }
 
 func (c *pluginLsCommand) Run(ctx context.Context) error {
 	t := c.table("NAME", "FILTER", "TRANSFORM", "SIZE", "UPDATED", "SHA-256")
-	for item, err := range c.items(ctx, "plugins") {
-		var p api.Plugin
-		if err == nil {
-			err = json.Unmarshal(item, &p)
-		}
-		if err == nil {
-			err = t.row(item, p.Name, p.Filter, p.Transform, humanize.IBytes(uint64(p.Size)), p.UpdatedAt.Local().Format(time.DateTime), fmt.Sprintf("%.12s", p.Sha256))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return t.flush()
+	return eachItem(ctx, &c.client, t, "plugins", nil, func(p api.Plugin) []any {
+		return []any{p.Name, p.Filter, p.Transform, humanize.IBytes(uint64(p.Size)), localTime(p.UpdatedAt), fmt.Sprintf("%.12s", p.Sha256)}
+	})
 }
 
 type pluginTestCommand struct {
-	Name   pluginName `arg:"" help:"The plugin's name."`
-	Body   *string    `arg:"" optional:"" help:"The message's body. The default is standard input."`
-	Config string     `placeholder:"JSON" help:"The plugin's config."`
+	Name   nameArgument `arg:"" help:"The plugin's name."`
+	Body   *string      `arg:"" optional:"" help:"The message's body. The default is standard input."`
+	Config string       `placeholder:"JSON" help:"The plugin's config."`
 	content
 	client
 }
@@ -119,7 +96,7 @@ func (c *pluginTestCommand) Run(ctx context.Context) error {
 }
 
 type pluginRmCommand struct {
-	Name pluginName `arg:"" help:"The plugin's name."`
+	Name nameArgument `arg:"" help:"The plugin's name."`
 	client
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/postern/postern/sdk/go/api"
 )
 
-// repairFlags is what redrive, purge and replay share.
+// repairFlags is what redrive, purge, replay and move share.
 type repairFlags struct {
 	Path     sourceArgument `arg:"" help:"The queue or subscription."`
 	Selector string         `help:"Only the messages that match."`

@@ -24,11 +24,12 @@ import (
 type serveCommand struct {
 	Listen string `default:"127.0.0.1:7470" help:"The address to serve on."`
 
-	DatabaseURL       string   `group:"Database" placeholder:"URL" help:"The PostgreSQL to keep messages in. Without it, a private one runs in --data-dir."`
-	DirectDatabaseURL string   `group:"Database" placeholder:"URL" help:"The same database without a pooler, for LISTEN and migrations."`
-	DataDir           string   `group:"Database" default:"${dataDir}" help:"Where the private PostgreSQL keeps its data."`
-	HistoryMaxBytes   byteSize `group:"Database" default:"10GiB" help:"Trim the oldest finished messages once they take more than this. 0 is no bound."`
-	MaxConnections    int      `group:"Database" default:"100000" help:"Refuse POST /v1/connections while clients have this many open, over all gateways."`
+	DatabaseURL       string        `group:"Database" placeholder:"URL" help:"The PostgreSQL to keep messages in. Without it, a private one runs in --data-dir."`
+	DirectDatabaseURL string        `group:"Database" placeholder:"URL" help:"The same database without a pooler, for LISTEN and migrations."`
+	DataDir           string        `group:"Database" default:"${dataDir}" help:"Where the private PostgreSQL keeps its data."`
+	HistoryMaxBytes   byteSize      `group:"Database" default:"10GiB" help:"Trim the oldest finished messages once they take more than this. 0 is no bound."`
+	AuditRetention    time.Duration `group:"Database" default:"2160h" help:"How long the audit trail is kept: 90 days by default. 0 is for ever."`
+	MaxConnections    int           `group:"Database" default:"100000" help:"Refuse POST /v1/connections while clients have this many open, over all gateways."`
 
 	accessFlags
 
@@ -49,6 +50,8 @@ func (s *serveCommand) Validate() error {
 	switch {
 	case s.DirectDatabaseURL != "" && s.DatabaseURL == "":
 		return errors.New("--direct-database-url goes with --database-url; give both, or only the second")
+	case s.AuditRetention < 0:
+		return errors.New("--audit-retention cannot be negative")
 	case s.MaxConnections < 1:
 		return errors.New("--max-connections must be at least 1")
 	case s.PluginTimeout <= 0 || s.PluginMemory == 0:
@@ -131,7 +134,10 @@ func unlessStopped(ctx context.Context, err error) error {
 
 func (s *serveCommand) config(log *slog.Logger) gateway.Config {
 	return gateway.Config{
-		Store:   core.StoreConfig{URL: s.DatabaseURL, DirectURL: s.DirectDatabaseURL, HistoryMaxBytes: int64(s.HistoryMaxBytes), MaxConnections: s.MaxConnections, Log: log},
+		Store: core.StoreConfig{
+			URL: s.DatabaseURL, DirectURL: s.DirectDatabaseURL, Log: log,
+			HistoryMaxBytes: int64(s.HistoryMaxBytes), AuditRetention: s.AuditRetention, MaxConnections: s.MaxConnections,
+		},
 		Plugins: core.PluginLimits{Time: s.PluginTimeout, Memory: int64(s.PluginMemory), TotalMemory: int64(s.PluginTotalMemory)},
 
 		PushAllow: s.PushAllow,

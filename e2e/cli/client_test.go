@@ -27,12 +27,14 @@ type user struct {
 	t    *testing.T
 	url  string
 	http *apitest.Client
+	dir  string
+	env  []string
 }
 
 func newUser(t *testing.T) user {
 	t.Parallel()
 	url := gatewaytest.Start(t, pgtest.Database(t)).URL
-	u := user{t, url, apitest.NewClient(t, url)}
+	u := user{t: t, url: url, http: apitest.NewClient(t, url), dir: t.TempDir()}
 	u.sees("create queues/q", "queues/q is ready.\n")
 	return u
 }
@@ -44,7 +46,7 @@ func (u user) command(line string) *exec.Cmd {
 		args[i] = strings.ReplaceAll(args[i], "~", " ")
 	}
 	cmd := exec.CommandContext(u.t.Context(), gatewaytest.Binary(u.t), args...)
-	cmd.Env = append(gatewaytest.Environ(), "POSTERN_URL="+u.url, "GORACE=atexit_sleep_ms=0")
+	cmd.Dir, cmd.Env = u.dir, append(append(gatewaytest.Environ(), u.env...), "POSTERN_URL="+u.url, "GORACE=atexit_sleep_ms=0")
 	return cmd
 }
 

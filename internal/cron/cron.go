@@ -67,6 +67,9 @@ func (c *Cron) Next(start, after time.Time) time.Time {
 	for within := after; ; {
 		offset := c.offset(within)
 		began, ends := within.In(c.zone).ZoneBounds()
+		if !ends.IsZero() && !ends.After(within) { // as ZoneBounds says on the last day of a leap year
+			ends = within.Add(24 * time.Hour)
+		}
 		wall := c.fields.Next(after.UTC().Add(offset))
 		tick := wall.Add(-offset)
 		switch {

@@ -198,6 +198,26 @@ func TestTheLagAlertSeesWhatIsNotReady(t *testing.T) {
 	}
 }
 
+func TestWhatDidNotArriveIsCountedAndWhatIsStoppedShows(t *testing.T) {
+	t.Parallel()
+	g := apitest.Start(t, pgtest.Database(t))
+	g.Put(t, "settings", `{"queues": {"dropped": {"paused": true}, "kept": {"dead_letter_expired": true}},
+		"topics": {"t": {"subscriptions": {"a": {"selector": "n > 1"}, "b": {"selector": "n > 2"}},
+			"schedules": {"on": {"cron": "0 0 29 2 *"}, "off": {"cron": "@daily", "paused": true}}}}}`)
+	g.Send(t, "topics/t", `{"properties": {"n": 3}}`, `{}`, `{"delay_ms": 600000}`, `{"properties": {"n": 2}}`)
+	g.Send(t, "queues/dropped", `{"ttl_ms": 1}`, `{"ttl_ms": 1}`)
+	g.Send(t, "queues/kept", `{"ttl_ms": 1}`)
+	next := apitest.Decode[core.Schedule](t, g.Get(t, "topics/t/schedules/on").Body).NextAt
+	await(t, g, samples{
+		`postern_topic_unmatched_total{topic="topics/t"}`:       2,
+		`postern_source_expired_total{source="queues/dropped"}`: 2, `postern_source_expired_total{source="queues/kept"}`: 1,
+		`postern_source_paused{source="queues/dropped"}`: 1, `postern_source_paused{source="queues/kept"}`: 0,
+		`postern_schedule_state{schedule="topics/t/schedules/on",state="active"}`:   1,
+		`postern_schedule_state{schedule="topics/t/schedules/off",state="paused"}`:  1,
+		`postern_schedule_next_timestamp_seconds{schedule="topics/t/schedules/on"}`: float64(next.Unix()),
+	})
+}
+
 func TestWhatIsTemporaryOrDeletedHasNoSeries(t *testing.T) {
 	t.Parallel()
 	database := pgtest.Database(t)

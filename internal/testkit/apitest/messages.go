@@ -18,6 +18,7 @@ type Message struct {
 	Timestamp      time.Time        `json:"timestamp"`
 	ExpiresAt      time.Time        `json:"expires_at"`
 	DeliverAt      time.Time        `json:"deliver_at"`
+	DueAt          time.Time        `json:"due_at"`
 	Priority       int              `json:"priority"`
 	DeliveryMode   string           `json:"delivery_mode"`
 	Type           string           `json:"type"`
@@ -37,7 +38,15 @@ type Message struct {
 	ContentType    string           `json:"content_type"`
 	BodyType       string           `json:"body_type"`
 	Body           json.RawMessage  `json:"body"`
-	Deliveries     []core.Delivery  `json:"deliveries"` // in a trail
+	Deliveries     []Delivery       `json:"deliveries"` // in a trail
+}
+
+// Delivery is the part of a core.Delivery that a test can foresee.
+type Delivery struct {
+	Source        core.Path  `json:"source"`
+	State         core.State `json:"state"`
+	DeliveryCount int        `json:"delivery_count"`
+	LastError     string     `json:"last_error"`
 }
 
 // Text returns a string body unquoted, and any other body as JSON.
@@ -174,6 +183,12 @@ func (c *Client) Settle(t testing.TB, verb, fields string, receipts ...string) S
 func (c *Client) Browse(t testing.TB, source, query string) []Message {
 	t.Helper()
 	return Decode[Page[Message]](t, c.Get(t, source+"/messages?"+query).Body).Items
+}
+
+// Trail returns what has become of a message.
+func (c *Client) Trail(t testing.TB, id string) core.Trail {
+	t.Helper()
+	return Decode[core.Trail](t, c.Get(t, "messages/"+id).Body)
 }
 
 // Counts returns a source's counts.

@@ -191,6 +191,30 @@ func (e MessageEventEvent) Valid() bool {
 	}
 }
 
+// Defines values for MovedState.
+const (
+	MoveDead      MovedState = "dead"
+	MoveReady     MovedState = "ready"
+	MoveScheduled MovedState = "scheduled"
+	MoveWaiting   MovedState = "waiting"
+)
+
+// Valid indicates whether the value is a known member of the MovedState enum.
+func (e MovedState) Valid() bool {
+	switch e {
+	case MoveDead:
+		return true
+	case MoveReady:
+		return true
+	case MoveScheduled:
+		return true
+	case MoveWaiting:
+		return true
+	default:
+		return false
+	}
+}
+
 // Defines values for PluginLogLevel.
 const (
 	Debug PluginLogLevel = "debug"
@@ -434,6 +458,24 @@ func (e SettleCode) Valid() bool {
 	}
 }
 
+// Defines values for SortOrder.
+const (
+	ByBacklog SortOrder = "backlog"
+	ByName    SortOrder = "name"
+)
+
+// Valid indicates whether the value is a known member of the SortOrder enum.
+func (e SortOrder) Valid() bool {
+	switch e {
+	case ByBacklog:
+		return true
+	case ByName:
+		return true
+	default:
+		return false
+	}
+}
+
 // Defines values for SubscriptionGroupOnDead.
 const (
 	SubscriptionGroupOnDeadBlock    SubscriptionGroupOnDead = "block"
@@ -494,6 +536,27 @@ func (e UnfinishedState) Valid() bool {
 	}
 }
 
+// Defines values for UnmatchedReason.
+const (
+	CreatedLater UnmatchedReason = "created_later"
+	Selector     UnmatchedReason = "selector"
+	Unknown      UnmatchedReason = "unknown"
+)
+
+// Valid indicates whether the value is a known member of the UnmatchedReason enum.
+func (e UnmatchedReason) Valid() bool {
+	switch e {
+	case CreatedLater:
+		return true
+	case Selector:
+		return true
+	case Unknown:
+		return true
+	default:
+		return false
+	}
+}
+
 // Defines values for SendRawToQueueParamsBodyType.
 const (
 	SendRawToQueueParamsBodyTypeBytes SendRawToQueueParamsBodyType = "bytes"
@@ -541,6 +604,33 @@ type AckRequest struct {
 	Receipts []string `json:"receipts"`
 }
 
+// Act defines model for Act.
+type Act struct {
+	// Action create, update, delete, revoke, purge, redrive, replay or move.
+	//
+	// Examples: update
+	Action string `json:"action"`
+
+	// Detail The settings that change, or which messages were chosen and how many. It has no secret.
+	//
+	// Examples: {"lease_ms":{"from":30000,"to":60000}}
+	Detail Detail `json:"detail"`
+
+	// Path What it is done to, such as queues/orders, queues/orders/push or keys/billing.
+	//
+	// Examples: queues/orders
+	Path string `json:"path"`
+}
+
+// ApplyResult defines model for ApplyResult.
+type ApplyResult struct {
+	// Changes What was done, or would be, by path.
+	Changes []Act `json:"changes"`
+
+	// Unnamed How many things the file does not name, and prune would delete.
+	Unnamed int64 `json:"unnamed"`
+}
+
 // AttachRequest defines model for AttachRequest.
 type AttachRequest struct {
 	// Consumer A label for the list of consumers. The default is the caller's name.
@@ -550,6 +640,41 @@ type AttachRequest struct {
 
 	// Sole Refuse with in_use if the source has another consumer, and keep all others out while the attachment lasts.
 	Sole *bool `json:"sole,omitempty"`
+}
+
+// AuditEntry defines model for AuditEntry.
+type AuditEntry struct {
+	// Action create, update, delete, revoke, purge, redrive, replay or move.
+	//
+	// Examples: update
+	Action string `json:"action"`
+
+	// At When it was done, or begun.
+	At time.Time `json:"at"`
+
+	// Caller Who did it. It is empty on a gateway with no keys, and for an idle timeout.
+	//
+	// Examples: deploy
+	Caller string `json:"caller"`
+
+	// Detail The settings that change, or which messages were chosen and how many. It has no secret.
+	//
+	// Examples: {"lease_ms":{"from":30000,"to":60000}}
+	Detail Detail `json:"detail"`
+
+	// Path What it is done to, such as queues/orders, queues/orders/push or keys/billing.
+	//
+	// Examples: queues/orders
+	Path string `json:"path"`
+}
+
+// AuditEntryPage defines model for AuditEntryPage.
+type AuditEntryPage struct {
+	// Items Those on this page, in order.
+	Items []AuditEntry `json:"items"`
+
+	// Next Pass it as after to get the next page. The last page has none.
+	Next *string `json:"next,omitempty"`
 }
 
 // Backoff defines model for Backoff.
@@ -673,6 +798,19 @@ type ConsumerList struct {
 	Items []Consumer `json:"items"`
 }
 
+// Copy defines model for Copy.
+type Copy struct {
+	// Destination Where it was sent.
+	//
+	// Examples: queues/failed
+	Destination string `json:"destination"`
+
+	// ID The copy's id.
+	//
+	// Examples: ID:000000000000002b
+	ID string `json:"id"`
+}
+
 // CountResult defines model for CountResult.
 type CountResult struct {
 	// Count How many messages it changed, or would have.
@@ -710,11 +848,32 @@ type DeadLetter struct {
 
 // Delivery defines model for Delivery.
 type Delivery struct {
+	// AvailableAt When it is or was last due: the send, or the end of a delay or of the wait for a retry.
+	AvailableAt *time.Time `json:"available_at,omitempty"`
+
+	// Consumer The label of the consumer that had it last.
+	Consumer *string `json:"consumer,omitempty"`
+
+	// Copy If it was forwarded, what it went on as.
+	Copy *Copy `json:"copy,omitempty"`
+
 	// DeliveryCount How often it has been handed out there.
 	DeliveryCount int64 `json:"delivery_count"`
 
+	// FinishedAt When it was finished.
+	FinishedAt *time.Time `json:"finished_at,omitempty"`
+
+	// FirstDeliveredAt When it was first handed out.
+	FirstDeliveredAt *time.Time `json:"first_delivered_at,omitempty"`
+
+	// LastDeliveredAt When it was last handed out.
+	LastDeliveredAt *time.Time `json:"last_delivered_at,omitempty"`
+
 	// LastError Why its last delivery failed.
 	LastError *string `json:"last_error,omitempty"`
+
+	// LeaseExpiresAt While it is leased, when that ends.
+	LeaseExpiresAt *time.Time `json:"lease_expires_at,omitempty"`
 
 	// Source The queue or subscription.
 	//
@@ -731,10 +890,16 @@ type DeliveryMode string
 // DeliveryState Where a message stands at one source.
 type DeliveryState string
 
+// Detail For a setting, {from, to}, or the word changed if it is secret.
+type Detail map[string]any
+
 // EventData The JSON on an event's data line: a Message if it has no event line, a Problem if that says problem, and a Notice for ready, gap and closing.
 type EventData struct {
 	union json.RawMessage
 }
+
+// ExportLines JSON Lines. Each is a typed Message with its state, and with exact_body, in base64, if body is not its exact bytes.
+type ExportLines = openapi_types.File
 
 // ExtendRequest defines model for ExtendRequest.
 type ExtendRequest struct {
@@ -745,6 +910,30 @@ type ExtendRequest struct {
 	//
 	// Examples: ["AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri"]
 	Receipts []string `json:"receipts"`
+}
+
+// Failure defines model for Failure.
+type Failure struct {
+	// Consumer The label of the consumer that had it.
+	Consumer *string `json:"consumer,omitempty"`
+
+	// DeliveryCount Which delivery it was.
+	//
+	// Examples: 1
+	DeliveryCount int64 `json:"delivery_count"`
+
+	// FailedAt When it failed. The last is when a dead message died.
+	FailedAt time.Time `json:"failed_at"`
+
+	// Reason The nack's reason, or what else went wrong.
+	//
+	// Examples: the oven is cold
+	Reason string `json:"reason"`
+
+	// Source The queue or subscription.
+	//
+	// Examples: queues/orders
+	Source string `json:"source"`
 }
 
 // FlowControl defines model for FlowControl.
@@ -786,6 +975,17 @@ type Health struct {
 type HeartbeatRequest struct {
 	// ClientID Gives the connection its client ID, if it has none yet.
 	ClientID *string `json:"client_id,omitempty"`
+}
+
+// ImportResult defines model for ImportResult.
+type ImportResult struct {
+	// Count How many messages it has stored.
+	//
+	// Examples: 1
+	Count int64 `json:"count"`
+
+	// Duplicates How many it has passed over, because they were imported here in the last seven days.
+	Duplicates int64 `json:"duplicates"`
 }
 
 // Intake defines model for Intake.
@@ -912,6 +1112,9 @@ type Message struct {
 	// Examples: queues/orders
 	Destination string `json:"destination,omitempty"`
 
+	// DueAt While it is scheduled, when its delay or the wait for its retry ends.
+	DueAt *time.Time `json:"due_at,omitempty"`
+
 	// ExpiresAt When its time to live ends.
 	ExpiresAt *time.Time `json:"expires_at,omitempty"`
 
@@ -1036,8 +1239,14 @@ type MessageTrail struct {
 	// Examples: queues/orders
 	Destination string `json:"destination,omitempty"`
 
+	// DueAt While it is scheduled, when its delay or the wait for its retry ends.
+	DueAt *time.Time `json:"due_at,omitempty"`
+
 	// ExpiresAt When its time to live ends.
 	ExpiresAt *time.Time `json:"expires_at,omitempty"`
+
+	// Failures Its last 100 failed deliveries, the oldest first.
+	Failures *[]Failure `json:"failures,omitempty"`
 
 	// GroupID Its message group.
 	GroupID string `json:"group_id,omitempty"`
@@ -1091,6 +1300,9 @@ type MessageTrail struct {
 
 	// Type The application's name for this kind of message.
 	Type string `json:"type,omitempty"`
+
+	// Unmatched Its topic's subscriptions that have no delivery of it, of those that the caller may browse.
+	Unmatched *[]Unmatched `json:"unmatched,omitempty"`
 }
 
 // Minute defines model for Minute.
@@ -1107,6 +1319,34 @@ type Minute struct {
 	// Start The minute's beginning.
 	Start time.Time `json:"start"`
 }
+
+// MoveRequest defines model for MoveRequest.
+type MoveRequest struct {
+	// All Every message in that state.
+	//
+	// Examples: true
+	All *bool `json:"all,omitempty"`
+
+	// DryRun Count, and change nothing.
+	DryRun *bool `json:"dry_run,omitempty"`
+
+	// Ids These messages.
+	Ids *[]string `json:"ids,omitempty"`
+
+	// Selector The messages that match.
+	Selector *string `json:"selector,omitempty"`
+
+	// State The default is ready.
+	State *MovedState `json:"state,omitempty"`
+
+	// To A destination; or origin, which returns each forwarded dead letter to the source that it died on.
+	//
+	// Examples: queues/work
+	To string `json:"to"`
+}
+
+// MovedState Which messages to move. waiting is those that are ready and those that are scheduled, in one order.
+type MovedState string
 
 // NackRequest defines model for NackRequest.
 type NackRequest struct {
@@ -1236,6 +1476,18 @@ type Plugin struct {
 	Warning *string `json:"warning,omitempty"`
 }
 
+// PluginEntry defines model for PluginEntry.
+type PluginEntry struct {
+	// File The module's path, from the settings file's folder. postern apply reads it, and sends sha256 and module in its place.
+	File *string `json:"file,omitempty"`
+
+	// Module The module, in base64.
+	Module *[]byte `json:"module,omitempty"`
+
+	// Sha256 The module's digest. Alone, it says that the gateway must have that module already.
+	Sha256 *string `json:"sha256,omitempty"`
+}
+
 // PluginLog defines model for PluginLog.
 type PluginLog struct {
 	// Level How serious it is.
@@ -1304,6 +1556,9 @@ type Problem struct {
 	//
 	// Examples: there is no queue queues/ordres; check the name, or create it with PUT /v1/queues/ordres
 	Detail string `json:"detail"`
+
+	// Pointer For a fault in a settings file, its place as a JSON Pointer.
+	Pointer *string `json:"pointer,omitempty"`
 
 	// Position With invalid_selector, the place of the fault in characters, from 1.
 	Position *int64 `json:"position,omitempty"`
@@ -1559,12 +1814,43 @@ type Queue struct {
 	// Plugins Plugins applied for every consumer, in order.
 	Plugins []PluginRef `json:"plugins"`
 
+	// PushState Set if it has a push.
+	PushState *PushState `json:"push_state,omitempty"`
+
+	// ScheduleCount How many schedules it has, if any.
+	ScheduleCount *int64 `json:"schedule_count,omitempty"`
+
 	// Warning What the PUT did that may not have been meant. The Postern-Warning header has it too.
 	Warning *string `json:"warning,omitempty"`
 }
 
 // QueueGroupOnDead block holds a group until its dead message is redriven or removed.
 type QueueGroupOnDead string
+
+// QueueEntry defines model for QueueEntry.
+type QueueEntry struct {
+	// DedupWindowMs How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
+	//
+	// Examples: 600000
+	DedupWindowMs *int64 `json:"dedup_window_ms,omitempty"`
+
+	// DefaultTTLMs The time to live of messages that name none. 0, the default, is for ever.
+	DefaultTTLMs *int64 `json:"default_ttl_ms,omitempty"`
+
+	// FlowControl Slows senders while the backlog is high. An empty object is off.
+	FlowControl *FlowControl `json:"flow_control,omitempty"`
+
+	// HistoryMs How long finished messages stay for reports, replay and stream resume. The default is a day.
+	//
+	// Examples: 86400000
+	HistoryMs *int64 `json:"history_ms,omitempty"`
+
+	// MaxBytes A quota on the bytes of unfinished messages, dead ones aside. 0 is off.
+	MaxBytes *int64 `json:"max_bytes,omitempty"`
+
+	// MaxMessages A quota on unfinished messages, dead ones aside. 0 is off.
+	MaxMessages *int64 `json:"max_messages,omitempty"`
+}
 
 // QueuePage defines model for QueuePage.
 type QueuePage struct {
@@ -1648,6 +1934,12 @@ type QueueSettings struct {
 	// Plugins Plugins applied for every consumer, in order.
 	Plugins *[]PluginRef `json:"plugins,omitempty"`
 
+	// PushState Ignored.
+	PushState *string `json:"push_state,omitempty"`
+
+	// ScheduleCount Ignored.
+	ScheduleCount *int64 `json:"schedule_count,omitempty"`
+
 	// Sole Refuse with in_use if the source has another consumer, and keep all others out while the attachment lasts.
 	Sole *bool `json:"sole,omitempty"`
 
@@ -1658,7 +1950,7 @@ type QueueSettings struct {
 // QueueSettingsGroupOnDead block holds a group until its dead message is redriven or removed.
 type QueueSettingsGroupOnDead string
 
-// RawContent A body's exact bytes. The response has the message's own content type.
+// RawContent Exact bytes, under their own content type.
 type RawContent = openapi_types.File
 
 // ReadyEvent defines model for ReadyEvent.
@@ -1795,6 +2087,99 @@ type RepliesResult struct {
 	Sent []Sent `json:"sent"`
 }
 
+// Schedule defines model for Schedule.
+type Schedule struct {
+	// Cron When it ticks.
+	//
+	// Examples: 30 6 * * MON-FRI
+	Cron string `json:"cron"`
+
+	// Destination Where it sends.
+	//
+	// Examples: queues/reports
+	Destination string `json:"destination"`
+
+	// LastAt The last tick that was sent.
+	LastAt *time.Time `json:"last_at,omitempty"`
+
+	// LastError Set if the last tick was refused.
+	LastError *string `json:"last_error,omitempty"`
+
+	// Message What each tick sends.
+	//
+	// Examples: {"body":"make the report"}
+	Message OutgoingMessage `json:"message"`
+
+	// Name Its name on its destination.
+	//
+	// Examples: morning
+	Name string `json:"name"`
+
+	// NextAt The next tick, unless it is paused.
+	//
+	// Examples: 2030-01-31T05:30:00Z
+	NextAt *time.Time `json:"next_at,omitempty"`
+
+	// Paused Whether it sends nothing.
+	Paused bool `json:"paused"`
+
+	// SetBy The caller who made the last PUT, and the sender of its messages.
+	SetBy *string `json:"set_by,omitempty"`
+
+	// TimeZone The zone that cron is read in.
+	//
+	// Examples: Europe/Berlin
+	TimeZone string `json:"time_zone"`
+}
+
+// SchedulePage defines model for SchedulePage.
+type SchedulePage struct {
+	// Items Those on this page, in order.
+	Items []Schedule `json:"items"`
+
+	// Next Pass it as after to get the next page. The last page has none.
+	Next *string `json:"next,omitempty"`
+}
+
+// ScheduleSettings defines model for ScheduleSettings.
+type ScheduleSettings struct {
+	// Cron Five fields, or @every and 1s or more. The first PUT needs it.
+	//
+	// Examples: 30 6 * * MON-FRI
+	Cron *string `json:"cron,omitempty"`
+
+	// Destination Ignored.
+	Destination *string `json:"destination,omitempty"`
+
+	// LastAt Ignored.
+	LastAt *string `json:"last_at,omitempty"`
+
+	// LastError Ignored.
+	LastError *string `json:"last_error,omitempty"`
+
+	// Message What each tick sends. The default is an empty message.
+	//
+	// Examples: {"body":"make the report"}
+	Message *OutgoingMessage `json:"message,omitempty"`
+
+	// Name Ignored.
+	Name *string `json:"name,omitempty"`
+
+	// NextAt Ignored.
+	NextAt *string `json:"next_at,omitempty"`
+
+	// Paused Send nothing. The ticks that pass meanwhile are not made up for.
+	Paused *bool `json:"paused,omitempty"`
+
+	// SetBy Ignored.
+	SetBy *string `json:"set_by,omitempty"`
+
+	// TimeZone The IANA name of the zone that the fields are read in. The default is UTC.
+	//
+	// Examples: Europe/Berlin
+	TimeZone *string `json:"time_zone,omitempty"`
+}
+
 // Scheme How an intake's calls are signed: as by GitHub, by Stripe, by Standard Webhooks, or not at all.
 type Scheme string
 
@@ -1851,6 +2236,20 @@ type Sent struct {
 	Warning *string `json:"warning,omitempty"`
 }
 
+// SettingsFile defines model for SettingsFile.
+type SettingsFile struct {
+	// Plugins The plugins, by name.
+	Plugins *map[string]PluginEntry `json:"plugins,omitempty"`
+
+	// Queues The queues, by name.
+	//
+	// Examples: {"orders":{"lease_ms":60000}}
+	Queues *map[string]QueueEntry `json:"queues,omitempty"`
+
+	// Topics The topics, by name.
+	Topics *map[string]TopicEntry `json:"topics,omitempty"`
+}
+
 // SettleCode gone: this very receipt has already finished the message. lease_lost: anything else.
 type SettleCode string
 
@@ -1875,6 +2274,9 @@ type SettleResult struct {
 	// Examples: 1
 	Settled int64 `json:"settled"`
 }
+
+// SortOrder backlog puts first those with the most messages that are ready, scheduled or leased.
+type SortOrder string
 
 // Stats defines model for Stats.
 type Stats struct {
@@ -1943,6 +2345,9 @@ type Subscription struct {
 	// Plugins Plugins applied for every consumer, in order.
 	Plugins []PluginRef `json:"plugins"`
 
+	// PushState Set if it has a push.
+	PushState *PushState `json:"push_state,omitempty"`
+
 	// Selector Filters at send time. Changing it keeps the backlog.
 	//
 	// Examples: region = 'eu'
@@ -1954,6 +2359,15 @@ type Subscription struct {
 
 // SubscriptionGroupOnDead block holds a group until its dead message is redriven or removed.
 type SubscriptionGroupOnDead string
+
+// SubscriptionEntry defines model for SubscriptionEntry.
+type SubscriptionEntry struct {
+	// Alias A second name, unique over all topics.
+	Alias *string `json:"alias,omitempty"`
+
+	// Selector Filters at send time. Changing it keeps the backlog.
+	Selector *string `json:"selector,omitempty"`
+}
 
 // SubscriptionList defines model for SubscriptionList.
 type SubscriptionList struct {
@@ -2026,6 +2440,12 @@ type SubscriptionSettings struct {
 
 	// Plugins Plugins applied for every consumer, in order.
 	Plugins *[]PluginRef `json:"plugins,omitempty"`
+
+	// PushState Ignored.
+	PushState *string `json:"push_state,omitempty"`
+
+	// ScheduleCount Ignored.
+	ScheduleCount *int64 `json:"schedule_count,omitempty"`
 
 	// Selector Filters at send time. Changing it keeps the backlog.
 	//
@@ -2108,8 +2528,39 @@ type Topic struct {
 	// Examples: topics/prices
 	Path string `json:"path"`
 
+	// ScheduleCount How many schedules it has, if any.
+	ScheduleCount *int64 `json:"schedule_count,omitempty"`
+
 	// Warning What the PUT did that may not have been meant. The Postern-Warning header has it too.
 	Warning *string `json:"warning,omitempty"`
+}
+
+// TopicEntry defines model for TopicEntry.
+type TopicEntry struct {
+	// DedupWindowMs How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
+	//
+	// Examples: 600000
+	DedupWindowMs *int64 `json:"dedup_window_ms,omitempty"`
+
+	// DefaultTTLMs The time to live of messages that name none. 0, the default, is for ever.
+	DefaultTTLMs *int64 `json:"default_ttl_ms,omitempty"`
+
+	// FlowControl Slows senders while the backlog is high. An empty object is off.
+	FlowControl *FlowControl `json:"flow_control,omitempty"`
+
+	// HistoryMs How long finished messages stay for reports, replay and stream resume. The default is a day.
+	//
+	// Examples: 86400000
+	HistoryMs *int64 `json:"history_ms,omitempty"`
+
+	// MaxBytes A quota on the bytes of unfinished messages, dead ones aside. 0 is off.
+	MaxBytes *int64 `json:"max_bytes,omitempty"`
+
+	// MaxMessages A quota on unfinished messages, dead ones aside. 0 is off.
+	MaxMessages *int64 `json:"max_messages,omitempty"`
+
+	// Subscriptions Its subscriptions, by name.
+	Subscriptions *map[string]SubscriptionEntry `json:"subscriptions,omitempty"`
 }
 
 // TopicPage defines model for TopicPage.
@@ -2156,6 +2607,12 @@ type TopicSettings struct {
 
 	// Path Ignored.
 	Path *string `json:"path,omitempty"`
+
+	// PushState Ignored.
+	PushState *string `json:"push_state,omitempty"`
+
+	// ScheduleCount Ignored.
+	ScheduleCount *int64 `json:"schedule_count,omitempty"`
 
 	// Warning Ignored.
 	Warning *string `json:"warning,omitempty"`
@@ -2209,6 +2666,25 @@ type TypedNumber struct {
 // UnfinishedState Where an unfinished message stands.
 type UnfinishedState string
 
+// Unmatched defines model for Unmatched.
+type Unmatched struct {
+	// Reason selector: its selector has stood since before the send, and does not match. unknown: neither that nor created_later is certain.
+	Reason UnmatchedReason `json:"reason"`
+
+	// Selector Its selector, as it is now.
+	//
+	// Examples: qty > 1
+	Selector string `json:"selector"`
+
+	// Source The subscription.
+	//
+	// Examples: topics/prices/subscriptions/audit
+	Source string `json:"source"`
+}
+
+// UnmatchedReason selector: its selector has stood since before the send, and does not match. unknown: neither that nor created_later is certain.
+type UnmatchedReason string
+
 // Problem400 defines model for Problem400.
 type Problem400 = Problem
 
@@ -2248,6 +2724,21 @@ type AckParams struct {
 	Ticket *string `form:"ticket,omitempty" json:"ticket,omitempty"`
 }
 
+// ListAuditParams defines parameters for ListAudit.
+type ListAuditParams struct {
+	// Under Only the entries of this path, and of those under it.
+	Under *string `form:"under,omitempty" json:"under,omitempty"`
+
+	// Caller Only this caller's entries.
+	Caller *string `form:"caller,omitempty" json:"caller,omitempty"`
+
+	// Limit The most items on the page. The default is 100.
+	Limit *int64 `form:"limit,omitempty" json:"limit,omitempty"`
+
+	// After The next of the page before.
+	After *string `form:"after,omitempty" json:"after,omitempty"`
+}
+
 // ListConnectionsParams defines parameters for ListConnections.
 type ListConnectionsParams struct {
 	// Limit The most items on the page. The default is 100.
@@ -2267,6 +2758,21 @@ type CloseConnectionParams struct {
 type ExtendParams struct {
 	// Ticket Stands in for the Authorization header. POST /v1/tickets gives a URL that has it.
 	Ticket *string `form:"ticket,omitempty" json:"ticket,omitempty"`
+}
+
+// FindMessagesParams defines parameters for FindMessages.
+type FindMessagesParams struct {
+	// CorrelationID The whole of it.
+	CorrelationID string `form:"correlation_id" json:"correlation_id"`
+
+	// Typed Give every number among the properties with its JMS type.
+	Typed *bool `form:"typed,omitempty" json:"typed,omitempty"`
+
+	// Limit The most items on the page. The default is 100.
+	Limit *int64 `form:"limit,omitempty" json:"limit,omitempty"`
+
+	// After The next of the page before.
+	After *string `form:"after,omitempty" json:"after,omitempty"`
 }
 
 // GetMessageParams defines parameters for GetMessage.
@@ -2303,6 +2809,18 @@ type ListQueuesParams struct {
 
 	// After The next of the page before.
 	After *string `form:"after,omitempty" json:"after,omitempty"`
+
+	// Search Only those whose names have this in them, in any case.
+	Search *string `form:"search,omitempty" json:"search,omitempty"`
+
+	// Sort The default is name.
+	Sort *SortOrder `form:"sort,omitempty" json:"sort,omitempty"`
+}
+
+// ImportIntoQueueParams defines parameters for ImportIntoQueue.
+type ImportIntoQueueParams struct {
+	// Tag Any text. Under a new one, messages that have been imported here before are imported again.
+	Tag *string `form:"tag,omitempty" json:"tag,omitempty"`
 }
 
 // ListQueueIntakesParams defines parameters for ListQueueIntakes.
@@ -2392,6 +2910,15 @@ type RequestFromQueueParams struct {
 	Traceparent *string `json:"traceparent,omitempty"`
 }
 
+// ListQueueSchedulesParams defines parameters for ListQueueSchedules.
+type ListQueueSchedulesParams struct {
+	// Limit The most items on the page. The default is 100.
+	Limit *int64 `form:"limit,omitempty" json:"limit,omitempty"`
+
+	// After The next of the page before.
+	After *string `form:"after,omitempty" json:"after,omitempty"`
+}
+
 // SendToQueueParams defines parameters for SendToQueue.
 type SendToQueueParams struct {
 	// IdempotencyKey Makes a retry of this very request return the first response instead of sending again.
@@ -2437,6 +2964,18 @@ type StreamQueueParams struct {
 	LastEventID *string `json:"Last-Event-ID,omitempty"`
 }
 
+// ApplySettingsParams defines parameters for ApplySettings.
+type ApplySettingsParams struct {
+	// DryRun Check the file and list the changes, but make none.
+	DryRun *bool `form:"dry_run,omitempty" json:"dry_run,omitempty"`
+
+	// Prune Delete what the file does not name, and the caller may manage. Temporary destinations stay.
+	Prune *bool `form:"prune,omitempty" json:"prune,omitempty"`
+
+	// Force Prune even what has messages.
+	Force *bool `form:"force,omitempty" json:"force,omitempty"`
+}
+
 // FindSubscriptionsParams defines parameters for FindSubscriptions.
 type FindSubscriptionsParams struct {
 	// Alias The subscription's alias.
@@ -2450,6 +2989,15 @@ type ListTopicsParams struct {
 
 	// After The next of the page before.
 	After *string `form:"after,omitempty" json:"after,omitempty"`
+
+	// Search Only those whose names have this in them, in any case.
+	Search *string `form:"search,omitempty" json:"search,omitempty"`
+}
+
+// ImportIntoTopicParams defines parameters for ImportIntoTopic.
+type ImportIntoTopicParams struct {
+	// Tag Any text. Under a new one, messages that have been imported here before are imported again.
+	Tag *string `form:"tag,omitempty" json:"tag,omitempty"`
 }
 
 // ListTopicIntakesParams defines parameters for ListTopicIntakes.
@@ -2521,6 +3069,15 @@ type RequestFromTopicParams struct {
 	Traceparent *string `json:"traceparent,omitempty"`
 }
 
+// ListTopicSchedulesParams defines parameters for ListTopicSchedules.
+type ListTopicSchedulesParams struct {
+	// Limit The most items on the page. The default is 100.
+	Limit *int64 `form:"limit,omitempty" json:"limit,omitempty"`
+
+	// After The next of the page before.
+	After *string `form:"after,omitempty" json:"after,omitempty"`
+}
+
 // SendToTopicParams defines parameters for SendToTopic.
 type SendToTopicParams struct {
 	// IdempotencyKey Makes a retry of this very request return the first response instead of sending again.
@@ -2558,6 +3115,18 @@ type ListSubscriptionsParams struct {
 
 	// After The next of the page before.
 	After *string `form:"after,omitempty" json:"after,omitempty"`
+
+	// Search Only those whose names have this in them, in any case.
+	Search *string `form:"search,omitempty" json:"search,omitempty"`
+
+	// Sort The default is name.
+	Sort *SortOrder `form:"sort,omitempty" json:"sort,omitempty"`
+}
+
+// ImportIntoSubscriptionParams defines parameters for ImportIntoSubscription.
+type ImportIntoSubscriptionParams struct {
+	// Tag Any text. Under a new one, messages that have been imported here before are imported again.
+	Tag *string `form:"tag,omitempty" json:"tag,omitempty"`
 }
 
 // BrowseSubscriptionParams defines parameters for BrowseSubscription.
@@ -2653,6 +3222,9 @@ type AttachToQueueJSONRequestBody = AttachRequest
 // PutQueueIntakeJSONRequestBody defines body for PutQueueIntake for application/json ContentType.
 type PutQueueIntakeJSONRequestBody = IntakeSettings
 
+// MoveFromQueueJSONRequestBody defines body for MoveFromQueue for application/json ContentType.
+type MoveFromQueueJSONRequestBody = MoveRequest
+
 // PurgeQueueJSONRequestBody defines body for PurgeQueue for application/json ContentType.
 type PurgeQueueJSONRequestBody = PurgeRequest
 
@@ -2671,11 +3243,17 @@ type ReplayQueueJSONRequestBody = ReplayRequest
 // RequestFromQueueJSONRequestBody defines body for RequestFromQueue for application/json ContentType.
 type RequestFromQueueJSONRequestBody = RepliesRequest
 
+// PutQueueScheduleJSONRequestBody defines body for PutQueueSchedule for application/json ContentType.
+type PutQueueScheduleJSONRequestBody = ScheduleSettings
+
 // SendToQueueJSONRequestBody defines body for SendToQueue for application/json ContentType.
 type SendToQueueJSONRequestBody = SendRequest
 
 // CheckSelectorJSONRequestBody defines body for CheckSelector for application/json ContentType.
 type CheckSelectorJSONRequestBody = SelectorCheck
+
+// ApplySettingsJSONRequestBody defines body for ApplySettings for application/json ContentType.
+type ApplySettingsJSONRequestBody = SettingsFile
 
 // CreateTicketJSONRequestBody defines body for CreateTicket for application/json ContentType.
 type CreateTicketJSONRequestBody = TicketRequest
@@ -2692,6 +3270,9 @@ type PutTopicIntakeJSONRequestBody = IntakeSettings
 // RequestFromTopicJSONRequestBody defines body for RequestFromTopic for application/json ContentType.
 type RequestFromTopicJSONRequestBody = RepliesRequest
 
+// PutTopicScheduleJSONRequestBody defines body for PutTopicSchedule for application/json ContentType.
+type PutTopicScheduleJSONRequestBody = ScheduleSettings
+
 // SendToTopicJSONRequestBody defines body for SendToTopic for application/json ContentType.
 type SendToTopicJSONRequestBody = SendRequest
 
@@ -2700,6 +3281,9 @@ type PutSubscriptionJSONRequestBody = SubscriptionSettings
 
 // AttachToSubscriptionJSONRequestBody defines body for AttachToSubscription for application/json ContentType.
 type AttachToSubscriptionJSONRequestBody = AttachRequest
+
+// MoveFromSubscriptionJSONRequestBody defines body for MoveFromSubscription for application/json ContentType.
+type MoveFromSubscriptionJSONRequestBody = MoveRequest
 
 // PurgeSubscriptionJSONRequestBody defines body for PurgeSubscription for application/json ContentType.
 type PurgeSubscriptionJSONRequestBody = PurgeRequest
@@ -3189,6 +3773,11 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/ack (the `Ack` operationId).
 	Ack(ctx context.Context, params *AckParams, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// ListAudit List who did what, the newest first
+	//
+	// Corresponds with GET /v1/audit (the `ListAudit` operationId).
+	ListAudit(ctx context.Context, params *ListAuditParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ListConnections List connections
 	//
 	// The caller's own, or with the scope admin everyone's.
@@ -3253,6 +3842,13 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/extend (the `Extend` operationId).
 	Extend(ctx context.Context, params *ExtendParams, body ExtendJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// FindMessages Find messages by their correlation id, history included
+	//
+	// It lists, in send order, those that the caller may browse.
+	//
+	// Corresponds with GET /v1/messages (the `FindMessages` operationId).
+	FindMessages(ctx context.Context, params *FindMessagesParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// DeleteMessage Remove a message everywhere, history included
 	//
 	// Corresponds with DELETE /v1/messages/{id} (the `DeleteMessage` operationId).
@@ -3306,6 +3902,11 @@ type ClientInterface interface {
 	// Corresponds with PUT /v1/plugins/{name} (the `PutPlugin` operationId).
 	PutPluginWithBody(ctx context.Context, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// GetPluginModule Download a plugin's module
+	//
+	// Corresponds with GET /v1/plugins/{name}/module (the `GetPluginModule` operationId).
+	GetPluginModule(ctx context.Context, name string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// TestPluginWithBody Run a message through a plugin, without sending it
 	//
 	// Takes any type of body and a specified content type.
@@ -3320,7 +3921,7 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/plugins/{name}/test (the `TestPlugin` operationId).
 	TestPlugin(ctx context.Context, name string, params *TestPluginParams, body TestPluginJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// ListQueues List queues by name
+	// ListQueues List queues
 	//
 	// Corresponds with GET /v1/queues (the `ListQueues` operationId).
 	ListQueues(ctx context.Context, params *ListQueuesParams, reqEditors ...RequestEditorFn) (*http.Response, error)
@@ -3403,6 +4004,22 @@ type ClientInterface interface {
 	// Corresponds with PUT /v1/queues/{queue}/consumers/{connection} (the `AttachToQueue` operationId).
 	AttachToQueue(ctx context.Context, queue string, connection string, body AttachToQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// ExportQueue Download a queue's unfinished messages
+	//
+	// Consumes nothing. If it fails on the way, the connection is broken, so a whole response is a whole export.
+	//
+	// Corresponds with GET /v1/queues/{queue}/export (the `ExportQueue` operationId).
+	ExportQueue(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ImportIntoQueueWithBody Store up to 1,000 lines of an export in a queue
+	//
+	// All are stored or none. It is safe to repeat. It also needs the scope to send.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v1/queues/{queue}/import (the `ImportIntoQueue` operationId).
+	ImportIntoQueueWithBody(ctx context.Context, queue string, params *ImportIntoQueueParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ListQueueIntakes List a queue's intakes by name
 	//
 	// Corresponds with GET /v1/queues/{queue}/intakes (the `ListQueueIntakes` operationId).
@@ -3451,6 +4068,24 @@ type ClientInterface interface {
 	//
 	// Corresponds with POST /v1/queues/{queue}/messages (the `SendRawToQueue` operationId).
 	SendRawToQueueWithBody(ctx context.Context, queue string, params *SendRawToQueueParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// MoveFromQueueWithBody Move messages from a queue to a destination, or back to where they died
+	//
+	// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v1/queues/{queue}/move (the `MoveFromQueue` operationId).
+	MoveFromQueueWithBody(ctx context.Context, queue string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// MoveFromQueue Move messages from a queue to a destination, or back to where they died
+	//
+	// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v1/queues/{queue}/move (the `MoveFromQueue` operationId).
+	MoveFromQueue(ctx context.Context, queue string, body MoveFromQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// PurgeQueueWithBody Remove messages from a queue
 	//
@@ -3572,6 +4207,39 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/queues/{queue}/request (the `RequestFromQueue` operationId).
 	RequestFromQueue(ctx context.Context, queue string, params *RequestFromQueueParams, body RequestFromQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// ListQueueSchedules List a queue's schedules by name
+	//
+	// Corresponds with GET /v1/queues/{queue}/schedules (the `ListQueueSchedules` operationId).
+	ListQueueSchedules(ctx context.Context, queue string, params *ListQueueSchedulesParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DeleteQueueSchedule Delete one of a queue's schedules
+	//
+	// Corresponds with DELETE /v1/queues/{queue}/schedules/{name} (the `DeleteQueueSchedule` operationId).
+	DeleteQueueSchedule(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetQueueSchedule Show one of a queue's schedules
+	//
+	// Corresponds with GET /v1/queues/{queue}/schedules/{name} (the `GetQueueSchedule` operationId).
+	GetQueueSchedule(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutQueueScheduleWithBody Have a message sent to a queue at set times
+	//
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PUT /v1/queues/{queue}/schedules/{name} (the `PutQueueSchedule` operationId).
+	PutQueueScheduleWithBody(ctx context.Context, queue string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutQueueSchedule Have a message sent to a queue at set times
+	//
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with PUT /v1/queues/{queue}/schedules/{name} (the `PutQueueSchedule` operationId).
+	PutQueueSchedule(ctx context.Context, queue string, name string, body PutQueueScheduleJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// SendToQueueWithBody Send messages to a queue
 	//
 	// All are stored or none, and the response comes after the commit.
@@ -3616,6 +4284,31 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/selectors/check (the `CheckSelector` operationId).
 	CheckSelector(ctx context.Context, body CheckSelectorJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// DumpSettings Show all that the caller manages, as a settings file
+	//
+	// It leaves out secrets, temporary destinations, and settings that have their defaults.
+	//
+	// Corresponds with GET /v1/settings (the `DumpSettings` operationId).
+	DumpSettings(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ApplySettingsWithBody Make queues, topics, subscriptions, plugins, pushes, intakes and schedules match a settings file
+	//
+	// The whole file is checked before anything changes. A setting that is left out goes back to its default, and a secret stays. Each change needs the scopes of its own route.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PUT /v1/settings (the `ApplySettings` operationId).
+	ApplySettingsWithBody(ctx context.Context, params *ApplySettingsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ApplySettings Make queues, topics, subscriptions, plugins, pushes, intakes and schedules match a settings file
+	//
+	// The whole file is checked before anything changes. A setting that is left out goes back to its default, and a secret stays. Each change needs the scopes of its own route.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with PUT /v1/settings (the `ApplySettings` operationId).
+	ApplySettings(ctx context.Context, params *ApplySettingsParams, body ApplySettingsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// FindSubscriptions Find subscriptions by their alias
 	//
 	// Corresponds with GET /v1/subscriptions (the `FindSubscriptions` operationId).
@@ -3639,7 +4332,7 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/tickets (the `CreateTicket` operationId).
 	CreateTicket(ctx context.Context, body CreateTicketJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// ListTopics List topics by name
+	// ListTopics List topics
 	//
 	// Corresponds with GET /v1/topics (the `ListTopics` operationId).
 	ListTopics(ctx context.Context, params *ListTopicsParams, reqEditors ...RequestEditorFn) (*http.Response, error)
@@ -3689,6 +4382,15 @@ type ClientInterface interface {
 	//
 	// Corresponds with PUT /v1/topics/{topic} (the `PutTopic` operationId).
 	PutTopic(ctx context.Context, topic string, body PutTopicJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ImportIntoTopicWithBody Store up to 1,000 lines of an export in a topic
+	//
+	// All are stored or none. It is safe to repeat. It also needs the scope to send.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v1/topics/{topic}/import (the `ImportIntoTopic` operationId).
+	ImportIntoTopicWithBody(ctx context.Context, topic string, params *ImportIntoTopicParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ListTopicIntakes List a topic's intakes by name
 	//
@@ -3750,6 +4452,39 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/topics/{topic}/request (the `RequestFromTopic` operationId).
 	RequestFromTopic(ctx context.Context, topic string, params *RequestFromTopicParams, body RequestFromTopicJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// ListTopicSchedules List a topic's schedules by name
+	//
+	// Corresponds with GET /v1/topics/{topic}/schedules (the `ListTopicSchedules` operationId).
+	ListTopicSchedules(ctx context.Context, topic string, params *ListTopicSchedulesParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DeleteTopicSchedule Delete one of a topic's schedules
+	//
+	// Corresponds with DELETE /v1/topics/{topic}/schedules/{name} (the `DeleteTopicSchedule` operationId).
+	DeleteTopicSchedule(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetTopicSchedule Show one of a topic's schedules
+	//
+	// Corresponds with GET /v1/topics/{topic}/schedules/{name} (the `GetTopicSchedule` operationId).
+	GetTopicSchedule(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutTopicScheduleWithBody Have a message sent to a topic at set times
+	//
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with PUT /v1/topics/{topic}/schedules/{name} (the `PutTopicSchedule` operationId).
+	PutTopicScheduleWithBody(ctx context.Context, topic string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PutTopicSchedule Have a message sent to a topic at set times
+	//
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with PUT /v1/topics/{topic}/schedules/{name} (the `PutTopicSchedule` operationId).
+	PutTopicSchedule(ctx context.Context, topic string, name string, body PutTopicScheduleJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// SendToTopicWithBody Send messages to a topic
 	//
 	// All are stored or none, and the response comes after the commit.
@@ -3775,7 +4510,7 @@ type ClientInterface interface {
 	// Corresponds with GET /v1/topics/{topic}/stream (the `StreamTopic` operationId).
 	StreamTopic(ctx context.Context, topic string, params *StreamTopicParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// ListSubscriptions List subscriptions by name
+	// ListSubscriptions List subscriptions
 	//
 	// Corresponds with GET /v1/topics/{topic}/subscriptions (the `ListSubscriptions` operationId).
 	ListSubscriptions(ctx context.Context, topic string, params *ListSubscriptionsParams, reqEditors ...RequestEditorFn) (*http.Response, error)
@@ -3840,12 +4575,46 @@ type ClientInterface interface {
 	// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `AttachToSubscription` operationId).
 	AttachToSubscription(ctx context.Context, topic string, subscription string, connection string, body AttachToSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// ExportSubscription Download a subscription's unfinished messages
+	//
+	// Consumes nothing. If it fails on the way, the connection is broken, so a whole response is a whole export.
+	//
+	// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/export (the `ExportSubscription` operationId).
+	ExportSubscription(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ImportIntoSubscriptionWithBody Store up to 1,000 lines of an export in a subscription
+	//
+	// All are stored or none. It is safe to repeat. It also needs the scope to send.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/import (the `ImportIntoSubscription` operationId).
+	ImportIntoSubscriptionWithBody(ctx context.Context, topic string, subscription string, params *ImportIntoSubscriptionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// BrowseSubscription Browse a subscription
 	//
 	// Consumes nothing, and gives no receipts.
 	//
 	// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/messages (the `BrowseSubscription` operationId).
 	BrowseSubscription(ctx context.Context, topic string, subscription string, params *BrowseSubscriptionParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// MoveFromSubscriptionWithBody Move messages from a subscription to a destination, or back to where they died
+	//
+	// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/move (the `MoveFromSubscription` operationId).
+	MoveFromSubscriptionWithBody(ctx context.Context, topic string, subscription string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// MoveFromSubscription Move messages from a subscription to a destination, or back to where they died
+	//
+	// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/move (the `MoveFromSubscription` operationId).
+	MoveFromSubscription(ctx context.Context, topic string, subscription string, body MoveFromSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// PurgeSubscriptionWithBody Remove messages from a subscription
 	//
@@ -4048,6 +4817,21 @@ func (c *Client) Ack(ctx context.Context, params *AckParams, body AckJSONRequest
 	return c.Client.Do(req)
 }
 
+// ListAudit List who did what, the newest first
+//
+// Corresponds with GET /v1/audit (the `ListAudit` operationId).
+func (c *Client) ListAudit(ctx context.Context, params *ListAuditParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListAuditRequest(c.Server, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // ListConnections List connections
 //
 // The caller's own, or with the scope admin everyone's.
@@ -4182,6 +4966,23 @@ func (c *Client) ExtendWithBody(ctx context.Context, params *ExtendParams, conte
 // Corresponds with POST /v1/extend (the `Extend` operationId).
 func (c *Client) Extend(ctx context.Context, params *ExtendParams, body ExtendJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewExtendRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// FindMessages Find messages by their correlation id, history included
+//
+// It lists, in send order, those that the caller may browse.
+//
+// Corresponds with GET /v1/messages (the `FindMessages` operationId).
+func (c *Client) FindMessages(ctx context.Context, params *FindMessagesParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewFindMessagesRequest(c.Server, params)
 	if err != nil {
 		return nil, err
 	}
@@ -4335,6 +5136,21 @@ func (c *Client) PutPluginWithBody(ctx context.Context, name string, contentType
 	return c.Client.Do(req)
 }
 
+// GetPluginModule Download a plugin's module
+//
+// Corresponds with GET /v1/plugins/{name}/module (the `GetPluginModule` operationId).
+func (c *Client) GetPluginModule(ctx context.Context, name string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetPluginModuleRequest(c.Server, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // TestPluginWithBody Run a message through a plugin, without sending it
 //
 // Takes any type of body and a specified content type.
@@ -4369,7 +5185,7 @@ func (c *Client) TestPlugin(ctx context.Context, name string, params *TestPlugin
 	return c.Client.Do(req)
 }
 
-// ListQueues List queues by name
+// ListQueues List queues
 //
 // Corresponds with GET /v1/queues (the `ListQueues` operationId).
 func (c *Client) ListQueues(ctx context.Context, params *ListQueuesParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
@@ -4562,6 +5378,42 @@ func (c *Client) AttachToQueue(ctx context.Context, queue string, connection str
 	return c.Client.Do(req)
 }
 
+// ExportQueue Download a queue's unfinished messages
+//
+// Consumes nothing. If it fails on the way, the connection is broken, so a whole response is a whole export.
+//
+// Corresponds with GET /v1/queues/{queue}/export (the `ExportQueue` operationId).
+func (c *Client) ExportQueue(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewExportQueueRequest(c.Server, queue)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ImportIntoQueueWithBody Store up to 1,000 lines of an export in a queue
+//
+// All are stored or none. It is safe to repeat. It also needs the scope to send.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v1/queues/{queue}/import (the `ImportIntoQueue` operationId).
+func (c *Client) ImportIntoQueueWithBody(ctx context.Context, queue string, params *ImportIntoQueueParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewImportIntoQueueRequestWithBody(c.Server, queue, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // ListQueueIntakes List a queue's intakes by name
 //
 // Corresponds with GET /v1/queues/{queue}/intakes (the `ListQueueIntakes` operationId).
@@ -4671,6 +5523,44 @@ func (c *Client) BrowseQueue(ctx context.Context, queue string, params *BrowseQu
 // Corresponds with POST /v1/queues/{queue}/messages (the `SendRawToQueue` operationId).
 func (c *Client) SendRawToQueueWithBody(ctx context.Context, queue string, params *SendRawToQueueParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewSendRawToQueueRequestWithBody(c.Server, queue, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// MoveFromQueueWithBody Move messages from a queue to a destination, or back to where they died
+//
+// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v1/queues/{queue}/move (the `MoveFromQueue` operationId).
+func (c *Client) MoveFromQueueWithBody(ctx context.Context, queue string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewMoveFromQueueRequestWithBody(c.Server, queue, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// MoveFromQueue Move messages from a queue to a destination, or back to where they died
+//
+// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v1/queues/{queue}/move (the `MoveFromQueue` operationId).
+func (c *Client) MoveFromQueue(ctx context.Context, queue string, body MoveFromQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewMoveFromQueueRequest(c.Server, queue, body)
 	if err != nil {
 		return nil, err
 	}
@@ -4941,6 +5831,89 @@ func (c *Client) RequestFromQueue(ctx context.Context, queue string, params *Req
 	return c.Client.Do(req)
 }
 
+// ListQueueSchedules List a queue's schedules by name
+//
+// Corresponds with GET /v1/queues/{queue}/schedules (the `ListQueueSchedules` operationId).
+func (c *Client) ListQueueSchedules(ctx context.Context, queue string, params *ListQueueSchedulesParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListQueueSchedulesRequest(c.Server, queue, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DeleteQueueSchedule Delete one of a queue's schedules
+//
+// Corresponds with DELETE /v1/queues/{queue}/schedules/{name} (the `DeleteQueueSchedule` operationId).
+func (c *Client) DeleteQueueSchedule(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDeleteQueueScheduleRequest(c.Server, queue, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetQueueSchedule Show one of a queue's schedules
+//
+// Corresponds with GET /v1/queues/{queue}/schedules/{name} (the `GetQueueSchedule` operationId).
+func (c *Client) GetQueueSchedule(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetQueueScheduleRequest(c.Server, queue, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutQueueScheduleWithBody Have a message sent to a queue at set times
+//
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PUT /v1/queues/{queue}/schedules/{name} (the `PutQueueSchedule` operationId).
+func (c *Client) PutQueueScheduleWithBody(ctx context.Context, queue string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutQueueScheduleRequestWithBody(c.Server, queue, name, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutQueueSchedule Have a message sent to a queue at set times
+//
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with PUT /v1/queues/{queue}/schedules/{name} (the `PutQueueSchedule` operationId).
+func (c *Client) PutQueueSchedule(ctx context.Context, queue string, name string, body PutQueueScheduleJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutQueueScheduleRequest(c.Server, queue, name, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // SendToQueueWithBody Send messages to a queue
 //
 // All are stored or none, and the response comes after the commit.
@@ -5045,6 +6018,61 @@ func (c *Client) CheckSelector(ctx context.Context, body CheckSelectorJSONReques
 	return c.Client.Do(req)
 }
 
+// DumpSettings Show all that the caller manages, as a settings file
+//
+// It leaves out secrets, temporary destinations, and settings that have their defaults.
+//
+// Corresponds with GET /v1/settings (the `DumpSettings` operationId).
+func (c *Client) DumpSettings(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDumpSettingsRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ApplySettingsWithBody Make queues, topics, subscriptions, plugins, pushes, intakes and schedules match a settings file
+//
+// The whole file is checked before anything changes. A setting that is left out goes back to its default, and a secret stays. Each change needs the scopes of its own route.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PUT /v1/settings (the `ApplySettings` operationId).
+func (c *Client) ApplySettingsWithBody(ctx context.Context, params *ApplySettingsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewApplySettingsRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ApplySettings Make queues, topics, subscriptions, plugins, pushes, intakes and schedules match a settings file
+//
+// The whole file is checked before anything changes. A setting that is left out goes back to its default, and a secret stays. Each change needs the scopes of its own route.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with PUT /v1/settings (the `ApplySettings` operationId).
+func (c *Client) ApplySettings(ctx context.Context, params *ApplySettingsParams, body ApplySettingsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewApplySettingsRequest(c.Server, params, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // FindSubscriptions Find subscriptions by their alias
 //
 // Corresponds with GET /v1/subscriptions (the `FindSubscriptions` operationId).
@@ -5098,7 +6126,7 @@ func (c *Client) CreateTicket(ctx context.Context, body CreateTicketJSONRequestB
 	return c.Client.Do(req)
 }
 
-// ListTopics List topics by name
+// ListTopics List topics
 //
 // Corresponds with GET /v1/topics (the `ListTopics` operationId).
 func (c *Client) ListTopics(ctx context.Context, params *ListTopicsParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
@@ -5209,6 +6237,25 @@ func (c *Client) PutTopicWithBody(ctx context.Context, topic string, contentType
 // Corresponds with PUT /v1/topics/{topic} (the `PutTopic` operationId).
 func (c *Client) PutTopic(ctx context.Context, topic string, body PutTopicJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewPutTopicRequest(c.Server, topic, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ImportIntoTopicWithBody Store up to 1,000 lines of an export in a topic
+//
+// All are stored or none. It is safe to repeat. It also needs the scope to send.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v1/topics/{topic}/import (the `ImportIntoTopic` operationId).
+func (c *Client) ImportIntoTopicWithBody(ctx context.Context, topic string, params *ImportIntoTopicParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewImportIntoTopicRequestWithBody(c.Server, topic, params, contentType, body)
 	if err != nil {
 		return nil, err
 	}
@@ -5359,6 +6406,89 @@ func (c *Client) RequestFromTopic(ctx context.Context, topic string, params *Req
 	return c.Client.Do(req)
 }
 
+// ListTopicSchedules List a topic's schedules by name
+//
+// Corresponds with GET /v1/topics/{topic}/schedules (the `ListTopicSchedules` operationId).
+func (c *Client) ListTopicSchedules(ctx context.Context, topic string, params *ListTopicSchedulesParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListTopicSchedulesRequest(c.Server, topic, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DeleteTopicSchedule Delete one of a topic's schedules
+//
+// Corresponds with DELETE /v1/topics/{topic}/schedules/{name} (the `DeleteTopicSchedule` operationId).
+func (c *Client) DeleteTopicSchedule(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDeleteTopicScheduleRequest(c.Server, topic, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetTopicSchedule Show one of a topic's schedules
+//
+// Corresponds with GET /v1/topics/{topic}/schedules/{name} (the `GetTopicSchedule` operationId).
+func (c *Client) GetTopicSchedule(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetTopicScheduleRequest(c.Server, topic, name)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutTopicScheduleWithBody Have a message sent to a topic at set times
+//
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with PUT /v1/topics/{topic}/schedules/{name} (the `PutTopicSchedule` operationId).
+func (c *Client) PutTopicScheduleWithBody(ctx context.Context, topic string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutTopicScheduleRequestWithBody(c.Server, topic, name, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PutTopicSchedule Have a message sent to a topic at set times
+//
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with PUT /v1/topics/{topic}/schedules/{name} (the `PutTopicSchedule` operationId).
+func (c *Client) PutTopicSchedule(ctx context.Context, topic string, name string, body PutTopicScheduleJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPutTopicScheduleRequest(c.Server, topic, name, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // SendToTopicWithBody Send messages to a topic
 //
 // All are stored or none, and the response comes after the commit.
@@ -5414,7 +6544,7 @@ func (c *Client) StreamTopic(ctx context.Context, topic string, params *StreamTo
 	return c.Client.Do(req)
 }
 
-// ListSubscriptions List subscriptions by name
+// ListSubscriptions List subscriptions
 //
 // Corresponds with GET /v1/topics/{topic}/subscriptions (the `ListSubscriptions` operationId).
 func (c *Client) ListSubscriptions(ctx context.Context, topic string, params *ListSubscriptionsParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
@@ -5569,6 +6699,42 @@ func (c *Client) AttachToSubscription(ctx context.Context, topic string, subscri
 	return c.Client.Do(req)
 }
 
+// ExportSubscription Download a subscription's unfinished messages
+//
+// Consumes nothing. If it fails on the way, the connection is broken, so a whole response is a whole export.
+//
+// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/export (the `ExportSubscription` operationId).
+func (c *Client) ExportSubscription(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewExportSubscriptionRequest(c.Server, topic, subscription)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ImportIntoSubscriptionWithBody Store up to 1,000 lines of an export in a subscription
+//
+// All are stored or none. It is safe to repeat. It also needs the scope to send.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/import (the `ImportIntoSubscription` operationId).
+func (c *Client) ImportIntoSubscriptionWithBody(ctx context.Context, topic string, subscription string, params *ImportIntoSubscriptionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewImportIntoSubscriptionRequestWithBody(c.Server, topic, subscription, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // BrowseSubscription Browse a subscription
 //
 // Consumes nothing, and gives no receipts.
@@ -5576,6 +6742,44 @@ func (c *Client) AttachToSubscription(ctx context.Context, topic string, subscri
 // Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/messages (the `BrowseSubscription` operationId).
 func (c *Client) BrowseSubscription(ctx context.Context, topic string, subscription string, params *BrowseSubscriptionParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewBrowseSubscriptionRequest(c.Server, topic, subscription, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// MoveFromSubscriptionWithBody Move messages from a subscription to a destination, or back to where they died
+//
+// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/move (the `MoveFromSubscription` operationId).
+func (c *Client) MoveFromSubscriptionWithBody(ctx context.Context, topic string, subscription string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewMoveFromSubscriptionRequestWithBody(c.Server, topic, subscription, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// MoveFromSubscription Move messages from a subscription to a destination, or back to where they died
+//
+// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/move (the `MoveFromSubscription` operationId).
+func (c *Client) MoveFromSubscription(ctx context.Context, topic string, subscription string, body MoveFromSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewMoveFromSubscriptionRequest(c.Server, topic, subscription, body)
 	if err != nil {
 		return nil, err
 	}
@@ -5999,6 +7203,96 @@ func NewAckRequestWithBody(server string, params *AckParams, contentType string,
 	return req, nil
 }
 
+// NewListAuditRequest constructs an http.Request for the ListAudit method
+func NewListAuditRequest(server string, params *ListAuditParams) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/audit"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Under != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "under", *params.Under, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Caller != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "caller", *params.Caller, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Limit != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "limit", *params.Limit, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.After != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewListConnectionsRequest constructs an http.Request for the ListConnections method
 func NewListConnectionsRequest(server string, params *ListConnectionsParams) (*http.Request, error) {
 	var err error
@@ -6276,6 +7570,92 @@ func NewExtendRequestWithBody(server string, params *ExtendParams, contentType s
 	}
 
 	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewFindMessagesRequest constructs an http.Request for the FindMessages method
+func NewFindMessagesRequest(server string, params *FindMessagesParams) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/messages"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "correlation_id", params.CorrelationID, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
+		if params.Typed != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "typed", *params.Typed, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Limit != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "limit", *params.Limit, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.After != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
 
 	return req, nil
 }
@@ -6646,6 +8026,40 @@ func NewPutPluginRequestWithBody(server string, name string, contentType string,
 	return req, nil
 }
 
+// NewGetPluginModuleRequest constructs an http.Request for the GetPluginModule method
+func NewGetPluginModuleRequest(server string, name string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/plugins/" + pathParam0 + "/module"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewTestPluginRequest calls the generic TestPlugin builder with application/json body
 func NewTestPluginRequest(server string, name string, params *TestPluginParams, body TestPluginJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
@@ -6763,6 +8177,30 @@ func NewListQueuesRequest(server string, params *ListQueuesParams) (*http.Reques
 		if params.After != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Search != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "search", *params.Search, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Sort != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "sort", *params.Sort, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
 				return nil, err
 			} else {
 				for _, qp := range strings.Split(queryFrag, "&") {
@@ -7061,6 +8499,103 @@ func NewAttachToQueueRequestWithBody(server string, queue string, connection str
 	}
 
 	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewExportQueueRequest constructs an http.Request for the ExportQueue method
+func NewExportQueueRequest(server string, queue string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/export"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewImportIntoQueueRequestWithBody constructs an http.Request for the ImportIntoQueue method, with any body, and a specified content type
+func NewImportIntoQueueRequestWithBody(server string, queue string, params *ImportIntoQueueParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/import"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Tag != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "tag", *params.Tag, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
 	if err != nil {
 		return nil, err
 	}
@@ -7620,6 +9155,53 @@ func NewSendRawToQueueRequestWithBody(server string, queue string, params *SendR
 	return req, nil
 }
 
+// NewMoveFromQueueRequest calls the generic MoveFromQueue builder with application/json body
+func NewMoveFromQueueRequest(server string, queue string, body MoveFromQueueJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewMoveFromQueueRequestWithBody(server, queue, "application/json", bodyReader)
+}
+
+// NewMoveFromQueueRequestWithBody constructs an http.Request for the MoveFromQueue method, with any body, and a specified content type
+func NewMoveFromQueueRequestWithBody(server string, queue string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/move"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewPurgeQueueRequest calls the generic PurgeQueue builder with application/json body
 func NewPurgeQueueRequest(server string, queue string, body PurgeQueueJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
@@ -8012,6 +9594,215 @@ func NewRequestFromQueueRequestWithBody(server string, queue string, params *Req
 	return req, nil
 }
 
+// NewListQueueSchedulesRequest constructs an http.Request for the ListQueueSchedules method
+func NewListQueueSchedulesRequest(server string, queue string, params *ListQueueSchedulesParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/schedules"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Limit != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "limit", *params.Limit, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.After != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewDeleteQueueScheduleRequest constructs an http.Request for the DeleteQueueSchedule method
+func NewDeleteQueueScheduleRequest(server string, queue string, name string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/schedules/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetQueueScheduleRequest constructs an http.Request for the GetQueueSchedule method
+func NewGetQueueScheduleRequest(server string, queue string, name string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/schedules/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewPutQueueScheduleRequest calls the generic PutQueueSchedule builder with application/json body
+func NewPutQueueScheduleRequest(server string, queue string, name string, body PutQueueScheduleJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewPutQueueScheduleRequestWithBody(server, queue, name, "application/json", bodyReader)
+}
+
+// NewPutQueueScheduleRequestWithBody constructs an http.Request for the PutQueueSchedule method, with any body, and a specified content type
+func NewPutQueueScheduleRequestWithBody(server string, queue string, name string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "queue", queue, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/queues/" + pathParam0 + "/schedules/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewSendToQueueRequest calls the generic SendToQueue builder with application/json body
 func NewSendToQueueRequest(server string, queue string, params *SendToQueueParams, body SendToQueueJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
@@ -8343,6 +10134,124 @@ func NewCheckSelectorRequestWithBody(server string, contentType string, body io.
 	return req, nil
 }
 
+// NewDumpSettingsRequest constructs an http.Request for the DumpSettings method
+func NewDumpSettingsRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/settings"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewApplySettingsRequest calls the generic ApplySettings builder with application/json body
+func NewApplySettingsRequest(server string, params *ApplySettingsParams, body ApplySettingsJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewApplySettingsRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewApplySettingsRequestWithBody constructs an http.Request for the ApplySettings method, with any body, and a specified content type
+func NewApplySettingsRequestWithBody(server string, params *ApplySettingsParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/settings"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.DryRun != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "dry_run", *params.DryRun, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Prune != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "prune", *params.Prune, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Force != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "force", *params.Force, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewFindSubscriptionsRequest constructs an http.Request for the FindSubscriptions method
 func NewFindSubscriptionsRequest(server string, params *FindSubscriptionsParams) (*http.Request, error) {
 	var err error
@@ -8476,6 +10385,18 @@ func NewListTopicsRequest(server string, params *ListTopicsParams) (*http.Reques
 		if params.After != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Search != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "search", *params.Search, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
 				return nil, err
 			} else {
 				for _, qp := range strings.Split(queryFrag, "&") {
@@ -8645,6 +10566,69 @@ func NewPutTopicRequestWithBody(server string, topic string, contentType string,
 	}
 
 	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewImportIntoTopicRequestWithBody constructs an http.Request for the ImportIntoTopic method, with any body, and a specified content type
+func NewImportIntoTopicRequestWithBody(server string, topic string, params *ImportIntoTopicParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/import"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Tag != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "tag", *params.Tag, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
 	if err != nil {
 		return nil, err
 	}
@@ -9184,6 +11168,215 @@ func NewRequestFromTopicRequestWithBody(server string, topic string, params *Req
 	return req, nil
 }
 
+// NewListTopicSchedulesRequest constructs an http.Request for the ListTopicSchedules method
+func NewListTopicSchedulesRequest(server string, topic string, params *ListTopicSchedulesParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/schedules"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Limit != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "limit", *params.Limit, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.After != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewDeleteTopicScheduleRequest constructs an http.Request for the DeleteTopicSchedule method
+func NewDeleteTopicScheduleRequest(server string, topic string, name string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/schedules/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetTopicScheduleRequest constructs an http.Request for the GetTopicSchedule method
+func NewGetTopicScheduleRequest(server string, topic string, name string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/schedules/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewPutTopicScheduleRequest calls the generic PutTopicSchedule builder with application/json body
+func NewPutTopicScheduleRequest(server string, topic string, name string, body PutTopicScheduleJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewPutTopicScheduleRequestWithBody(server, topic, name, "application/json", bodyReader)
+}
+
+// NewPutTopicScheduleRequestWithBody constructs an http.Request for the PutTopicSchedule method, with any body, and a specified content type
+func NewPutTopicScheduleRequestWithBody(server string, topic string, name string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "name", name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/schedules/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPut, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewSendToTopicRequest calls the generic SendToTopic builder with application/json body
 func NewSendToTopicRequest(server string, topic string, params *SendToTopicParams, body SendToTopicJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
@@ -9431,6 +11624,30 @@ func NewListSubscriptionsRequest(server string, topic string, params *ListSubscr
 		if params.After != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Search != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "search", *params.Search, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Sort != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "sort", *params.Sort, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
 				return nil, err
 			} else {
 				for _, qp := range strings.Split(queryFrag, "&") {
@@ -9740,6 +11957,117 @@ func NewAttachToSubscriptionRequestWithBody(server string, topic string, subscri
 	return req, nil
 }
 
+// NewExportSubscriptionRequest constructs an http.Request for the ExportSubscription method
+func NewExportSubscriptionRequest(server string, topic string, subscription string) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "subscription", subscription, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/subscriptions/" + pathParam1 + "/export"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewImportIntoSubscriptionRequestWithBody constructs an http.Request for the ImportIntoSubscription method, with any body, and a specified content type
+func NewImportIntoSubscriptionRequestWithBody(server string, topic string, subscription string, params *ImportIntoSubscriptionParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "subscription", subscription, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/subscriptions/" + pathParam1 + "/import"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Tag != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "tag", *params.Tag, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewBrowseSubscriptionRequest constructs an http.Request for the BrowseSubscription method
 func NewBrowseSubscriptionRequest(server string, topic string, subscription string, params *BrowseSubscriptionParams) (*http.Request, error) {
 	var err error
@@ -9852,6 +12180,60 @@ func NewBrowseSubscriptionRequest(server string, topic string, subscription stri
 	if err != nil {
 		return nil, err
 	}
+
+	return req, nil
+}
+
+// NewMoveFromSubscriptionRequest calls the generic MoveFromSubscription builder with application/json body
+func NewMoveFromSubscriptionRequest(server string, topic string, subscription string, body MoveFromSubscriptionJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewMoveFromSubscriptionRequestWithBody(server, topic, subscription, "application/json", bodyReader)
+}
+
+// NewMoveFromSubscriptionRequestWithBody constructs an http.Request for the MoveFromSubscription method, with any body, and a specified content type
+func NewMoveFromSubscriptionRequestWithBody(server string, topic string, subscription string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "topic", topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "subscription", subscription, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/topics/" + pathParam0 + "/subscriptions/" + pathParam1 + "/move"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
 
 	return req, nil
 }
@@ -10582,6 +12964,13 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /v1/ack (the `Ack` operationId).
 	AckWithResponse(ctx context.Context, params *AckParams, body AckJSONRequestBody, reqEditors ...RequestEditorFn) (*AckResponse, error)
 
+	// ListAuditWithResponse List who did what, the newest first
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/audit (the `ListAudit` operationId).
+	ListAuditWithResponse(ctx context.Context, params *ListAuditParams, reqEditors ...RequestEditorFn) (*ListAuditResponse, error)
+
 	// ListConnectionsWithResponse List connections
 	//
 	// The caller's own, or with the scope admin everyone's.
@@ -10650,6 +13039,15 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /v1/extend (the `Extend` operationId).
 	ExtendWithResponse(ctx context.Context, params *ExtendParams, body ExtendJSONRequestBody, reqEditors ...RequestEditorFn) (*ExtendResponse, error)
 
+	// FindMessagesWithResponse Find messages by their correlation id, history included
+	//
+	// It lists, in send order, those that the caller may browse.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/messages (the `FindMessages` operationId).
+	FindMessagesWithResponse(ctx context.Context, params *FindMessagesParams, reqEditors ...RequestEditorFn) (*FindMessagesResponse, error)
+
 	// DeleteMessageWithResponse Remove a message everywhere, history included
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -10715,6 +13113,13 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with PUT /v1/plugins/{name} (the `PutPlugin` operationId).
 	PutPluginWithBodyWithResponse(ctx context.Context, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutPluginResponse, error)
 
+	// GetPluginModuleWithResponse Download a plugin's module
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/plugins/{name}/module (the `GetPluginModule` operationId).
+	GetPluginModuleWithResponse(ctx context.Context, name string, reqEditors ...RequestEditorFn) (*GetPluginModuleResponse, error)
+
 	// TestPluginWithBodyWithResponse Run a message through a plugin, without sending it
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -10729,7 +13134,7 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /v1/plugins/{name}/test (the `TestPlugin` operationId).
 	TestPluginWithResponse(ctx context.Context, name string, params *TestPluginParams, body TestPluginJSONRequestBody, reqEditors ...RequestEditorFn) (*TestPluginResponse, error)
 
-	// ListQueuesWithResponse List queues by name
+	// ListQueuesWithResponse List queues
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
@@ -10822,6 +13227,24 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with PUT /v1/queues/{queue}/consumers/{connection} (the `AttachToQueue` operationId).
 	AttachToQueueWithResponse(ctx context.Context, queue string, connection string, body AttachToQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*AttachToQueueResponse, error)
 
+	// ExportQueueWithResponse Download a queue's unfinished messages
+	//
+	// Consumes nothing. If it fails on the way, the connection is broken, so a whole response is a whole export.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/queues/{queue}/export (the `ExportQueue` operationId).
+	ExportQueueWithResponse(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*ExportQueueResponse, error)
+
+	// ImportIntoQueueWithBodyWithResponse Store up to 1,000 lines of an export in a queue
+	//
+	// All are stored or none. It is safe to repeat. It also needs the scope to send.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/queues/{queue}/import (the `ImportIntoQueue` operationId).
+	ImportIntoQueueWithBodyWithResponse(ctx context.Context, queue string, params *ImportIntoQueueParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ImportIntoQueueResponse, error)
+
 	// ListQueueIntakesWithResponse List a queue's intakes by name
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -10878,6 +13301,24 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with POST /v1/queues/{queue}/messages (the `SendRawToQueue` operationId).
 	SendRawToQueueWithBodyWithResponse(ctx context.Context, queue string, params *SendRawToQueueParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*SendRawToQueueResponse, error)
+
+	// MoveFromQueueWithBodyWithResponse Move messages from a queue to a destination, or back to where they died
+	//
+	// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/queues/{queue}/move (the `MoveFromQueue` operationId).
+	MoveFromQueueWithBodyWithResponse(ctx context.Context, queue string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*MoveFromQueueResponse, error)
+
+	// MoveFromQueueWithResponse Move messages from a queue to a destination, or back to where they died
+	//
+	// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/queues/{queue}/move (the `MoveFromQueue` operationId).
+	MoveFromQueueWithResponse(ctx context.Context, queue string, body MoveFromQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*MoveFromQueueResponse, error)
 
 	// PurgeQueueWithBodyWithResponse Remove messages from a queue
 	//
@@ -11003,6 +13444,45 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /v1/queues/{queue}/request (the `RequestFromQueue` operationId).
 	RequestFromQueueWithResponse(ctx context.Context, queue string, params *RequestFromQueueParams, body RequestFromQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*RequestFromQueueResponse, error)
 
+	// ListQueueSchedulesWithResponse List a queue's schedules by name
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/queues/{queue}/schedules (the `ListQueueSchedules` operationId).
+	ListQueueSchedulesWithResponse(ctx context.Context, queue string, params *ListQueueSchedulesParams, reqEditors ...RequestEditorFn) (*ListQueueSchedulesResponse, error)
+
+	// DeleteQueueScheduleWithResponse Delete one of a queue's schedules
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /v1/queues/{queue}/schedules/{name} (the `DeleteQueueSchedule` operationId).
+	DeleteQueueScheduleWithResponse(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*DeleteQueueScheduleResponse, error)
+
+	// GetQueueScheduleWithResponse Show one of a queue's schedules
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/queues/{queue}/schedules/{name} (the `GetQueueSchedule` operationId).
+	GetQueueScheduleWithResponse(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*GetQueueScheduleResponse, error)
+
+	// PutQueueScheduleWithBodyWithResponse Have a message sent to a queue at set times
+	//
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/queues/{queue}/schedules/{name} (the `PutQueueSchedule` operationId).
+	PutQueueScheduleWithBodyWithResponse(ctx context.Context, queue string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutQueueScheduleResponse, error)
+
+	// PutQueueScheduleWithResponse Have a message sent to a queue at set times
+	//
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/queues/{queue}/schedules/{name} (the `PutQueueSchedule` operationId).
+	PutQueueScheduleWithResponse(ctx context.Context, queue string, name string, body PutQueueScheduleJSONRequestBody, reqEditors ...RequestEditorFn) (*PutQueueScheduleResponse, error)
+
 	// SendToQueueWithBodyWithResponse Send messages to a queue
 	//
 	// All are stored or none, and the response comes after the commit.
@@ -11051,6 +13531,33 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /v1/selectors/check (the `CheckSelector` operationId).
 	CheckSelectorWithResponse(ctx context.Context, body CheckSelectorJSONRequestBody, reqEditors ...RequestEditorFn) (*CheckSelectorResponse, error)
 
+	// DumpSettingsWithResponse Show all that the caller manages, as a settings file
+	//
+	// It leaves out secrets, temporary destinations, and settings that have their defaults.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/settings (the `DumpSettings` operationId).
+	DumpSettingsWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*DumpSettingsResponse, error)
+
+	// ApplySettingsWithBodyWithResponse Make queues, topics, subscriptions, plugins, pushes, intakes and schedules match a settings file
+	//
+	// The whole file is checked before anything changes. A setting that is left out goes back to its default, and a secret stays. Each change needs the scopes of its own route.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/settings (the `ApplySettings` operationId).
+	ApplySettingsWithBodyWithResponse(ctx context.Context, params *ApplySettingsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ApplySettingsResponse, error)
+
+	// ApplySettingsWithResponse Make queues, topics, subscriptions, plugins, pushes, intakes and schedules match a settings file
+	//
+	// The whole file is checked before anything changes. A setting that is left out goes back to its default, and a secret stays. Each change needs the scopes of its own route.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/settings (the `ApplySettings` operationId).
+	ApplySettingsWithResponse(ctx context.Context, params *ApplySettingsParams, body ApplySettingsJSONRequestBody, reqEditors ...RequestEditorFn) (*ApplySettingsResponse, error)
+
 	// FindSubscriptionsWithResponse Find subscriptions by their alias
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -11076,7 +13583,7 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /v1/tickets (the `CreateTicket` operationId).
 	CreateTicketWithResponse(ctx context.Context, body CreateTicketJSONRequestBody, reqEditors ...RequestEditorFn) (*CreateTicketResponse, error)
 
-	// ListTopicsWithResponse List topics by name
+	// ListTopicsWithResponse List topics
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
@@ -11132,6 +13639,15 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with PUT /v1/topics/{topic} (the `PutTopic` operationId).
 	PutTopicWithResponse(ctx context.Context, topic string, body PutTopicJSONRequestBody, reqEditors ...RequestEditorFn) (*PutTopicResponse, error)
+
+	// ImportIntoTopicWithBodyWithResponse Store up to 1,000 lines of an export in a topic
+	//
+	// All are stored or none. It is safe to repeat. It also needs the scope to send.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/topics/{topic}/import (the `ImportIntoTopic` operationId).
+	ImportIntoTopicWithBodyWithResponse(ctx context.Context, topic string, params *ImportIntoTopicParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ImportIntoTopicResponse, error)
 
 	// ListTopicIntakesWithResponse List a topic's intakes by name
 	//
@@ -11199,6 +13715,45 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /v1/topics/{topic}/request (the `RequestFromTopic` operationId).
 	RequestFromTopicWithResponse(ctx context.Context, topic string, params *RequestFromTopicParams, body RequestFromTopicJSONRequestBody, reqEditors ...RequestEditorFn) (*RequestFromTopicResponse, error)
 
+	// ListTopicSchedulesWithResponse List a topic's schedules by name
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/topics/{topic}/schedules (the `ListTopicSchedules` operationId).
+	ListTopicSchedulesWithResponse(ctx context.Context, topic string, params *ListTopicSchedulesParams, reqEditors ...RequestEditorFn) (*ListTopicSchedulesResponse, error)
+
+	// DeleteTopicScheduleWithResponse Delete one of a topic's schedules
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /v1/topics/{topic}/schedules/{name} (the `DeleteTopicSchedule` operationId).
+	DeleteTopicScheduleWithResponse(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*DeleteTopicScheduleResponse, error)
+
+	// GetTopicScheduleWithResponse Show one of a topic's schedules
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/topics/{topic}/schedules/{name} (the `GetTopicSchedule` operationId).
+	GetTopicScheduleWithResponse(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*GetTopicScheduleResponse, error)
+
+	// PutTopicScheduleWithBodyWithResponse Have a message sent to a topic at set times
+	//
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/topics/{topic}/schedules/{name} (the `PutTopicSchedule` operationId).
+	PutTopicScheduleWithBodyWithResponse(ctx context.Context, topic string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutTopicScheduleResponse, error)
+
+	// PutTopicScheduleWithResponse Have a message sent to a topic at set times
+	//
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with PUT /v1/topics/{topic}/schedules/{name} (the `PutTopicSchedule` operationId).
+	PutTopicScheduleWithResponse(ctx context.Context, topic string, name string, body PutTopicScheduleJSONRequestBody, reqEditors ...RequestEditorFn) (*PutTopicScheduleResponse, error)
+
 	// SendToTopicWithBodyWithResponse Send messages to a topic
 	//
 	// All are stored or none, and the response comes after the commit.
@@ -11226,7 +13781,7 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /v1/topics/{topic}/stream (the `StreamTopic` operationId).
 	StreamTopicWithResponse(ctx context.Context, topic string, params *StreamTopicParams, reqEditors ...RequestEditorFn) (*StreamTopicResponse, error)
 
-	// ListSubscriptionsWithResponse List subscriptions by name
+	// ListSubscriptionsWithResponse List subscriptions
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
@@ -11301,6 +13856,24 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with PUT /v1/topics/{topic}/subscriptions/{subscription}/consumers/{connection} (the `AttachToSubscription` operationId).
 	AttachToSubscriptionWithResponse(ctx context.Context, topic string, subscription string, connection string, body AttachToSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*AttachToSubscriptionResponse, error)
 
+	// ExportSubscriptionWithResponse Download a subscription's unfinished messages
+	//
+	// Consumes nothing. If it fails on the way, the connection is broken, so a whole response is a whole export.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/export (the `ExportSubscription` operationId).
+	ExportSubscriptionWithResponse(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*ExportSubscriptionResponse, error)
+
+	// ImportIntoSubscriptionWithBodyWithResponse Store up to 1,000 lines of an export in a subscription
+	//
+	// All are stored or none. It is safe to repeat. It also needs the scope to send.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/import (the `ImportIntoSubscription` operationId).
+	ImportIntoSubscriptionWithBodyWithResponse(ctx context.Context, topic string, subscription string, params *ImportIntoSubscriptionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ImportIntoSubscriptionResponse, error)
+
 	// BrowseSubscriptionWithResponse Browse a subscription
 	//
 	// Consumes nothing, and gives no receipts.
@@ -11309,6 +13882,24 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/messages (the `BrowseSubscription` operationId).
 	BrowseSubscriptionWithResponse(ctx context.Context, topic string, subscription string, params *BrowseSubscriptionParams, reqEditors ...RequestEditorFn) (*BrowseSubscriptionResponse, error)
+
+	// MoveFromSubscriptionWithBodyWithResponse Move messages from a subscription to a destination, or back to where they died
+	//
+	// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/move (the `MoveFromSubscription` operationId).
+	MoveFromSubscriptionWithBodyWithResponse(ctx context.Context, topic string, subscription string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*MoveFromSubscriptionResponse, error)
+
+	// MoveFromSubscriptionWithResponse Move messages from a subscription to a destination, or back to where they died
+	//
+	// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/move (the `MoveFromSubscription` operationId).
+	MoveFromSubscriptionWithResponse(ctx context.Context, topic string, subscription string, body MoveFromSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*MoveFromSubscriptionResponse, error)
 
 	// PurgeSubscriptionWithBodyWithResponse Remove messages from a subscription
 	//
@@ -11652,6 +14243,103 @@ func (r AckResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r AckResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ListAuditResponse503Headers the declared response headers of an HTTP 503 response for ListAudit
+type ListAuditResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ListAuditResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *AuditEntryPage
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ListAuditResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListAuditResponse) GetJSON200() *AuditEntryPage {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ListAuditResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ListAuditResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ListAuditResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ListAuditResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ListAuditResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ListAuditResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ListAuditResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ListAuditResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListAuditResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListAuditResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListAuditResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -12207,6 +14895,103 @@ func (r ExtendResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r ExtendResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// FindMessagesResponse503Headers the declared response headers of an HTTP 503 response for FindMessages
+type FindMessagesResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type FindMessagesResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *MessagePage
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *FindMessagesResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r FindMessagesResponse) GetJSON200() *MessagePage {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r FindMessagesResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r FindMessagesResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r FindMessagesResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r FindMessagesResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r FindMessagesResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r FindMessagesResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r FindMessagesResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r FindMessagesResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r FindMessagesResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r FindMessagesResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r FindMessagesResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -13004,6 +15789,96 @@ func (r PutPluginResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r PutPluginResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetPluginModuleResponse503Headers the declared response headers of an HTTP 503 response for GetPluginModule
+type GetPluginModuleResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type GetPluginModuleResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *GetPluginModuleResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r GetPluginModuleResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r GetPluginModuleResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r GetPluginModuleResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r GetPluginModuleResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r GetPluginModuleResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r GetPluginModuleResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r GetPluginModuleResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r GetPluginModuleResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetPluginModuleResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetPluginModuleResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetPluginModuleResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -13960,6 +16835,221 @@ func (r AttachToQueueResponse) ContentType() string {
 	return ""
 }
 
+// ExportQueueResponse503Headers the declared response headers of an HTTP 503 response for ExportQueue
+type ExportQueueResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ExportQueueResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ExportQueueResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ExportQueueResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ExportQueueResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ExportQueueResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ExportQueueResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ExportQueueResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ExportQueueResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ExportQueueResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ExportQueueResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ExportQueueResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ExportQueueResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ExportQueueResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ImportIntoQueueResponse429Headers the declared response headers of an HTTP 429 response for ImportIntoQueue
+type ImportIntoQueueResponse429Headers struct {
+	RetryAfter *int64
+}
+
+// ImportIntoQueueResponse503Headers the declared response headers of an HTTP 503 response for ImportIntoQueue
+type ImportIntoQueueResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ImportIntoQueueResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ImportResult
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON429 the response for an HTTP 429 `application/problem+json` response
+	ApplicationProblemJSON429 *Problem429
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers429 the parsed response headers for an HTTP 429 response
+	Headers429 *ImportIntoQueueResponse429Headers
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ImportIntoQueueResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ImportIntoQueueResponse) GetJSON200() *ImportResult {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ImportIntoQueueResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ImportIntoQueueResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ImportIntoQueueResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ImportIntoQueueResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r ImportIntoQueueResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r ImportIntoQueueResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ImportIntoQueueResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON429 returns the response for an HTTP 429 `application/problem+json` response
+func (r ImportIntoQueueResponse) GetApplicationProblemJSON429() *Problem429 {
+	return r.ApplicationProblemJSON429
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ImportIntoQueueResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ImportIntoQueueResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ImportIntoQueueResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ImportIntoQueueResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ImportIntoQueueResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ImportIntoQueueResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // ListQueueIntakesResponse503Headers the declared response headers of an HTTP 503 response for ListQueueIntakes
 type ListQueueIntakesResponse503Headers struct {
 	RetryAfter *int64
@@ -14585,6 +17675,117 @@ func (r SendRawToQueueResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r SendRawToQueueResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// MoveFromQueueResponse503Headers the declared response headers of an HTTP 503 response for MoveFromQueue
+type MoveFromQueueResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type MoveFromQueueResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *CountResult
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *MoveFromQueueResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r MoveFromQueueResponse) GetJSON200() *CountResult {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r MoveFromQueueResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r MoveFromQueueResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r MoveFromQueueResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r MoveFromQueueResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r MoveFromQueueResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r MoveFromQueueResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r MoveFromQueueResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r MoveFromQueueResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r MoveFromQueueResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r MoveFromQueueResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r MoveFromQueueResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r MoveFromQueueResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r MoveFromQueueResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -15500,6 +18701,408 @@ func (r RequestFromQueueResponse) ContentType() string {
 	return ""
 }
 
+// ListQueueSchedulesResponse503Headers the declared response headers of an HTTP 503 response for ListQueueSchedules
+type ListQueueSchedulesResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ListQueueSchedulesResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *SchedulePage
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ListQueueSchedulesResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListQueueSchedulesResponse) GetJSON200() *SchedulePage {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ListQueueSchedulesResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ListQueueSchedulesResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ListQueueSchedulesResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ListQueueSchedulesResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ListQueueSchedulesResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ListQueueSchedulesResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ListQueueSchedulesResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ListQueueSchedulesResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListQueueSchedulesResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListQueueSchedulesResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListQueueSchedulesResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// DeleteQueueScheduleResponse503Headers the declared response headers of an HTTP 503 response for DeleteQueueSchedule
+type DeleteQueueScheduleResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type DeleteQueueScheduleResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *DeleteQueueScheduleResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r DeleteQueueScheduleResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r DeleteQueueScheduleResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r DeleteQueueScheduleResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r DeleteQueueScheduleResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r DeleteQueueScheduleResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r DeleteQueueScheduleResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r DeleteQueueScheduleResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r DeleteQueueScheduleResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DeleteQueueScheduleResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DeleteQueueScheduleResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DeleteQueueScheduleResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetQueueScheduleResponse503Headers the declared response headers of an HTTP 503 response for GetQueueSchedule
+type GetQueueScheduleResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type GetQueueScheduleResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Schedule
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *GetQueueScheduleResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetQueueScheduleResponse) GetJSON200() *Schedule {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r GetQueueScheduleResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r GetQueueScheduleResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r GetQueueScheduleResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r GetQueueScheduleResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r GetQueueScheduleResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r GetQueueScheduleResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r GetQueueScheduleResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r GetQueueScheduleResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetQueueScheduleResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetQueueScheduleResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetQueueScheduleResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// PutQueueScheduleResponse503Headers the declared response headers of an HTTP 503 response for PutQueueSchedule
+type PutQueueScheduleResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type PutQueueScheduleResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Schedule
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *Schedule
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *PutQueueScheduleResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r PutQueueScheduleResponse) GetJSON200() *Schedule {
+	return r.JSON200
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r PutQueueScheduleResponse) GetJSON201() *Schedule {
+	return r.JSON201
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r PutQueueScheduleResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r PutQueueScheduleResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r PutQueueScheduleResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r PutQueueScheduleResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r PutQueueScheduleResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r PutQueueScheduleResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r PutQueueScheduleResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r PutQueueScheduleResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r PutQueueScheduleResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r PutQueueScheduleResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r PutQueueScheduleResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r PutQueueScheduleResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r PutQueueScheduleResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // SendToQueueResponse429Headers the declared response headers of an HTTP 429 response for SendToQueue
 type SendToQueueResponse429Headers struct {
 	RetryAfter *int64
@@ -15945,6 +19548,221 @@ func (r CheckSelectorResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r CheckSelectorResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// DumpSettingsResponse503Headers the declared response headers of an HTTP 503 response for DumpSettings
+type DumpSettingsResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type DumpSettingsResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *SettingsFile
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *DumpSettingsResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r DumpSettingsResponse) GetJSON200() *SettingsFile {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r DumpSettingsResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r DumpSettingsResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r DumpSettingsResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r DumpSettingsResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r DumpSettingsResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r DumpSettingsResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r DumpSettingsResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r DumpSettingsResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DumpSettingsResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DumpSettingsResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DumpSettingsResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ApplySettingsResponse503Headers the declared response headers of an HTTP 503 response for ApplySettings
+type ApplySettingsResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ApplySettingsResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ApplyResult
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ApplySettingsResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ApplySettingsResponse) GetJSON200() *ApplyResult {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ApplySettingsResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ApplySettingsResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ApplySettingsResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ApplySettingsResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r ApplySettingsResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r ApplySettingsResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r ApplySettingsResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ApplySettingsResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ApplySettingsResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ApplySettingsResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ApplySettingsResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ApplySettingsResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ApplySettingsResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ApplySettingsResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -16693,6 +20511,131 @@ func (r PutTopicResponse) ContentType() string {
 	return ""
 }
 
+// ImportIntoTopicResponse429Headers the declared response headers of an HTTP 429 response for ImportIntoTopic
+type ImportIntoTopicResponse429Headers struct {
+	RetryAfter *int64
+}
+
+// ImportIntoTopicResponse503Headers the declared response headers of an HTTP 503 response for ImportIntoTopic
+type ImportIntoTopicResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ImportIntoTopicResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ImportResult
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON429 the response for an HTTP 429 `application/problem+json` response
+	ApplicationProblemJSON429 *Problem429
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers429 the parsed response headers for an HTTP 429 response
+	Headers429 *ImportIntoTopicResponse429Headers
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ImportIntoTopicResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ImportIntoTopicResponse) GetJSON200() *ImportResult {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ImportIntoTopicResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ImportIntoTopicResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ImportIntoTopicResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ImportIntoTopicResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r ImportIntoTopicResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r ImportIntoTopicResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ImportIntoTopicResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON429 returns the response for an HTTP 429 `application/problem+json` response
+func (r ImportIntoTopicResponse) GetApplicationProblemJSON429() *Problem429 {
+	return r.ApplicationProblemJSON429
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ImportIntoTopicResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ImportIntoTopicResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ImportIntoTopicResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ImportIntoTopicResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ImportIntoTopicResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ImportIntoTopicResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // ListTopicIntakesResponse503Headers the declared response headers of an HTTP 503 response for ListTopicIntakes
 type ListTopicIntakesResponse503Headers struct {
 	RetryAfter *int64
@@ -17353,6 +21296,408 @@ func (r RequestFromTopicResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r RequestFromTopicResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ListTopicSchedulesResponse503Headers the declared response headers of an HTTP 503 response for ListTopicSchedules
+type ListTopicSchedulesResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ListTopicSchedulesResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *SchedulePage
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ListTopicSchedulesResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListTopicSchedulesResponse) GetJSON200() *SchedulePage {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ListTopicSchedulesResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ListTopicSchedulesResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ListTopicSchedulesResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ListTopicSchedulesResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ListTopicSchedulesResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ListTopicSchedulesResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ListTopicSchedulesResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ListTopicSchedulesResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListTopicSchedulesResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListTopicSchedulesResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListTopicSchedulesResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// DeleteTopicScheduleResponse503Headers the declared response headers of an HTTP 503 response for DeleteTopicSchedule
+type DeleteTopicScheduleResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type DeleteTopicScheduleResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *DeleteTopicScheduleResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r DeleteTopicScheduleResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r DeleteTopicScheduleResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r DeleteTopicScheduleResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r DeleteTopicScheduleResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r DeleteTopicScheduleResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r DeleteTopicScheduleResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r DeleteTopicScheduleResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r DeleteTopicScheduleResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DeleteTopicScheduleResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DeleteTopicScheduleResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DeleteTopicScheduleResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetTopicScheduleResponse503Headers the declared response headers of an HTTP 503 response for GetTopicSchedule
+type GetTopicScheduleResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type GetTopicScheduleResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Schedule
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *GetTopicScheduleResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetTopicScheduleResponse) GetJSON200() *Schedule {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r GetTopicScheduleResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r GetTopicScheduleResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r GetTopicScheduleResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r GetTopicScheduleResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r GetTopicScheduleResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r GetTopicScheduleResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r GetTopicScheduleResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r GetTopicScheduleResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetTopicScheduleResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetTopicScheduleResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetTopicScheduleResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// PutTopicScheduleResponse503Headers the declared response headers of an HTTP 503 response for PutTopicSchedule
+type PutTopicScheduleResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type PutTopicScheduleResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Schedule
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *Schedule
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *PutTopicScheduleResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r PutTopicScheduleResponse) GetJSON200() *Schedule {
+	return r.JSON200
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r PutTopicScheduleResponse) GetJSON201() *Schedule {
+	return r.JSON201
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r PutTopicScheduleResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r PutTopicScheduleResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r PutTopicScheduleResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r PutTopicScheduleResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r PutTopicScheduleResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r PutTopicScheduleResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r PutTopicScheduleResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r PutTopicScheduleResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r PutTopicScheduleResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r PutTopicScheduleResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r PutTopicScheduleResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r PutTopicScheduleResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r PutTopicScheduleResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -18316,6 +22661,221 @@ func (r AttachToSubscriptionResponse) ContentType() string {
 	return ""
 }
 
+// ExportSubscriptionResponse503Headers the declared response headers of an HTTP 503 response for ExportSubscription
+type ExportSubscriptionResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ExportSubscriptionResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ExportSubscriptionResponse503Headers
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ExportSubscriptionResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ExportSubscriptionResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ExportSubscriptionResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ExportSubscriptionResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ExportSubscriptionResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ExportSubscriptionResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ExportSubscriptionResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ExportSubscriptionResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ExportSubscriptionResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ExportSubscriptionResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ExportSubscriptionResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// ImportIntoSubscriptionResponse429Headers the declared response headers of an HTTP 429 response for ImportIntoSubscription
+type ImportIntoSubscriptionResponse429Headers struct {
+	RetryAfter *int64
+}
+
+// ImportIntoSubscriptionResponse503Headers the declared response headers of an HTTP 503 response for ImportIntoSubscription
+type ImportIntoSubscriptionResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ImportIntoSubscriptionResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ImportResult
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON429 the response for an HTTP 429 `application/problem+json` response
+	ApplicationProblemJSON429 *Problem429
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers429 the parsed response headers for an HTTP 429 response
+	Headers429 *ImportIntoSubscriptionResponse429Headers
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ImportIntoSubscriptionResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ImportIntoSubscriptionResponse) GetJSON200() *ImportResult {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ImportIntoSubscriptionResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ImportIntoSubscriptionResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ImportIntoSubscriptionResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ImportIntoSubscriptionResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r ImportIntoSubscriptionResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r ImportIntoSubscriptionResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ImportIntoSubscriptionResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON429 returns the response for an HTTP 429 `application/problem+json` response
+func (r ImportIntoSubscriptionResponse) GetApplicationProblemJSON429() *Problem429 {
+	return r.ApplicationProblemJSON429
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ImportIntoSubscriptionResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ImportIntoSubscriptionResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ImportIntoSubscriptionResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ImportIntoSubscriptionResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ImportIntoSubscriptionResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ImportIntoSubscriptionResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // BrowseSubscriptionResponse503Headers the declared response headers of an HTTP 503 response for BrowseSubscription
 type BrowseSubscriptionResponse503Headers struct {
 	RetryAfter *int64
@@ -18407,6 +22967,117 @@ func (r BrowseSubscriptionResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r BrowseSubscriptionResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// MoveFromSubscriptionResponse503Headers the declared response headers of an HTTP 503 response for MoveFromSubscription
+type MoveFromSubscriptionResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type MoveFromSubscriptionResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *CountResult
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
+	ApplicationProblemJSON413 *Problem413
+	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
+	ApplicationProblemJSON415 *Problem415
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *MoveFromSubscriptionResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r MoveFromSubscriptionResponse) GetJSON200() *CountResult {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r MoveFromSubscriptionResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r MoveFromSubscriptionResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r MoveFromSubscriptionResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r MoveFromSubscriptionResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
+func (r MoveFromSubscriptionResponse) GetApplicationProblemJSON413() *Problem413 {
+	return r.ApplicationProblemJSON413
+}
+
+// GetApplicationProblemJSON415 returns the response for an HTTP 415 `application/problem+json` response
+func (r MoveFromSubscriptionResponse) GetApplicationProblemJSON415() *Problem415 {
+	return r.ApplicationProblemJSON415
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r MoveFromSubscriptionResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r MoveFromSubscriptionResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r MoveFromSubscriptionResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r MoveFromSubscriptionResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r MoveFromSubscriptionResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r MoveFromSubscriptionResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r MoveFromSubscriptionResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -19586,6 +24257,19 @@ func (c *ClientWithResponses) AckWithResponse(ctx context.Context, params *AckPa
 	return ParseAckResponse(rsp)
 }
 
+// ListAuditWithResponse List who did what, the newest first
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/audit (the `ListAudit` operationId).
+func (c *ClientWithResponses) ListAuditWithResponse(ctx context.Context, params *ListAuditParams, reqEditors ...RequestEditorFn) (*ListAuditResponse, error) {
+	rsp, err := c.ListAudit(ctx, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListAuditResponse(rsp)
+}
+
 // ListConnectionsWithResponse List connections
 //
 // The caller's own, or with the scope admin everyone's.
@@ -19700,6 +24384,21 @@ func (c *ClientWithResponses) ExtendWithResponse(ctx context.Context, params *Ex
 		return nil, err
 	}
 	return ParseExtendResponse(rsp)
+}
+
+// FindMessagesWithResponse Find messages by their correlation id, history included
+//
+// It lists, in send order, those that the caller may browse.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/messages (the `FindMessages` operationId).
+func (c *ClientWithResponses) FindMessagesWithResponse(ctx context.Context, params *FindMessagesParams, reqEditors ...RequestEditorFn) (*FindMessagesResponse, error) {
+	rsp, err := c.FindMessages(ctx, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseFindMessagesResponse(rsp)
 }
 
 // DeleteMessageWithResponse Remove a message everywhere, history included
@@ -19821,6 +24520,19 @@ func (c *ClientWithResponses) PutPluginWithBodyWithResponse(ctx context.Context,
 	return ParsePutPluginResponse(rsp)
 }
 
+// GetPluginModuleWithResponse Download a plugin's module
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/plugins/{name}/module (the `GetPluginModule` operationId).
+func (c *ClientWithResponses) GetPluginModuleWithResponse(ctx context.Context, name string, reqEditors ...RequestEditorFn) (*GetPluginModuleResponse, error) {
+	rsp, err := c.GetPluginModule(ctx, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetPluginModuleResponse(rsp)
+}
+
 // TestPluginWithBodyWithResponse Run a message through a plugin, without sending it
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -19847,7 +24559,7 @@ func (c *ClientWithResponses) TestPluginWithResponse(ctx context.Context, name s
 	return ParseTestPluginResponse(rsp)
 }
 
-// ListQueuesWithResponse List queues by name
+// ListQueuesWithResponse List queues
 //
 // Returns a wrapper object for the known response body format(s).
 //
@@ -20006,6 +24718,36 @@ func (c *ClientWithResponses) AttachToQueueWithResponse(ctx context.Context, que
 	return ParseAttachToQueueResponse(rsp)
 }
 
+// ExportQueueWithResponse Download a queue's unfinished messages
+//
+// Consumes nothing. If it fails on the way, the connection is broken, so a whole response is a whole export.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/queues/{queue}/export (the `ExportQueue` operationId).
+func (c *ClientWithResponses) ExportQueueWithResponse(ctx context.Context, queue string, reqEditors ...RequestEditorFn) (*ExportQueueResponse, error) {
+	rsp, err := c.ExportQueue(ctx, queue, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseExportQueueResponse(rsp)
+}
+
+// ImportIntoQueueWithBodyWithResponse Store up to 1,000 lines of an export in a queue
+//
+// All are stored or none. It is safe to repeat. It also needs the scope to send.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/queues/{queue}/import (the `ImportIntoQueue` operationId).
+func (c *ClientWithResponses) ImportIntoQueueWithBodyWithResponse(ctx context.Context, queue string, params *ImportIntoQueueParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ImportIntoQueueResponse, error) {
+	rsp, err := c.ImportIntoQueueWithBody(ctx, queue, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseImportIntoQueueResponse(rsp)
+}
+
 // ListQueueIntakesWithResponse List a queue's intakes by name
 //
 // Returns a wrapper object for the known response body format(s).
@@ -20103,6 +24845,36 @@ func (c *ClientWithResponses) SendRawToQueueWithBodyWithResponse(ctx context.Con
 		return nil, err
 	}
 	return ParseSendRawToQueueResponse(rsp)
+}
+
+// MoveFromQueueWithBodyWithResponse Move messages from a queue to a destination, or back to where they died
+//
+// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/queues/{queue}/move (the `MoveFromQueue` operationId).
+func (c *ClientWithResponses) MoveFromQueueWithBodyWithResponse(ctx context.Context, queue string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*MoveFromQueueResponse, error) {
+	rsp, err := c.MoveFromQueueWithBody(ctx, queue, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseMoveFromQueueResponse(rsp)
+}
+
+// MoveFromQueueWithResponse Move messages from a queue to a destination, or back to where they died
+//
+// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/queues/{queue}/move (the `MoveFromQueue` operationId).
+func (c *ClientWithResponses) MoveFromQueueWithResponse(ctx context.Context, queue string, body MoveFromQueueJSONRequestBody, reqEditors ...RequestEditorFn) (*MoveFromQueueResponse, error) {
+	rsp, err := c.MoveFromQueue(ctx, queue, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseMoveFromQueueResponse(rsp)
 }
 
 // PurgeQueueWithBodyWithResponse Remove messages from a queue
@@ -20313,6 +25085,75 @@ func (c *ClientWithResponses) RequestFromQueueWithResponse(ctx context.Context, 
 	return ParseRequestFromQueueResponse(rsp)
 }
 
+// ListQueueSchedulesWithResponse List a queue's schedules by name
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/queues/{queue}/schedules (the `ListQueueSchedules` operationId).
+func (c *ClientWithResponses) ListQueueSchedulesWithResponse(ctx context.Context, queue string, params *ListQueueSchedulesParams, reqEditors ...RequestEditorFn) (*ListQueueSchedulesResponse, error) {
+	rsp, err := c.ListQueueSchedules(ctx, queue, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListQueueSchedulesResponse(rsp)
+}
+
+// DeleteQueueScheduleWithResponse Delete one of a queue's schedules
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /v1/queues/{queue}/schedules/{name} (the `DeleteQueueSchedule` operationId).
+func (c *ClientWithResponses) DeleteQueueScheduleWithResponse(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*DeleteQueueScheduleResponse, error) {
+	rsp, err := c.DeleteQueueSchedule(ctx, queue, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDeleteQueueScheduleResponse(rsp)
+}
+
+// GetQueueScheduleWithResponse Show one of a queue's schedules
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/queues/{queue}/schedules/{name} (the `GetQueueSchedule` operationId).
+func (c *ClientWithResponses) GetQueueScheduleWithResponse(ctx context.Context, queue string, name string, reqEditors ...RequestEditorFn) (*GetQueueScheduleResponse, error) {
+	rsp, err := c.GetQueueSchedule(ctx, queue, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetQueueScheduleResponse(rsp)
+}
+
+// PutQueueScheduleWithBodyWithResponse Have a message sent to a queue at set times
+//
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/queues/{queue}/schedules/{name} (the `PutQueueSchedule` operationId).
+func (c *ClientWithResponses) PutQueueScheduleWithBodyWithResponse(ctx context.Context, queue string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutQueueScheduleResponse, error) {
+	rsp, err := c.PutQueueScheduleWithBody(ctx, queue, name, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutQueueScheduleResponse(rsp)
+}
+
+// PutQueueScheduleWithResponse Have a message sent to a queue at set times
+//
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/queues/{queue}/schedules/{name} (the `PutQueueSchedule` operationId).
+func (c *ClientWithResponses) PutQueueScheduleWithResponse(ctx context.Context, queue string, name string, body PutQueueScheduleJSONRequestBody, reqEditors ...RequestEditorFn) (*PutQueueScheduleResponse, error) {
+	rsp, err := c.PutQueueSchedule(ctx, queue, name, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutQueueScheduleResponse(rsp)
+}
+
 // SendToQueueWithBodyWithResponse Send messages to a queue
 //
 // All are stored or none, and the response comes after the commit.
@@ -20397,6 +25238,51 @@ func (c *ClientWithResponses) CheckSelectorWithResponse(ctx context.Context, bod
 	return ParseCheckSelectorResponse(rsp)
 }
 
+// DumpSettingsWithResponse Show all that the caller manages, as a settings file
+//
+// It leaves out secrets, temporary destinations, and settings that have their defaults.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/settings (the `DumpSettings` operationId).
+func (c *ClientWithResponses) DumpSettingsWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*DumpSettingsResponse, error) {
+	rsp, err := c.DumpSettings(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDumpSettingsResponse(rsp)
+}
+
+// ApplySettingsWithBodyWithResponse Make queues, topics, subscriptions, plugins, pushes, intakes and schedules match a settings file
+//
+// The whole file is checked before anything changes. A setting that is left out goes back to its default, and a secret stays. Each change needs the scopes of its own route.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/settings (the `ApplySettings` operationId).
+func (c *ClientWithResponses) ApplySettingsWithBodyWithResponse(ctx context.Context, params *ApplySettingsParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ApplySettingsResponse, error) {
+	rsp, err := c.ApplySettingsWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseApplySettingsResponse(rsp)
+}
+
+// ApplySettingsWithResponse Make queues, topics, subscriptions, plugins, pushes, intakes and schedules match a settings file
+//
+// The whole file is checked before anything changes. A setting that is left out goes back to its default, and a secret stays. Each change needs the scopes of its own route.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/settings (the `ApplySettings` operationId).
+func (c *ClientWithResponses) ApplySettingsWithResponse(ctx context.Context, params *ApplySettingsParams, body ApplySettingsJSONRequestBody, reqEditors ...RequestEditorFn) (*ApplySettingsResponse, error) {
+	rsp, err := c.ApplySettings(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseApplySettingsResponse(rsp)
+}
+
 // FindSubscriptionsWithResponse Find subscriptions by their alias
 //
 // Returns a wrapper object for the known response body format(s).
@@ -20440,7 +25326,7 @@ func (c *ClientWithResponses) CreateTicketWithResponse(ctx context.Context, body
 	return ParseCreateTicketResponse(rsp)
 }
 
-// ListTopicsWithResponse List topics by name
+// ListTopicsWithResponse List topics
 //
 // Returns a wrapper object for the known response body format(s).
 //
@@ -20537,6 +25423,21 @@ func (c *ClientWithResponses) PutTopicWithResponse(ctx context.Context, topic st
 		return nil, err
 	}
 	return ParsePutTopicResponse(rsp)
+}
+
+// ImportIntoTopicWithBodyWithResponse Store up to 1,000 lines of an export in a topic
+//
+// All are stored or none. It is safe to repeat. It also needs the scope to send.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/topics/{topic}/import (the `ImportIntoTopic` operationId).
+func (c *ClientWithResponses) ImportIntoTopicWithBodyWithResponse(ctx context.Context, topic string, params *ImportIntoTopicParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ImportIntoTopicResponse, error) {
+	rsp, err := c.ImportIntoTopicWithBody(ctx, topic, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseImportIntoTopicResponse(rsp)
 }
 
 // ListTopicIntakesWithResponse List a topic's intakes by name
@@ -20653,6 +25554,75 @@ func (c *ClientWithResponses) RequestFromTopicWithResponse(ctx context.Context, 
 	return ParseRequestFromTopicResponse(rsp)
 }
 
+// ListTopicSchedulesWithResponse List a topic's schedules by name
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/topics/{topic}/schedules (the `ListTopicSchedules` operationId).
+func (c *ClientWithResponses) ListTopicSchedulesWithResponse(ctx context.Context, topic string, params *ListTopicSchedulesParams, reqEditors ...RequestEditorFn) (*ListTopicSchedulesResponse, error) {
+	rsp, err := c.ListTopicSchedules(ctx, topic, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListTopicSchedulesResponse(rsp)
+}
+
+// DeleteTopicScheduleWithResponse Delete one of a topic's schedules
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /v1/topics/{topic}/schedules/{name} (the `DeleteTopicSchedule` operationId).
+func (c *ClientWithResponses) DeleteTopicScheduleWithResponse(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*DeleteTopicScheduleResponse, error) {
+	rsp, err := c.DeleteTopicSchedule(ctx, topic, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDeleteTopicScheduleResponse(rsp)
+}
+
+// GetTopicScheduleWithResponse Show one of a topic's schedules
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/topics/{topic}/schedules/{name} (the `GetTopicSchedule` operationId).
+func (c *ClientWithResponses) GetTopicScheduleWithResponse(ctx context.Context, topic string, name string, reqEditors ...RequestEditorFn) (*GetTopicScheduleResponse, error) {
+	rsp, err := c.GetTopicSchedule(ctx, topic, name, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetTopicScheduleResponse(rsp)
+}
+
+// PutTopicScheduleWithBodyWithResponse Have a message sent to a topic at set times
+//
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/topics/{topic}/schedules/{name} (the `PutTopicSchedule` operationId).
+func (c *ClientWithResponses) PutTopicScheduleWithBodyWithResponse(ctx context.Context, topic string, name string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*PutTopicScheduleResponse, error) {
+	rsp, err := c.PutTopicScheduleWithBody(ctx, topic, name, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutTopicScheduleResponse(rsp)
+}
+
+// PutTopicScheduleWithResponse Have a message sent to a topic at set times
+//
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with PUT /v1/topics/{topic}/schedules/{name} (the `PutTopicSchedule` operationId).
+func (c *ClientWithResponses) PutTopicScheduleWithResponse(ctx context.Context, topic string, name string, body PutTopicScheduleJSONRequestBody, reqEditors ...RequestEditorFn) (*PutTopicScheduleResponse, error) {
+	rsp, err := c.PutTopicSchedule(ctx, topic, name, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePutTopicScheduleResponse(rsp)
+}
+
 // SendToTopicWithBodyWithResponse Send messages to a topic
 //
 // All are stored or none, and the response comes after the commit.
@@ -20698,7 +25668,7 @@ func (c *ClientWithResponses) StreamTopicWithResponse(ctx context.Context, topic
 	return ParseStreamTopicResponse(rsp)
 }
 
-// ListSubscriptionsWithResponse List subscriptions by name
+// ListSubscriptionsWithResponse List subscriptions
 //
 // Returns a wrapper object for the known response body format(s).
 //
@@ -20827,6 +25797,36 @@ func (c *ClientWithResponses) AttachToSubscriptionWithResponse(ctx context.Conte
 	return ParseAttachToSubscriptionResponse(rsp)
 }
 
+// ExportSubscriptionWithResponse Download a subscription's unfinished messages
+//
+// Consumes nothing. If it fails on the way, the connection is broken, so a whole response is a whole export.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/topics/{topic}/subscriptions/{subscription}/export (the `ExportSubscription` operationId).
+func (c *ClientWithResponses) ExportSubscriptionWithResponse(ctx context.Context, topic string, subscription string, reqEditors ...RequestEditorFn) (*ExportSubscriptionResponse, error) {
+	rsp, err := c.ExportSubscription(ctx, topic, subscription, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseExportSubscriptionResponse(rsp)
+}
+
+// ImportIntoSubscriptionWithBodyWithResponse Store up to 1,000 lines of an export in a subscription
+//
+// All are stored or none. It is safe to repeat. It also needs the scope to send.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/import (the `ImportIntoSubscription` operationId).
+func (c *ClientWithResponses) ImportIntoSubscriptionWithBodyWithResponse(ctx context.Context, topic string, subscription string, params *ImportIntoSubscriptionParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ImportIntoSubscriptionResponse, error) {
+	rsp, err := c.ImportIntoSubscriptionWithBody(ctx, topic, subscription, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseImportIntoSubscriptionResponse(rsp)
+}
+
 // BrowseSubscriptionWithResponse Browse a subscription
 //
 // Consumes nothing, and gives no receipts.
@@ -20840,6 +25840,36 @@ func (c *ClientWithResponses) BrowseSubscriptionWithResponse(ctx context.Context
 		return nil, err
 	}
 	return ParseBrowseSubscriptionResponse(rsp)
+}
+
+// MoveFromSubscriptionWithBodyWithResponse Move messages from a subscription to a destination, or back to where they died
+//
+// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/move (the `MoveFromSubscription` operationId).
+func (c *ClientWithResponses) MoveFromSubscriptionWithBodyWithResponse(ctx context.Context, topic string, subscription string, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*MoveFromSubscriptionResponse, error) {
+	rsp, err := c.MoveFromSubscriptionWithBody(ctx, topic, subscription, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseMoveFromSubscriptionResponse(rsp)
+}
+
+// MoveFromSubscriptionWithResponse Move messages from a subscription to a destination, or back to where they died
+//
+// Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /v1/topics/{topic}/subscriptions/{subscription}/move (the `MoveFromSubscription` operationId).
+func (c *ClientWithResponses) MoveFromSubscriptionWithResponse(ctx context.Context, topic string, subscription string, body MoveFromSubscriptionJSONRequestBody, reqEditors ...RequestEditorFn) (*MoveFromSubscriptionResponse, error) {
+	rsp, err := c.MoveFromSubscription(ctx, topic, subscription, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseMoveFromSubscriptionResponse(rsp)
 }
 
 // PurgeSubscriptionWithBodyWithResponse Remove messages from a subscription
@@ -21239,6 +26269,94 @@ func ParseAckResponse(rsp *http.Response) (*AckResponse, error) {
 	switch {
 	case rsp.StatusCode == 503:
 		var headers AckResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseListAuditResponse parses an HTTP response from a ListAuditWithResponse call
+func ParseListAuditResponse(rsp *http.Response) (*ListAuditResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListAuditResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest AuditEntryPage
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers ListAuditResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -21755,6 +26873,94 @@ func ParseExtendResponse(rsp *http.Response) (*ExtendResponse, error) {
 	switch {
 	case rsp.StatusCode == 503:
 		var headers ExtendResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseFindMessagesResponse parses an HTTP response from a FindMessagesWithResponse call
+func ParseFindMessagesResponse(rsp *http.Response) (*FindMessagesResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &FindMessagesResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest MessagePage
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers FindMessagesResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -22486,6 +27692,87 @@ func ParsePutPluginResponse(rsp *http.Response) (*PutPluginResponse, error) {
 	switch {
 	case rsp.StatusCode == 503:
 		var headers PutPluginResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetPluginModuleResponse parses an HTTP response from a GetPluginModuleWithResponse call
+func ParseGetPluginModuleResponse(rsp *http.Response) (*GetPluginModuleResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetPluginModuleResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers GetPluginModuleResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -23377,6 +28664,206 @@ func ParseAttachToQueueResponse(rsp *http.Response) (*AttachToQueueResponse, err
 	return response, nil
 }
 
+// ParseExportQueueResponse parses an HTTP response from a ExportQueueWithResponse call
+func ParseExportQueueResponse(rsp *http.Response) (*ExportQueueResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ExportQueueResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers ExportQueueResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseImportIntoQueueResponse parses an HTTP response from a ImportIntoQueueWithResponse call
+func ParseImportIntoQueueResponse(rsp *http.Response) (*ImportIntoQueueResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ImportIntoQueueResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ImportResult
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 429:
+		var dest Problem429
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON429 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 429:
+		var headers ImportIntoQueueResponse429Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers429 = &headers
+	case rsp.StatusCode == 503:
+		var headers ImportIntoQueueResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
 // ParseListQueueIntakesResponse parses an HTTP response from a ListQueueIntakesWithResponse call
 func ParseListQueueIntakesResponse(rsp *http.Response) (*ListQueueIntakesResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -23947,6 +29434,108 @@ func ParseSendRawToQueueResponse(rsp *http.Response) (*SendRawToQueueResponse, e
 		response.Headers429 = &headers
 	case rsp.StatusCode == 503:
 		var headers SendRawToQueueResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseMoveFromQueueResponse parses an HTTP response from a MoveFromQueueWithResponse call
+func ParseMoveFromQueueResponse(rsp *http.Response) (*MoveFromQueueResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &MoveFromQueueResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest CountResult
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers MoveFromQueueResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -24806,6 +30395,375 @@ func ParseRequestFromQueueResponse(rsp *http.Response) (*RequestFromQueueRespons
 	return response, nil
 }
 
+// ParseListQueueSchedulesResponse parses an HTTP response from a ListQueueSchedulesWithResponse call
+func ParseListQueueSchedulesResponse(rsp *http.Response) (*ListQueueSchedulesResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListQueueSchedulesResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest SchedulePage
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers ListQueueSchedulesResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseDeleteQueueScheduleResponse parses an HTTP response from a DeleteQueueScheduleWithResponse call
+func ParseDeleteQueueScheduleResponse(rsp *http.Response) (*DeleteQueueScheduleResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DeleteQueueScheduleResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers DeleteQueueScheduleResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetQueueScheduleResponse parses an HTTP response from a GetQueueScheduleWithResponse call
+func ParseGetQueueScheduleResponse(rsp *http.Response) (*GetQueueScheduleResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetQueueScheduleResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Schedule
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers GetQueueScheduleResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParsePutQueueScheduleResponse parses an HTTP response from a PutQueueScheduleWithResponse call
+func ParsePutQueueScheduleResponse(rsp *http.Response) (*PutQueueScheduleResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &PutQueueScheduleResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Schedule
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest Schedule
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers PutQueueScheduleResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
 // ParseSendToQueueResponse parses an HTTP response from a SendToQueueWithResponse call
 func ParseSendToQueueResponse(rsp *http.Response) (*SendToQueueResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -25211,6 +31169,203 @@ func ParseCheckSelectorResponse(rsp *http.Response) (*CheckSelectorResponse, err
 	switch {
 	case rsp.StatusCode == 503:
 		var headers CheckSelectorResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseDumpSettingsResponse parses an HTTP response from a DumpSettingsWithResponse call
+func ParseDumpSettingsResponse(rsp *http.Response) (*DumpSettingsResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DumpSettingsResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest SettingsFile
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers DumpSettingsResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseApplySettingsResponse parses an HTTP response from a ApplySettingsWithResponse call
+func ParseApplySettingsResponse(rsp *http.Response) (*ApplySettingsResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ApplySettingsResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ApplyResult
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers ApplySettingsResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -25906,6 +32061,125 @@ func ParsePutTopicResponse(rsp *http.Response) (*PutTopicResponse, error) {
 	return response, nil
 }
 
+// ParseImportIntoTopicResponse parses an HTTP response from a ImportIntoTopicWithResponse call
+func ParseImportIntoTopicResponse(rsp *http.Response) (*ImportIntoTopicResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ImportIntoTopicResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ImportResult
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 429:
+		var dest Problem429
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON429 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 429:
+		var headers ImportIntoTopicResponse429Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers429 = &headers
+	case rsp.StatusCode == 503:
+		var headers ImportIntoTopicResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
 // ParseListTopicIntakesResponse parses an HTTP response from a ListTopicIntakesWithResponse call
 func ParseListTopicIntakesResponse(rsp *http.Response) (*ListTopicIntakesResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -26514,6 +32788,375 @@ func ParseRequestFromTopicResponse(rsp *http.Response) (*RequestFromTopicRespons
 		response.Headers429 = &headers
 	case rsp.StatusCode == 503:
 		var headers RequestFromTopicResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseListTopicSchedulesResponse parses an HTTP response from a ListTopicSchedulesWithResponse call
+func ParseListTopicSchedulesResponse(rsp *http.Response) (*ListTopicSchedulesResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListTopicSchedulesResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest SchedulePage
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers ListTopicSchedulesResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseDeleteTopicScheduleResponse parses an HTTP response from a DeleteTopicScheduleWithResponse call
+func ParseDeleteTopicScheduleResponse(rsp *http.Response) (*DeleteTopicScheduleResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DeleteTopicScheduleResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers DeleteTopicScheduleResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetTopicScheduleResponse parses an HTTP response from a GetTopicScheduleWithResponse call
+func ParseGetTopicScheduleResponse(rsp *http.Response) (*GetTopicScheduleResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetTopicScheduleResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Schedule
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers GetTopicScheduleResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParsePutTopicScheduleResponse parses an HTTP response from a PutTopicScheduleWithResponse call
+func ParsePutTopicScheduleResponse(rsp *http.Response) (*PutTopicScheduleResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &PutTopicScheduleResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Schedule
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest Schedule
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers PutTopicScheduleResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -27415,6 +34058,206 @@ func ParseAttachToSubscriptionResponse(rsp *http.Response) (*AttachToSubscriptio
 	return response, nil
 }
 
+// ParseExportSubscriptionResponse parses an HTTP response from a ExportSubscriptionWithResponse call
+func ParseExportSubscriptionResponse(rsp *http.Response) (*ExportSubscriptionResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ExportSubscriptionResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers ExportSubscriptionResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseImportIntoSubscriptionResponse parses an HTTP response from a ImportIntoSubscriptionWithResponse call
+func ParseImportIntoSubscriptionResponse(rsp *http.Response) (*ImportIntoSubscriptionResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ImportIntoSubscriptionResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ImportResult
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 429:
+		var dest Problem429
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON429 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 429:
+		var headers ImportIntoSubscriptionResponse429Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers429 = &headers
+	case rsp.StatusCode == 503:
+		var headers ImportIntoSubscriptionResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
 // ParseBrowseSubscriptionResponse parses an HTTP response from a BrowseSubscriptionWithResponse call
 func ParseBrowseSubscriptionResponse(rsp *http.Response) (*BrowseSubscriptionResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -27490,6 +34333,108 @@ func ParseBrowseSubscriptionResponse(rsp *http.Response) (*BrowseSubscriptionRes
 	switch {
 	case rsp.StatusCode == 503:
 		var headers BrowseSubscriptionResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseMoveFromSubscriptionResponse parses an HTTP response from a MoveFromSubscriptionWithResponse call
+func ParseMoveFromSubscriptionResponse(rsp *http.Response) (*MoveFromSubscriptionResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &MoveFromSubscriptionResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest CountResult
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
+		var dest Problem413
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON413 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 415:
+		var dest Problem415
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON415 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers MoveFromSubscriptionResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {

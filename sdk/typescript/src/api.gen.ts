@@ -58,6 +58,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/audit": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List who did what, the newest first */
+        get: operations["listAudit"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/connections": {
         parameters: {
             query?: never;
@@ -117,6 +134,26 @@ export interface paths {
         put?: never;
         /** Extend leases */
         post: operations["extend"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/messages": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Find messages by their correlation id, history included
+         * @description It lists, in send order, those that the caller may browse.
+         */
+        get: operations["findMessages"];
+        put?: never;
+        post?: never;
         delete?: never;
         options?: never;
         head?: never;
@@ -214,6 +251,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/plugins/{name}/module": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Download a plugin's module */
+        get: operations["getPluginModule"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/plugins/{name}/test": {
         parameters: {
             query?: never;
@@ -238,7 +292,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** List queues by name */
+        /** List queues */
         get: operations["listQueues"];
         put?: never;
         /**
@@ -318,6 +372,46 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/queues/{queue}/export": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Download a queue's unfinished messages
+         * @description Consumes nothing. If it fails on the way, the connection is broken, so a whole response is a whole export.
+         */
+        get: operations["exportQueue"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/queues/{queue}/import": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Store up to 1,000 lines of an export in a queue
+         * @description All are stored or none. It is safe to repeat. It also needs the scope to send.
+         */
+        post: operations["importIntoQueue"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/queues/{queue}/intakes": {
         parameters: {
             query?: never;
@@ -375,6 +469,26 @@ export interface paths {
          * @description It takes any Content-Type, which decides the body's type: JSON types give object, UTF-8 text and curl's default form type give text, and anything else gives bytes. An empty body gives none. The bytes are stored as they came. The ce- headers of a CloudEvent become properties.
          */
         post: operations["sendRawToQueue"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/queues/{queue}/move": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Move messages from a queue to a destination, or back to where they died
+         * @description Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+         */
+        post: operations["moveFromQueue"];
         delete?: never;
         options?: never;
         head?: never;
@@ -506,6 +620,45 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/queues/{queue}/schedules": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List a queue's schedules by name */
+        get: operations["listQueueSchedules"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/queues/{queue}/schedules/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show one of a queue's schedules */
+        get: operations["getQueueSchedule"];
+        /**
+         * Have a message sent to a queue at set times
+         * @description Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+         */
+        put: operations["putQueueSchedule"];
+        post?: never;
+        /** Delete one of a queue's schedules */
+        delete: operations["deleteQueueSchedule"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/queues/{queue}/send": {
         parameters: {
             query?: never;
@@ -580,6 +733,30 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/settings": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Show all that the caller manages, as a settings file
+         * @description It leaves out secrets, temporary destinations, and settings that have their defaults.
+         */
+        get: operations["dumpSettings"];
+        /**
+         * Make queues, topics, subscriptions, plugins, pushes, intakes and schedules match a settings file
+         * @description The whole file is checked before anything changes. A setting that is left out goes back to its default, and a secret stays. Each change needs the scopes of its own route.
+         */
+        put: operations["applySettings"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/subscriptions": {
         parameters: {
             query?: never;
@@ -624,7 +801,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** List topics by name */
+        /** List topics */
         get: operations["listTopics"];
         put?: never;
         /**
@@ -655,6 +832,26 @@ export interface paths {
         post?: never;
         /** Delete a topic and what waits in it */
         delete: operations["deleteTopic"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/topics/{topic}/import": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Store up to 1,000 lines of an export in a topic
+         * @description All are stored or none. It is safe to repeat. It also needs the scope to send.
+         */
+        post: operations["importIntoTopic"];
+        delete?: never;
         options?: never;
         head?: never;
         patch?: never;
@@ -739,6 +936,45 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/topics/{topic}/schedules": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List a topic's schedules by name */
+        get: operations["listTopicSchedules"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/topics/{topic}/schedules/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show one of a topic's schedules */
+        get: operations["getTopicSchedule"];
+        /**
+         * Have a message sent to a topic at set times
+         * @description Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+         */
+        put: operations["putTopicSchedule"];
+        post?: never;
+        /** Delete one of a topic's schedules */
+        delete: operations["deleteTopicSchedule"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/topics/{topic}/send": {
         parameters: {
             query?: never;
@@ -786,7 +1022,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** List subscriptions by name */
+        /** List subscriptions */
         get: operations["listSubscriptions"];
         put?: never;
         post?: never;
@@ -862,6 +1098,46 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/topics/{topic}/subscriptions/{subscription}/export": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Download a subscription's unfinished messages
+         * @description Consumes nothing. If it fails on the way, the connection is broken, so a whole response is a whole export.
+         */
+        get: operations["exportSubscription"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/topics/{topic}/subscriptions/{subscription}/import": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Store up to 1,000 lines of an export in a subscription
+         * @description All are stored or none. It is safe to repeat. It also needs the scope to send.
+         */
+        post: operations["importIntoSubscription"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/topics/{topic}/subscriptions/{subscription}/messages": {
         parameters: {
             query?: never;
@@ -876,6 +1152,26 @@ export interface paths {
         get: operations["browseSubscription"];
         put?: never;
         post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/topics/{topic}/subscriptions/{subscription}/move": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Move messages from a subscription to a destination, or back to where they died
+         * @description Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. Order, groups and due times are kept, and leased messages stay.
+         */
+        post: operations["moveFromSubscription"];
         delete?: never;
         options?: never;
         head?: never;
@@ -1062,6 +1358,37 @@ export interface components {
              */
             receipts: string[];
         };
+        Act: {
+            /**
+             * @description create, update, delete, revoke, purge, redrive, replay or move.
+             * @example update
+             */
+            action: string;
+            /**
+             * @description The settings that change, or which messages were chosen and how many. It has no secret.
+             * @example {
+             *       "lease_ms": {
+             *         "from": 30000,
+             *         "to": 60000
+             *       }
+             *     }
+             */
+            detail: components["schemas"]["Detail"];
+            /**
+             * @description What it is done to, such as queues/orders, queues/orders/push or keys/billing.
+             * @example queues/orders
+             */
+            path: string;
+        };
+        ApplyResult: {
+            /** @description What was done, or would be, by path. */
+            changes: components["schemas"]["Act"][];
+            /**
+             * Format: int64
+             * @description How many things the file does not name, and prune would delete.
+             */
+            unnamed: number;
+        };
         AttachRequest: {
             /**
              * @description A label for the list of consumers. The default is the caller's name.
@@ -1070,6 +1397,44 @@ export interface components {
             consumer?: string;
             /** @description Refuse with in_use if the source has another consumer, and keep all others out while the attachment lasts. */
             sole?: boolean;
+        };
+        AuditEntry: {
+            /**
+             * @description create, update, delete, revoke, purge, redrive, replay or move.
+             * @example update
+             */
+            action: string;
+            /**
+             * Format: date-time
+             * @description When it was done, or begun.
+             */
+            at: string;
+            /**
+             * @description Who did it. It is empty on a gateway with no keys, and for an idle timeout.
+             * @example deploy
+             */
+            caller: string;
+            /**
+             * @description The settings that change, or which messages were chosen and how many. It has no secret.
+             * @example {
+             *       "lease_ms": {
+             *         "from": 30000,
+             *         "to": 60000
+             *       }
+             *     }
+             */
+            detail: components["schemas"]["Detail"];
+            /**
+             * @description What it is done to, such as queues/orders, queues/orders/push or keys/billing.
+             * @example queues/orders
+             */
+            path: string;
+        };
+        AuditEntryPage: {
+            /** @description Those on this page, in order. */
+            items: components["schemas"]["AuditEntry"][];
+            /** @description Pass it as after to get the next page. The last page has none. */
+            next?: string;
         };
         Backoff: {
             /**
@@ -1188,6 +1553,18 @@ export interface components {
             /** @description All of them. */
             items: components["schemas"]["Consumer"][];
         };
+        Copy: {
+            /**
+             * @description Where it was sent.
+             * @example queues/failed
+             */
+            destination: string;
+            /**
+             * @description The copy's id.
+             * @example ID:000000000000002b
+             */
+            id: string;
+        };
         CountResult: {
             /**
              * Format: int64
@@ -1228,12 +1605,41 @@ export interface components {
         };
         Delivery: {
             /**
+             * Format: date-time
+             * @description When it is or was last due: the send, or the end of a delay or of the wait for a retry.
+             */
+            available_at?: string;
+            /** @description The label of the consumer that had it last. */
+            consumer?: string;
+            /** @description If it was forwarded, what it went on as. */
+            copy?: components["schemas"]["Copy"];
+            /**
              * Format: int64
              * @description How often it has been handed out there.
              */
             delivery_count: number;
+            /**
+             * Format: date-time
+             * @description When it was finished.
+             */
+            finished_at?: string;
+            /**
+             * Format: date-time
+             * @description When it was first handed out.
+             */
+            first_delivered_at?: string;
+            /**
+             * Format: date-time
+             * @description When it was last handed out.
+             */
+            last_delivered_at?: string;
             /** @description Why its last delivery failed. */
             last_error?: string;
+            /**
+             * Format: date-time
+             * @description While it is leased, when that ends.
+             */
+            lease_expires_at?: string;
             /**
              * @description The queue or subscription.
              * @example queues/orders
@@ -1252,8 +1658,17 @@ export interface components {
          * @enum {string}
          */
         DeliveryState: "ready" | "scheduled" | "leased" | "dead" | "acked" | "expired" | "filtered" | "forwarded" | "purged";
+        /** @description For a setting, {from, to}, or the word changed if it is secret. */
+        Detail: {
+            [key: string]: unknown;
+        };
         /** @description The JSON on an event's data line: a Message if it has no event line, a Problem if that says problem, and a Notice for ready, gap and closing. */
         EventData: components["schemas"]["Message"] | components["schemas"]["Problem"] | components["schemas"]["Notice"];
+        /**
+         * Format: binary
+         * @description JSON Lines. Each is a typed Message with its state, and with exact_body, in base64, if body is not its exact bytes.
+         */
+        ExportLines: string;
         ExtendRequest: {
             /**
              * Format: int64
@@ -1267,6 +1682,31 @@ export interface components {
              *     ]
              */
             receipts: string[];
+        };
+        Failure: {
+            /** @description The label of the consumer that had it. */
+            consumer?: string;
+            /**
+             * Format: int64
+             * @description Which delivery it was.
+             * @example 1
+             */
+            delivery_count: number;
+            /**
+             * Format: date-time
+             * @description When it failed. The last is when a dead message died.
+             */
+            failed_at: string;
+            /**
+             * @description The nack's reason, or what else went wrong.
+             * @example the oven is cold
+             */
+            reason: string;
+            /**
+             * @description The queue or subscription.
+             * @example queues/orders
+             */
+            source: string;
         };
         FlowControl: {
             /** @description Marks on their bytes. */
@@ -1303,6 +1743,19 @@ export interface components {
         HeartbeatRequest: {
             /** @description Gives the connection its client ID, if it has none yet. */
             client_id?: string;
+        };
+        ImportResult: {
+            /**
+             * Format: int64
+             * @description How many messages it has stored.
+             * @example 1
+             */
+            count: number;
+            /**
+             * Format: int64
+             * @description How many it has passed over, because they were imported here in the last seven days.
+             */
+            duplicates: number;
         };
         Intake: {
             /**
@@ -1426,6 +1879,11 @@ export interface components {
             destination?: string;
             /**
              * Format: date-time
+             * @description While it is scheduled, when its delay or the wait for its retry ends.
+             */
+            due_at?: string;
+            /**
+             * Format: date-time
              * @description When its time to live ends.
              */
             expires_at?: string;
@@ -1536,9 +1994,16 @@ export interface components {
             destination?: string;
             /**
              * Format: date-time
+             * @description While it is scheduled, when its delay or the wait for its retry ends.
+             */
+            due_at?: string;
+            /**
+             * Format: date-time
              * @description When its time to live ends.
              */
             expires_at?: string;
+            /** @description Its last 100 failed deliveries, the oldest first. */
+            failures?: components["schemas"]["Failure"][];
             /** @description Its message group. */
             group_id?: string;
             /**
@@ -1585,6 +2050,8 @@ export interface components {
             traceparent?: string;
             /** @description The application's name for this kind of message. */
             type?: string;
+            /** @description Its topic's subscriptions that have no delivery of it, of those that the caller may browse. */
+            unmatched?: components["schemas"]["Unmatched"][];
         };
         Minute: {
             /**
@@ -1608,6 +2075,31 @@ export interface components {
              */
             start: string;
         };
+        MoveRequest: {
+            /**
+             * @description Every message in that state.
+             * @example true
+             */
+            all?: boolean;
+            /** @description Count, and change nothing. */
+            dry_run?: boolean;
+            /** @description These messages. */
+            ids?: string[];
+            /** @description The messages that match. */
+            selector?: string;
+            /** @description The default is ready. */
+            state?: components["schemas"]["MovedState"];
+            /**
+             * @description A destination; or origin, which returns each forwarded dead letter to the source that it died on.
+             * @example queues/work
+             */
+            to: string;
+        };
+        /**
+         * @description Which messages to move. waiting is those that are ready and those that are scheduled, in one order.
+         * @enum {string}
+         */
+        MovedState: "ready" | "scheduled" | "waiting" | "dead";
         NackRequest: {
             /** @description Make them dead now. */
             dead_letter?: boolean;
@@ -1742,6 +2234,14 @@ export interface components {
             /** @description Set by a PUT whose module refuses a source's config. The Postern-Warning header has it too. */
             warning?: string;
         };
+        PluginEntry: {
+            /** @description The module's path, from the settings file's folder. postern apply reads it, and sends sha256 and module in its place. */
+            file?: string;
+            /** @description The module, in base64. */
+            module?: string;
+            /** @description The module's digest. Alone, it says that the gateway must have that module already. */
+            sha256?: string;
+        };
         PluginLog: {
             /**
              * @description How serious it is.
@@ -1801,6 +2301,8 @@ export interface components {
              * @example there is no queue queues/ordres; check the name, or create it with PUT /v1/queues/ordres
              */
             detail: string;
+            /** @description For a fault in a settings file, its place as a JSON Pointer. */
+            pointer?: string;
             /**
              * Format: int64
              * @description With invalid_selector, the place of the fault in characters, from 1.
@@ -2060,8 +2562,46 @@ export interface components {
             paused: boolean;
             /** @description Plugins applied for every consumer, in order. */
             plugins: components["schemas"]["PluginRef"][];
+            /** @description Set if it has a push. */
+            push_state?: components["schemas"]["PushState"];
+            /**
+             * Format: int64
+             * @description How many schedules it has, if any.
+             */
+            schedule_count?: number;
             /** @description What the PUT did that may not have been meant. The Postern-Warning header has it too. */
             warning?: string;
+        };
+        QueueEntry: {
+            /**
+             * Format: int64
+             * @description How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
+             * @example 600000
+             */
+            dedup_window_ms?: number;
+            /**
+             * Format: int64
+             * @description The time to live of messages that name none. 0, the default, is for ever.
+             */
+            default_ttl_ms?: number;
+            /** @description Slows senders while the backlog is high. An empty object is off. */
+            flow_control?: components["schemas"]["FlowControl"];
+            /**
+             * Format: int64
+             * @description How long finished messages stay for reports, replay and stream resume. The default is a day.
+             * @example 86400000
+             */
+            history_ms?: number;
+            /**
+             * Format: int64
+             * @description A quota on the bytes of unfinished messages, dead ones aside. 0 is off.
+             */
+            max_bytes?: number;
+            /**
+             * Format: int64
+             * @description A quota on unfinished messages, dead ones aside. 0 is off.
+             */
+            max_messages?: number;
         };
         QueuePage: {
             /** @description Those on this page, in order. */
@@ -2151,6 +2691,13 @@ export interface components {
             paused?: boolean;
             /** @description Plugins applied for every consumer, in order. */
             plugins?: components["schemas"]["PluginRef"][];
+            /** @description Ignored. */
+            readonly push_state?: string;
+            /**
+             * Format: int64
+             * @description Ignored.
+             */
+            readonly schedule_count?: number;
             /** @description Refuse with in_use if the source has another consumer, and keep all others out while the attachment lasts. */
             sole?: boolean;
             /** @description Ignored. */
@@ -2158,7 +2705,7 @@ export interface components {
         };
         /**
          * Format: binary
-         * @description A body's exact bytes. The response has the message's own content type.
+         * @description Exact bytes, under their own content type.
          */
         RawContent: string;
         ReadyEvent: {
@@ -2282,6 +2829,91 @@ export interface components {
             /** @description One for each message of the request, in order. */
             sent: components["schemas"]["Sent"][];
         };
+        Schedule: {
+            /**
+             * @description When it ticks.
+             * @example 30 6 * * MON-FRI
+             */
+            cron: string;
+            /**
+             * @description Where it sends.
+             * @example queues/reports
+             */
+            destination: string;
+            /**
+             * Format: date-time
+             * @description The last tick that was sent.
+             */
+            last_at?: string;
+            /** @description Set if the last tick was refused. */
+            last_error?: string;
+            /**
+             * @description What each tick sends.
+             * @example {
+             *       "body": "make the report"
+             *     }
+             */
+            message: components["schemas"]["OutgoingMessage"];
+            /**
+             * @description Its name on its destination.
+             * @example morning
+             */
+            name: string;
+            /**
+             * Format: date-time
+             * @description The next tick, unless it is paused.
+             * @example 2030-01-31T05:30:00Z
+             */
+            next_at?: string;
+            /** @description Whether it sends nothing. */
+            paused: boolean;
+            /** @description The caller who made the last PUT, and the sender of its messages. */
+            set_by?: string;
+            /**
+             * @description The zone that cron is read in.
+             * @example Europe/Berlin
+             */
+            time_zone: string;
+        };
+        SchedulePage: {
+            /** @description Those on this page, in order. */
+            items: components["schemas"]["Schedule"][];
+            /** @description Pass it as after to get the next page. The last page has none. */
+            next?: string;
+        };
+        ScheduleSettings: {
+            /**
+             * @description Five fields, or @every and 1s or more. The first PUT needs it.
+             * @example 30 6 * * MON-FRI
+             */
+            cron?: string;
+            /** @description Ignored. */
+            readonly destination?: string;
+            /** @description Ignored. */
+            readonly last_at?: string;
+            /** @description Ignored. */
+            readonly last_error?: string;
+            /**
+             * @description What each tick sends. The default is an empty message.
+             * @example {
+             *       "body": "make the report"
+             *     }
+             */
+            message?: components["schemas"]["OutgoingMessage"];
+            /** @description Ignored. */
+            readonly name?: string;
+            /** @description Ignored. */
+            readonly next_at?: string;
+            /** @description Send nothing. The ticks that pass meanwhile are not made up for. */
+            paused?: boolean;
+            /** @description Ignored. */
+            readonly set_by?: string;
+            /**
+             * @description The IANA name of the zone that the fields are read in. The default is UTC.
+             * @example Europe/Berlin
+             */
+            time_zone?: string;
+        };
         /**
          * @description How an intake's calls are signed: as by GitHub, by Stripe, by Standard Webhooks, or not at all.
          * @enum {string}
@@ -2338,6 +2970,27 @@ export interface components {
             /** @description Set if it will expire before it is due. The Postern-Warning header has it too. */
             warning?: string;
         };
+        SettingsFile: {
+            /** @description The plugins, by name. */
+            plugins?: {
+                [key: string]: components["schemas"]["PluginEntry"];
+            };
+            /**
+             * @description The queues, by name.
+             * @example {
+             *       "orders": {
+             *         "lease_ms": 60000
+             *       }
+             *     }
+             */
+            queues?: {
+                [key: string]: components["schemas"]["QueueEntry"];
+            };
+            /** @description The topics, by name. */
+            topics?: {
+                [key: string]: components["schemas"]["TopicEntry"];
+            };
+        };
         /**
          * @description gone: this very receipt has already finished the message. lease_lost: anything else.
          * @enum {string}
@@ -2362,6 +3015,11 @@ export interface components {
              */
             settled: number;
         };
+        /**
+         * @description backlog puts first those with the most messages that are ready, scheduled or leased.
+         * @enum {string}
+         */
+        SortOrder: "name" | "backlog";
         Stats: {
             /** @description The last hour, oldest first. */
             minutes: components["schemas"]["Minute"][];
@@ -2424,6 +3082,8 @@ export interface components {
             paused: boolean;
             /** @description Plugins applied for every consumer, in order. */
             plugins: components["schemas"]["PluginRef"][];
+            /** @description Set if it has a push. */
+            push_state?: components["schemas"]["PushState"];
             /**
              * @description Filters at send time. Changing it keeps the backlog.
              * @example region = 'eu'
@@ -2431,6 +3091,12 @@ export interface components {
             selector: string;
             /** @description What the PUT did that may not have been meant. The Postern-Warning header has it too. */
             warning?: string;
+        };
+        SubscriptionEntry: {
+            /** @description A second name, unique over all topics. */
+            alias?: string;
+            /** @description Filters at send time. Changing it keeps the backlog. */
+            selector?: string;
         };
         SubscriptionList: {
             /** @description All of them. */
@@ -2499,6 +3165,13 @@ export interface components {
             paused?: boolean;
             /** @description Plugins applied for every consumer, in order. */
             plugins?: components["schemas"]["PluginRef"][];
+            /** @description Ignored. */
+            readonly push_state?: string;
+            /**
+             * Format: int64
+             * @description Ignored.
+             */
+            readonly schedule_count?: number;
             /**
              * @description Filters at send time. Changing it keeps the backlog.
              * @example region = 'eu'
@@ -2581,8 +3254,48 @@ export interface components {
              * @example topics/prices
              */
             path: string;
+            /**
+             * Format: int64
+             * @description How many schedules it has, if any.
+             */
+            schedule_count?: number;
             /** @description What the PUT did that may not have been meant. The Postern-Warning header has it too. */
             warning?: string;
+        };
+        TopicEntry: {
+            /**
+             * Format: int64
+             * @description How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
+             * @example 600000
+             */
+            dedup_window_ms?: number;
+            /**
+             * Format: int64
+             * @description The time to live of messages that name none. 0, the default, is for ever.
+             */
+            default_ttl_ms?: number;
+            /** @description Slows senders while the backlog is high. An empty object is off. */
+            flow_control?: components["schemas"]["FlowControl"];
+            /**
+             * Format: int64
+             * @description How long finished messages stay for reports, replay and stream resume. The default is a day.
+             * @example 86400000
+             */
+            history_ms?: number;
+            /**
+             * Format: int64
+             * @description A quota on the bytes of unfinished messages, dead ones aside. 0 is off.
+             */
+            max_bytes?: number;
+            /**
+             * Format: int64
+             * @description A quota on unfinished messages, dead ones aside. 0 is off.
+             */
+            max_messages?: number;
+            /** @description Its subscriptions, by name. */
+            subscriptions?: {
+                [key: string]: components["schemas"]["SubscriptionEntry"];
+            };
         };
         TopicPage: {
             /** @description Those on this page, in order. */
@@ -2633,6 +3346,13 @@ export interface components {
             max_messages?: number;
             /** @description Ignored. */
             readonly path?: string;
+            /** @description Ignored. */
+            readonly push_state?: string;
+            /**
+             * Format: int64
+             * @description Ignored.
+             */
+            readonly schedule_count?: number;
             /** @description Ignored. */
             readonly warning?: string;
         };
@@ -2702,6 +3422,23 @@ export interface components {
          * @enum {string}
          */
         UnfinishedState: "ready" | "scheduled" | "leased" | "dead";
+        Unmatched: {
+            /**
+             * @description selector: its selector has stood since before the send, and does not match. unknown: neither that nor created_later is certain.
+             * @enum {string}
+             */
+            reason: "selector" | "created_later" | "unknown";
+            /**
+             * @description Its selector, as it is now.
+             * @example qty > 1
+             */
+            selector: string;
+            /**
+             * @description The subscription.
+             * @example topics/prices/subscriptions/audit
+             */
+            source: string;
+        };
     };
     responses: {
         /** @description A problem with the code malformed. */
@@ -2910,6 +3647,63 @@ export interface operations {
             404: components["responses"]["Problem404"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    listAudit: {
+        parameters: {
+            query?: {
+                /**
+                 * @description Only the entries of this path, and of those under it.
+                 * @example queues/orders
+                 */
+                under?: string;
+                /** @description Only this caller's entries. */
+                caller?: string;
+                /** @description The most items on the page. The default is 100. */
+                limit?: number;
+                /** @description The next of the page before. */
+                after?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "action": "update",
+                     *           "at": "2030-01-31T09:00:00Z",
+                     *           "caller": "deploy",
+                     *           "detail": {
+                     *             "lease_ms": {
+                     *               "from": 30000,
+                     *               "to": 60000
+                     *             }
+                     *           },
+                     *           "path": "queues/orders"
+                     *         }
+                     *       ]
+                     *     }
+                     */
+                    "application/json": components["schemas"]["AuditEntryPage"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
             422: components["responses"]["Problem422"];
             500: components["responses"]["Problem500"];
             503: components["responses"]["Problem503"];
@@ -3136,6 +3930,64 @@ export interface operations {
             404: components["responses"]["Problem404"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    findMessages: {
+        parameters: {
+            query: {
+                /**
+                 * @description The whole of it.
+                 * @example order-17
+                 */
+                correlation_id: string;
+                /** @description Give every number among the properties with its JMS type. */
+                typed?: boolean;
+                /** @description The most items on the page. The default is 100. */
+                limit?: number;
+                /** @description The next of the page before. */
+                after?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "body": {
+                     *             "item": "pizza"
+                     *           },
+                     *           "body_type": "object",
+                     *           "delivery_count": 1,
+                     *           "delivery_mode": "persistent",
+                     *           "destination": "queues/orders",
+                     *           "id": "ID:000000000000002a",
+                     *           "priority": 4,
+                     *           "source": "queues/orders",
+                     *           "timestamp": "2030-01-31T09:00:00Z"
+                     *         }
+                     *       ]
+                     *     }
+                     */
+                    "application/json": components["schemas"]["MessagePage"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
             422: components["responses"]["Problem422"];
             500: components["responses"]["Problem500"];
             503: components["responses"]["Problem503"];
@@ -3503,6 +4355,40 @@ export interface operations {
             503: components["responses"]["Problem503"];
         };
     };
+    getPluginModule: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The plugin's name.
+                 * @example redact
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /** @example  */
+                    "*/*": components["schemas"]["RawContent"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
     testPlugin: {
         parameters: {
             query?: {
@@ -3572,6 +4458,10 @@ export interface operations {
                 limit?: number;
                 /** @description The next of the page before. */
                 after?: string;
+                /** @description Only those whose names have this in them, in any case. */
+                search?: string;
+                /** @description The default is name. */
+                sort?: components["schemas"]["SortOrder"];
             };
             header?: never;
             path?: never;
@@ -4079,6 +4969,89 @@ export interface operations {
             503: components["responses"]["Problem503"];
         };
     };
+    exportQueue: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /** @example  */
+                    "application/x-ndjson": components["schemas"]["ExportLines"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    importIntoQueue: {
+        parameters: {
+            query?: {
+                /** @description Any text. Under a new one, messages that have been imported here before are imported again. */
+                tag?: string;
+            };
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/x-ndjson": string;
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "count": 1,
+                     *       "duplicates": 0
+                     *     }
+                     */
+                    "application/json": components["schemas"]["ImportResult"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            429: components["responses"]["Problem429"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
     listQueueIntakes: {
         parameters: {
             query?: {
@@ -4443,6 +5416,56 @@ export interface operations {
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
             429: components["responses"]["Problem429"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    moveFromQueue: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                /**
+                 * @example {
+                 *       "all": true,
+                 *       "to": "queues/work"
+                 *     }
+                 */
+                "application/json": components["schemas"]["MoveRequest"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "count": 1
+                     *     }
+                     */
+                    "application/json": components["schemas"]["CountResult"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
             500: components["responses"]["Problem500"];
             503: components["responses"]["Problem503"];
         };
@@ -4903,6 +5926,236 @@ export interface operations {
             503: components["responses"]["Problem503"];
         };
     };
+    listQueueSchedules: {
+        parameters: {
+            query?: {
+                /** @description The most items on the page. The default is 100. */
+                limit?: number;
+                /** @description The next of the page before. */
+                after?: string;
+            };
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "cron": "30 6 * * MON-FRI",
+                     *           "destination": "queues/reports",
+                     *           "message": {
+                     *             "body": "make the report"
+                     *           },
+                     *           "name": "morning",
+                     *           "next_at": "2030-01-31T05:30:00Z",
+                     *           "paused": false,
+                     *           "time_zone": "Europe/Berlin"
+                     *         }
+                     *       ]
+                     *     }
+                     */
+                    "application/json": components["schemas"]["SchedulePage"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    getQueueSchedule: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+                /**
+                 * @description The schedule's name.
+                 * @example morning
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "cron": "30 6 * * MON-FRI",
+                     *       "destination": "queues/reports",
+                     *       "message": {
+                     *         "body": "make the report"
+                     *       },
+                     *       "name": "morning",
+                     *       "next_at": "2030-01-31T05:30:00Z",
+                     *       "paused": false,
+                     *       "time_zone": "Europe/Berlin"
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Schedule"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    putQueueSchedule: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+                /**
+                 * @description The schedule's name.
+                 * @example morning
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                /**
+                 * @example {
+                 *       "cron": "30 6 * * MON-FRI",
+                 *       "message": {
+                 *         "body": "make the report"
+                 *       },
+                 *       "time_zone": "Europe/Berlin"
+                 *     }
+                 */
+                "application/json": components["schemas"]["ScheduleSettings"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "cron": "30 6 * * MON-FRI",
+                     *       "destination": "queues/reports",
+                     *       "message": {
+                     *         "body": "make the report"
+                     *       },
+                     *       "name": "morning",
+                     *       "next_at": "2030-01-31T05:30:00Z",
+                     *       "paused": false,
+                     *       "time_zone": "Europe/Berlin"
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Schedule"];
+                };
+            };
+            /** @description Created */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "cron": "30 6 * * MON-FRI",
+                     *       "destination": "queues/reports",
+                     *       "message": {
+                     *         "body": "make the report"
+                     *       },
+                     *       "name": "morning",
+                     *       "next_at": "2030-01-31T05:30:00Z",
+                     *       "paused": false,
+                     *       "time_zone": "Europe/Berlin"
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Schedule"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    deleteQueueSchedule: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The queue's name.
+                 * @example orders
+                 */
+                queue: string;
+                /**
+                 * @description The schedule's name.
+                 * @example morning
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description No Content */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
     sendToQueue: {
         parameters: {
             query?: never;
@@ -5133,6 +6386,109 @@ export interface operations {
             503: components["responses"]["Problem503"];
         };
     };
+    dumpSettings: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "queues": {
+                     *         "orders": {
+                     *           "lease_ms": 60000
+                     *         }
+                     *       }
+                     *     }
+                     */
+                    "application/json": components["schemas"]["SettingsFile"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    applySettings: {
+        parameters: {
+            query?: {
+                /** @description Check the file and list the changes, but make none. */
+                dry_run?: boolean;
+                /** @description Delete what the file does not name, and the caller may manage. Temporary destinations stay. */
+                prune?: boolean;
+                /** @description Prune even what has messages. */
+                force?: boolean;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                /**
+                 * @example {
+                 *       "queues": {
+                 *         "orders": {
+                 *           "lease_ms": 60000
+                 *         }
+                 *       }
+                 *     }
+                 */
+                "application/json": components["schemas"]["SettingsFile"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "changes": [
+                     *         {
+                     *           "action": "update",
+                     *           "detail": {
+                     *             "lease_ms": {
+                     *               "from": 30000,
+                     *               "to": 60000
+                     *             }
+                     *           },
+                     *           "path": "queues/orders"
+                     *         }
+                     *       ],
+                     *       "unnamed": 0
+                     *     }
+                     */
+                    "application/json": components["schemas"]["ApplyResult"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
     findSubscriptions: {
         parameters: {
             query: {
@@ -5254,6 +6610,8 @@ export interface operations {
                 limit?: number;
                 /** @description The next of the page before. */
                 after?: string;
+                /** @description Only those whose names have this in them, in any case. */
+                search?: string;
             };
             header?: never;
             path?: never;
@@ -5497,6 +6855,55 @@ export interface operations {
             404: components["responses"]["Problem404"];
             409: components["responses"]["Problem409"];
             422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    importIntoTopic: {
+        parameters: {
+            query?: {
+                /** @description Any text. Under a new one, messages that have been imported here before are imported again. */
+                tag?: string;
+            };
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/x-ndjson": string;
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "count": 1,
+                     *       "duplicates": 0
+                     *     }
+                     */
+                    "application/json": components["schemas"]["ImportResult"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            429: components["responses"]["Problem429"];
             500: components["responses"]["Problem500"];
             503: components["responses"]["Problem503"];
         };
@@ -5895,6 +7302,236 @@ export interface operations {
             503: components["responses"]["Problem503"];
         };
     };
+    listTopicSchedules: {
+        parameters: {
+            query?: {
+                /** @description The most items on the page. The default is 100. */
+                limit?: number;
+                /** @description The next of the page before. */
+                after?: string;
+            };
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "cron": "30 6 * * MON-FRI",
+                     *           "destination": "queues/reports",
+                     *           "message": {
+                     *             "body": "make the report"
+                     *           },
+                     *           "name": "morning",
+                     *           "next_at": "2030-01-31T05:30:00Z",
+                     *           "paused": false,
+                     *           "time_zone": "Europe/Berlin"
+                     *         }
+                     *       ]
+                     *     }
+                     */
+                    "application/json": components["schemas"]["SchedulePage"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    getTopicSchedule: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+                /**
+                 * @description The schedule's name.
+                 * @example morning
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "cron": "30 6 * * MON-FRI",
+                     *       "destination": "queues/reports",
+                     *       "message": {
+                     *         "body": "make the report"
+                     *       },
+                     *       "name": "morning",
+                     *       "next_at": "2030-01-31T05:30:00Z",
+                     *       "paused": false,
+                     *       "time_zone": "Europe/Berlin"
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Schedule"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    putTopicSchedule: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+                /**
+                 * @description The schedule's name.
+                 * @example morning
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                /**
+                 * @example {
+                 *       "cron": "30 6 * * MON-FRI",
+                 *       "message": {
+                 *         "body": "make the report"
+                 *       },
+                 *       "time_zone": "Europe/Berlin"
+                 *     }
+                 */
+                "application/json": components["schemas"]["ScheduleSettings"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "cron": "30 6 * * MON-FRI",
+                     *       "destination": "queues/reports",
+                     *       "message": {
+                     *         "body": "make the report"
+                     *       },
+                     *       "name": "morning",
+                     *       "next_at": "2030-01-31T05:30:00Z",
+                     *       "paused": false,
+                     *       "time_zone": "Europe/Berlin"
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Schedule"];
+                };
+            };
+            /** @description Created */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "cron": "30 6 * * MON-FRI",
+                     *       "destination": "queues/reports",
+                     *       "message": {
+                     *         "body": "make the report"
+                     *       },
+                     *       "name": "morning",
+                     *       "next_at": "2030-01-31T05:30:00Z",
+                     *       "paused": false,
+                     *       "time_zone": "Europe/Berlin"
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Schedule"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    deleteTopicSchedule: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+                /**
+                 * @description The schedule's name.
+                 * @example morning
+                 */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description No Content */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
     sendToTopic: {
         parameters: {
             query?: never;
@@ -6027,6 +7664,10 @@ export interface operations {
                 limit?: number;
                 /** @description The next of the page before. */
                 after?: string;
+                /** @description Only those whose names have this in them, in any case. */
+                search?: string;
+                /** @description The default is name. */
+                sort?: components["schemas"]["SortOrder"];
             };
             header?: never;
             path: {
@@ -6482,6 +8123,99 @@ export interface operations {
             503: components["responses"]["Problem503"];
         };
     };
+    exportSubscription: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+                /**
+                 * @description The subscription's name.
+                 * @example audit
+                 */
+                subscription: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /** @example  */
+                    "application/x-ndjson": components["schemas"]["ExportLines"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    importIntoSubscription: {
+        parameters: {
+            query?: {
+                /** @description Any text. Under a new one, messages that have been imported here before are imported again. */
+                tag?: string;
+            };
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+                /**
+                 * @description The subscription's name.
+                 * @example audit
+                 */
+                subscription: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/x-ndjson": string;
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "count": 1,
+                     *       "duplicates": 0
+                     *     }
+                     */
+                    "application/json": components["schemas"]["ImportResult"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
+            422: components["responses"]["Problem422"];
+            429: components["responses"]["Problem429"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
     browseSubscription: {
         parameters: {
             query?: {
@@ -6548,6 +8282,61 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    moveFromSubscription: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /**
+                 * @description The topic's name.
+                 * @example prices
+                 */
+                topic: string;
+                /**
+                 * @description The subscription's name.
+                 * @example audit
+                 */
+                subscription: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                /**
+                 * @example {
+                 *       "all": true,
+                 *       "to": "queues/work"
+                 *     }
+                 */
+                "application/json": components["schemas"]["MoveRequest"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "count": 1
+                     *     }
+                     */
+                    "application/json": components["schemas"]["CountResult"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            413: components["responses"]["Problem413"];
+            415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
             500: components["responses"]["Problem500"];
             503: components["responses"]["Problem503"];
