@@ -2,6 +2,7 @@ import { Credential } from "./credential.js";
 import { hasCode, messageOf, PosternError, problemIn } from "./errors.js";
 import { parse, stringify } from "./json.js";
 import { abortable, Linked, sleep } from "./signals.js";
+import { directly, type Fetched, type Incoming, type Transport, viaFetch } from "./transport.js";
 
 export interface Config {
   /** Gateways on the same database. The first is used until it fails. */
@@ -41,16 +42,16 @@ export interface Call {
   ticket?: Credential;
 }
 
-/** A response, with its whole body unless it is a stream. */
-interface Answer {
-  response: Response;
-  text?: string;
+type Answer<In> = In & {
   /** An earlier try may have taken effect. */
   afterUnknown: boolean;
-}
+};
 
 /** What the tries of one call have in common. */
-interface Tries {
+interface Tries<In> {
+  transport: Transport<In>;
+  method: string;
+  headers: Headers;
   /** They share an idempotency key. */
   keyed: boolean;
   repeatable: boolean;
@@ -108,21 +109,21 @@ export class Gateways {
   /** Makes a call whose body and response, if it has them, are JSON. It throws a refusal. */
   async json<Result>(target: string, call: Call = {}): Promise<Result> {
     const headers = call.body === undefined ? undefined : { "Content-Type": "application/json" };
-    const { text } = accepted(await this.#exchange(target, { ...call, headers }));
+    const { text } = accepted(await this.#exchange(target, { ...call, headers }, directly));
     return (text ? parse(text) : undefined) as Result;
   }
 
   /** Opens a stream of events. It throws a refusal. */
   async stream(target: string, call: Call): Promise<Response> {
-    return toResponse(accepted(await this.#exchange(target, call)));
+    return toResponse(accepted(await this.#exchange(target, call, viaFetch)));
   }
 
   async fetch(target: string, call: Call): Promise<Response> {
-    return toResponse(await this.#exchange(target, call));
+    return toResponse(await this.#exchange(target, call, viaFetch));
   }
 
   /** Adds the key or the ticket, and renews one that is refused. */
-  async #exchange(target: string, call: Call): Promise<Answer> {
+  async #exchange<In extends Incoming>(target: string, call: Call, transport: Transport<In>): Promise<Answer<In>> {
     const { method = "GET", signal, ticket } = call;
     const headers = new Headers(call.headers);
     const keyed = method === "POST" && sendRoute.test(target);
@@ -130,13 +131,12 @@ export class Gateways {
       headers.set("Idempotency-Key", crypto.getRandomValues(new Uint32Array(4)).join("-"));
     }
     const repeatable = call.timeout_ms !== undefined || keyed || method !== "POST" || consumeRoute.test(target);
-    const tries = { keyed, repeatable, unknown: false };
-    const attempt = { ...call, method, headers };
+    const tries = { transport, method, headers, keyed, repeatable, unknown: false };
     const credential = ticket ?? this.#key;
     if (!credential) {
       const { key } = this.#config;
       if (key && typeof key === "string") headers.set("Authorization", `Bearer ${key.trim()}`);
-      return this.#failOver(target, attempt, tries);
+      return this.#failOver(target, call, tries);
     }
 
     for (let renewed = false; ; renewed = true) {
@@ -149,8 +149,8 @@ export class Gateways {
       if (secret && !ticket) headers.set("Authorization", `Bearer ${secret}`);
       const start = performance.now();
       const withTicket = ticket ? `${target}&ticket=${encodeURIComponent(secret)}` : target;
-      const answer = await this.#failOver(withTicket, attempt, tries);
-      if (answer.response.status !== 401) return answer;
+      const answer = await this.#failOver(withTicket, call, tries);
+      if (answer.status !== 401) return answer;
       credential.forget(current);
       // A new one that was refused only after a while was good, and has expired during a wait.
       if (renewed && performance.now() - start < 1000) return answer;
@@ -163,8 +163,8 @@ export class Gateways {
   }
 
   /** Tries the gateways in turn. */
-  async #failOver(target: string, call: Call, tries: Tries): Promise<Answer> {
-    const { method, signal } = call;
+  async #failOver<In extends Incoming>(target: string, call: Call, tries: Tries<In>): Promise<Answer<In>> {
+    const { signal } = call;
     const longestPause = Math.min(Math.max(call.timeout_ms ?? 1000, firstPauseMs), 1000);
     let giveUp: number | undefined;
     for (let count = 1, pause = firstPauseMs; ; count++) {
@@ -176,7 +176,7 @@ export class Gateways {
       signal?.throwIfAborted();
       this.leave(current);
       giveUp ??= performance.now() + (this.#config.retry_ms ?? 30_000);
-      tries.unknown ||= result.code === "outcome_unknown" && method !== "GET";
+      tries.unknown ||= result.code === "outcome_unknown" && tries.method !== "GET";
       const allTried = count % this.#urls.length === 0;
       if ((tries.unknown && !tries.repeatable) || (allTried && performance.now() >= giveUp)) {
         throw new PosternError(
@@ -192,26 +192,22 @@ export class Gateways {
   }
 
   /** Returns a response that another gateway would not better, or else the failure. */
-  async #try(
-    url: string,
-    call: Call,
-    { keyed, repeatable, unknown: afterUnknown }: Tries,
-  ): Promise<Answer | PosternError> {
+  async #try<In extends Incoming>(url: string, call: Call, tries: Tries<In>): Promise<Answer<In> | PosternError> {
+    const { transport, method, headers, keyed, repeatable } = tries;
     const attempt = new Linked(call.signal);
     const timer = repeatable ? setTimeout(() => attempt.abort(), call.timeout_ms ?? this.timeoutMs) : undefined;
     let streaming = false;
     try {
-      const { method, headers, body } = call;
-      const response = await fetch(url, { method, headers, body, signal: attempt.signal });
-      streaming = response.headers.get("Content-Type") === "text/event-stream";
-      if (streaming) return { response, afterUnknown };
-      // Reading it here makes a response that is cut short count as a failure.
-      const text = await response.text();
-      const problem = response.ok ? undefined : problemIn(response.status, text);
+      const incoming = await transport(url, { method, headers, body: call.body, signal: attempt.signal });
+      const { status, text } = incoming;
+      streaming = text === undefined;
+      const problem = status < 300 ? undefined : problemIn(status, text ?? "");
       if (keyed && problem?.code === "conflict") {
         return new PosternError({ code: "outcome_unknown", detail: problem.message }); // an earlier try is still running
       }
-      return hasCode(problem, "unavailable", "outcome_unknown") ? problem : { response, text, afterUnknown };
+      return hasCode(problem, "unavailable", "outcome_unknown")
+        ? problem
+        : { ...incoming, afterUnknown: tries.unknown };
     } catch (error) {
       const { origin } = new URL(url);
       return neverConnected(error)
@@ -229,19 +225,19 @@ function log(error: unknown, message?: FailedMessage): void {
 }
 
 /** The code of a call that no gateway has answered. */
-function unanswered(tries: Tries) {
+function unanswered(tries: Tries<unknown>) {
   return tries.unknown ? "outcome_unknown" : "unavailable";
 }
 
 /** Throws a refusal. */
-function accepted(answer: Answer): Answer {
-  if (answer.response.ok) return answer;
-  const problem = problemIn(answer.response.status, answer.text ?? "");
+function accepted<In extends Incoming>(answer: Answer<In>): In {
+  if (answer.status < 300) return answer;
+  const problem = problemIn(answer.status, answer.text ?? "");
   problem.afterUnknown = answer.afterUnknown;
   throw problem;
 }
 
-function toResponse({ response, text }: Answer): Response {
+function toResponse({ text, response }: Fetched): Response {
   return text === undefined ? response : new WholeResponse(text, response);
 }
 

@@ -1,5 +1,8 @@
 // What the shared scenarios cannot say. The Go test in ../../conformance starts a gateway and runs this.
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import { type TestContext, test } from "node:test";
 import { type Config, Connection, type Received } from "../src/index.js";
 
@@ -103,6 +106,32 @@ test("a key function that hangs fails the call, and is called again", { timeout 
   const postern = new Connection({ urls: [process.env.POSTERN_URL ?? ""], key, timeout_ms: 500 });
   await assert.rejects(postern.get(path), { code: "unavailable", message: /cannot get a key/ });
   assert.equal((await postern.get(path)).path, path);
+});
+
+test("the application's dispatcher carries the requests, without fetch", { timeout }, async (t) => {
+  const postern = new Connection({ urls: [process.env.POSTERN_URL ?? ""] });
+  const { path } = await postern.put("queues/dispatched");
+  const dispatcher: { dispatch(request: { headers: object }): void } = Reflect.get(
+    globalThis,
+    Symbol.for("undici.globalDispatcher.1"),
+  );
+  const { mock } = t.mock.method(dispatcher, "dispatch");
+  await postern.send(path, {});
+  const names = mock.calls.map((call) => Object.keys(call.arguments[0].headers).sort());
+  assert.deepEqual(names, [["content-type", "idempotency-key", "user-agent"]]);
+});
+
+test("a proxy's prefix is kept, and its redirect is followed", { timeout }, async (t) => {
+  const proxy = createServer(({ url = "" }, response) => {
+    const location = process.env.POSTERN_URL + url.slice("/prefix".length);
+    response.writeHead(307, { location, connection: "close" }).end();
+  }).listen(0, "127.0.0.1");
+  t.after(() => proxy.close());
+  await once(proxy, "listening");
+  const postern = new Connection({ urls: [`http://127.0.0.1:${(proxy.address() as AddressInfo).port}/prefix`] });
+  const { path } = await postern.put("queues/redirected");
+  await postern.send(path, {});
+  assert.equal((await postern.get("queues/redirected")).counts.ready, 1);
 });
 
 test("every way to receive can give typed properties", { timeout }, async (t) => {
