@@ -1,16 +1,16 @@
 """Sends and consumes as a user of the synchronous SDK, or of pika, would. See ../../README.md for its commands."""
 
 import contextlib
-import functools
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import Any
 
 import pika
 from flow import PREFETCH, SENDERS, Flow
-from pika.adapters.blocking_connection import BlockingChannel
 
 import postern
 
@@ -18,50 +18,44 @@ Send = Callable[[str], object]
 
 
 @contextlib.contextmanager
-def in_background(work: Callable[[], object], stop: Callable[[], object]) -> Iterator[None]:
-    with ThreadPoolExecutor() as thread:
-        working = thread.submit(work)
-        try:
-            yield
-        finally:
-            stop()
-            working.result()
-
-
-@contextlib.contextmanager
-def use_postern(url: str, queue: str, flow: Flow) -> Iterator[list[Send]]:
+def use_postern(url: str, queue: str, flow: Flow) -> Iterator[Send]:
     path, stop = f"queues/{queue}", threading.Event()
-    with (
-        postern.Connection(url) as connection,
-        in_background(lambda: connection.listen(path, lambda m: flow.deliver(m.body), stop=stop), stop.set),
-    ):
-        yield [functools.partial(connection.send, path)] * SENDERS
+    with ThreadPoolExecutor() as thread, postern.Connection(url) as connection:
+        listening = thread.submit(connection.listen, path, lambda message: flow.deliver(message.body), stop=stop)
+        yield lambda body: connection.send(path, body)
+        stop.set()
+        listening.result()
 
 
 @contextlib.contextmanager
-def use_rabbitmq(url: str, queue: str, flow: Flow) -> Iterator[list[Send]]:
-    """Each thread has a connection of its own, as pika requires."""
+def use_rabbitmq(url: str, queue: str, flow: Flow) -> Iterator[Send]:
+    """All senders share a channel, so that the broker can confirm several at once."""
     persistent = pika.BasicProperties(delivery_mode=pika.DeliveryMode.Persistent)
+    unconfirmed: dict[int, SimpleQueue[bool]] = {}
 
-    def connect() -> BlockingChannel:
-        return opened.enter_context(pika.BlockingConnection(pika.URLParameters(url))).channel()
+    def send(body: str) -> None:
+        answer: SimpleQueue[bool] = SimpleQueue()
+        out.basic_publish(
+            "", queue, body.encode(), persistent, on_publish=lambda tag: unconfirmed.update({tag: answer})
+        )
+        if not answer.get():
+            raise RuntimeError("RabbitMQ did not confirm a message")
 
-    def sender() -> Send:
-        out = connect()
-        out.confirm_delivery()
-        return lambda body: out.basic_publish("", queue, body.encode(), persistent)
+    def confirm(frame: Any) -> None:
+        last = frame.method.delivery_tag
+        for tag in [tag for tag in list(unconfirmed) if tag <= last] if frame.method.multiple else [last]:
+            unconfirmed.pop(tag).put(isinstance(frame.method, pika.spec.Basic.Ack))
 
-    def handle(_: BlockingChannel, delivery: pika.spec.Basic.Deliver, __: pika.BasicProperties, body: bytes) -> None:
+    def handle(_: object, delivery: Any, __: object, body: bytes) -> None:
         flow.deliver(body.decode())
-        channel.basic_ack(delivery.delivery_tag or 0)
+        channel.basic_ack(delivery.delivery_tag)
 
-    with contextlib.ExitStack() as opened:
-        channel = connect()
+    with pika.Connection(pika.URLParameters(url)) as sending, pika.Connection(pika.URLParameters(url)) as receiving:
+        out, channel = sending.channel(), receiving.channel()
+        out.confirm_delivery(confirm)
         channel.basic_qos(prefetch_count=PREFETCH)
         channel.basic_consume(queue, handle)
-        stop = functools.partial(channel.connection.add_callback_threadsafe, channel.stop_consuming)
-        with in_background(channel.start_consuming, stop):
-            yield [sender() for _ in range(SENDERS)]
+        yield send
 
 
 def keep_sending(flow: Flow, send: Send) -> None:
@@ -75,10 +69,10 @@ def keep_sending(flow: Flow, send: Send) -> None:
 def main(system: str, url: str, queue: str) -> None:
     flow = Flow()
     use = {"postern": use_postern, "rabbitmq": use_rabbitmq}[system]
-    with use(url, queue, flow) as senders, ThreadPoolExecutor(SENDERS) as threads:
+    with use(url, queue, flow) as send, ThreadPoolExecutor(SENDERS) as threads:
         for command in sys.stdin:
             flow.begin(command)
-            for sending in [threads.submit(keep_sending, flow, send) for send in senders]:
+            for sending in [threads.submit(keep_sending, flow, send) for _ in range(SENDERS)]:
                 sending.result()
             while not flow.all_arrived():
                 time.sleep(0.001)

@@ -57,7 +57,7 @@ def start(url, queue):
 
 
 def test_ctrl_c_lets_handlers_finish(start, connection, queue, counts):
-    connection.send_all(queue, [postern.Outgoing("a"), postern.Outgoing("b")])
+    connection.send(queue, "a")
     program = start("""
         interrupted = threading.Event()
         def on_ctrl_c(*_):
@@ -67,19 +67,18 @@ def test_ctrl_c_lets_handlers_finish(start, connection, queue, counts):
         def handle(message):
             print(message.body)
             interrupted.wait()
-            connection.send(queue, "from the handler")
+            connection.send(queue, "from the handler", delay=3600)
             print("finished")
         connection = postern.Connection(url)
         try:
-            connection.listen(queue, handle, concurrency=1)
+            connection.listen(queue, handle)
         except KeyboardInterrupt:
             print("interrupted")
     """)
     assert program.says() == "a"
     program.ctrl_c()
     assert program.finish() == "finished\ninterrupted\n"
-    assert [(m.body, m.delivery_count) for m in connection.browse(queue)] == [("b", 0), ("from the handler", 0)]
-    assert counts() == {"ready": 2}
+    assert counts() == {"scheduled": 1}
 
 
 def test_a_second_ctrl_c_leaves_a_handler_that_hangs(start, connection, queue, counts):

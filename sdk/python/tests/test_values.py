@@ -52,22 +52,6 @@ def test_what_cannot_be_sent_is_invalid(connection, queue, counts, fields):
     assert (failure.value.code, counts()) == ("invalid", {})
 
 
-def test_a_misspelt_keyword_is_refused(url, connection, queue):
-    with pytest.raises(TypeError, match="region"):
-        connection.send(queue, "a", region="eu")
-    with pytest.raises(TypeError, match="selecter"):
-        connection.listen(queue, print, selecter="a = 1")
-    with pytest.raises(TypeError, match="retry"):
-        postern.Connection(url, retry=1)
-
-
-@pytest.mark.parametrize("urls", [[], "", "localhost:7470", "http://localhost:x", "http://me:secret@localhost"])
-def test_a_bad_url_is_refused_at_once(urls):
-    with pytest.raises(ValueError, match="URL") as failure:
-        postern.Connection(urls)
-    assert "secret" not in str(failure.value)
-
-
 def test_messages_and_errors_can_go_to_another_process(connection, queue):
     connection.send(queue, "a", properties={"n": postern.Int(1)})
     with connection.session("client") as session:

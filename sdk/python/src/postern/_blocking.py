@@ -74,7 +74,7 @@ class Connection:
 
     def send_all(self, destination: str, messages: Iterable[Outgoing]) -> list[Sent]:
         """Stores up to 1,000 messages, all or none."""
-        return _run(self._core.send_all(destination, list(messages)))
+        return current_loop().call(functools.partial(self._core._sender.send, destination, list(messages)))
 
     def listen(
         self,

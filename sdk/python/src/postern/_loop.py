@@ -26,29 +26,32 @@ Close = Callable[[], Awaitable[None]]
 class _Call(Generic[T]):
     """Unlike asyncio.run_coroutine_threadsafe, it lets the caller wait for cancelled work to wind down."""
 
-    __slots__ = ("_context", "_done", "_work", "task")
+    __slots__ = ("_begin", "_context", "_done", "_future")
 
-    def __init__(self, work: Work[T]) -> None:
-        self._work = work
+    def __init__(self, begin: Callable[[], asyncio.Future[T]]) -> None:
+        self._begin = begin
         self._context = contextvars.copy_context()
         self._done = threading.Lock()
         self._done.acquire()
-        self.task: asyncio.Task[T] | None = None
+        self._future: asyncio.Future[T] | None = None
 
-    def start(self) -> None:
-        self.task = self._context.run(spawn, self._work)
-        self.task.add_done_callback(lambda _: self._done.release())
+    def start(self) -> asyncio.Future[T]:
+        try:
+            future = self._context.run(self._begin)
+        except Exception as error:
+            future = asyncio.Future()
+            future.set_exception(error)
+        future.add_done_callback(lambda _: self._done.release())
+        self._future = future
+        return future
 
     def cancel(self) -> None:
-        if self.task is None:
-            self.start()
-        assert self.task is not None
-        self.task.cancel()
+        (self._future or self.start()).cancel()
 
-    def wait(self) -> asyncio.Task[T]:
-        while self.task is None or not self.task.done():
+    def wait(self) -> asyncio.Future[T]:
+        while self._future is None or not self._future.done():
             self._done.acquire(timeout=0.5)  # on Windows, only a wait that ends lets Ctrl-C through
-        return self.task
+        return self._future
 
 
 class Loop:
@@ -57,28 +60,32 @@ class Loop:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread: int | None = None
         self._workers = Workers()
-        self._inbox: deque[Callable[[], None]] = deque()
+        self._inbox: deque[Callable[[], object]] = deque()
         self._woken = False
         self._unclosed: set[Close] = set()
 
     def run(self, work: Work[T]) -> T:
         """Blocks until work ends. Ctrl-C cancels it, and is raised once it has wound down, or at a second Ctrl-C."""
         try:
-            loop = self._started()
+            self._started()
         except BaseException:
             work.close()
             raise
-        call = _Call(work)
+        return self.call(lambda: spawn(work))
+
+    def call(self, begin: Callable[[], asyncio.Future[T]]) -> T:
+        """Is run for work that needs no task."""
+        loop, call = self._started(), _Call(begin)
         try:
             self._post(loop, call.start)
-            task = call.wait()
+            future = call.wait()
         except BaseException:
             self._woken = False  # the interruption may have come between setting this and waking the loop
             self._post(loop, call.cancel)
             if not call.wait().cancelled():
                 call.wait().exception()  # or asyncio would log that nobody looked
             raise
-        return task.result()
+        return future.result()
 
     def on_worker(self, function: Callable[[], T]) -> asyncio.Future[T]:
         """Is a cheaper asyncio.to_thread, for a function that does not raise."""
@@ -87,7 +94,13 @@ class Loop:
         self._workers.start(lambda: self._post(loop, functools.partial(future.set_result, context.run(function))))
         return future
 
-    def _post(self, loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> None:
+    async def let_callers_run(self) -> None:
+        """Gives a turn to the tasks that have just been answered and, on this loop, to such threads."""
+        await asyncio.sleep(0)
+        if threading.get_ident() == self._thread:
+            await self.on_worker(lambda: None)  # a worker queues for the interpreter behind them
+
+    def _post(self, loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
         """Wakes the loop once for many callbacks. Each waking is a system call, at which threads change places."""
         self._inbox.append(callback)
         if not self._woken:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ._errors import PosternError, passing
+from ._loop import current_loop
 from ._tasks import Work, spawn
 
 MAX_BATCH = 1000
@@ -28,14 +29,24 @@ class _Flight:
     callers: int
 
 
-@dataclass(slots=True)
-class _Call(Generic[Item, Result]):
-    """One caller's items, which are never split."""
+class _Call(asyncio.Future[list[Result]], Generic[Item, Result]):
+    """One caller's items, which are never split, and the future of their results."""
 
-    items: list[Item]
-    size: int
-    answer: asyncio.Future[list[Result]]
-    flight: _Flight | None = None
+    __slots__ = ("flight", "items", "size")
+
+    def __init__(self, items: list[Item]) -> None:
+        super().__init__()
+        self.items: list[Item] = items
+        self.size = sum(map(len, items))
+        self.flight: _Flight | None = None
+
+    def cancel(self, msg: object = None) -> bool:
+        cancelled = super().cancel(msg)
+        if cancelled and self.flight is not None:
+            self.flight.callers -= 1
+            if self.flight.callers == 0:
+                self.flight.task.cancel()
+        return cancelled
 
 
 class Merger(Generic[Key, Item, Result]):
@@ -47,37 +58,37 @@ class Merger(Generic[Key, Item, Result]):
         # It has a key for as long as a request is in flight.
         self._queues: dict[Key, deque[_Call[Item, Result]]] = {}
 
-    async def call(self, key: Key, items: list[Item]) -> list[Result]:
-        """Returns a result for each item, once the request that carried them has been answered."""
-        size = sum(map(len, items))
-        if not (self._enabled and 0 < len(items) < MAX_BATCH and size < _MAX_BYTES):
-            return await self._request(key, items)
-        call: _Call[Item, Result] = _Call(items, size, asyncio.get_running_loop().create_future())
+    def call(self, key: Key, items: list[Item]) -> asyncio.Future[list[Result]]:
+        """Gives a result for each item, once the request that carried them has been answered."""
+        call: _Call[Item, Result] = _Call(items)
+        if not (self._enabled and 0 < len(items) < MAX_BATCH and call.size < _MAX_BYTES):
+            return spawn(self._request(key, items))
         if key in self._queues:
             self._queues[key].append(call)
         else:
             self._queues[key] = deque()
             spawn(self._drain(key, [call]))
-        try:
-            return await call.answer
-        except asyncio.CancelledError:
-            if call.flight is not None:
-                call.flight.callers -= 1
-                if call.flight.callers == 0:
-                    call.flight.task.cancel()
-            raise
+        return call
 
     async def _drain(self, key: Key, batch: list[_Call[Item, Result]]) -> None:
         try:
             while batch:
                 await self._send(key, batch)
-                # Callers who have just been answered often call again at once. If they missed
-                # the next request, they and the rest would take turns in half-full ones.
-                await asyncio.sleep(0)
+                await self._gather(self._queues[key], len(batch))
                 batch = self._next(self._queues[key])
         finally:
             for call in (*batch, *self._queues.pop(key)):  # there are some only if the loop is shutting down
-                call.answer.cancel()
+                call.cancel()
+
+    async def _gather(self, queue: deque[_Call[Item, Result]], answered: int) -> None:
+        """Waits for as long as the callers who have just been answered keep calling again.
+
+        If they missed the next request, they and the rest would take turns in half-full ones.
+        """
+        everyone, before = len(queue) + answered, -1
+        while everyone > 1 and before < len(queue) < everyone:
+            before = len(queue)
+            await current_loop().let_callers_run()
 
     def _next(self, queue: deque[_Call[Item, Result]]) -> list[_Call[Item, Result]]:
         batch: list[_Call[Item, Result]] = []
@@ -91,7 +102,7 @@ class Merger(Generic[Key, Item, Result]):
 
     async def _send(self, key: Key, batch: list[_Call[Item, Result]]) -> None:
         """Answers every call. If the request is refused, it tries each half, so that a bad call fails alone."""
-        batch = [call for call in batch if not call.answer.done()]
+        batch = [call for call in batch if not call.done()]
         if not batch:
             return
         request = spawn(self._request(key, [item for call in batch for item in call.items]))
@@ -101,20 +112,20 @@ class Merger(Generic[Key, Item, Result]):
         await asyncio.wait([request])
         if request.cancelled():
             for call in batch:
-                call.answer.cancel()
+                call.cancel()
         elif (error := request.exception()) is None:
             results, at = request.result(), 0
             for call in batch:
-                if not call.answer.done():
-                    call.answer.set_result(results[at : at + len(call.items)])
+                if not call.done():
+                    call.set_result(results[at : at + len(call.items)])
                 at += len(call.items)
         elif len(batch) > 1 and _divisible(error):
             await self._send(key, batch[: len(batch) // 2])
             await self._send(key, batch[len(batch) // 2 :])
         else:
             for call in batch:
-                if not call.answer.done():
-                    call.answer.set_exception(_own_copy(error))
+                if not call.done():
+                    call.set_exception(_own_copy(error))
 
 
 def _own_copy(error: BaseException) -> BaseException:

@@ -153,12 +153,13 @@ class Message:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         """Reads a message as a gateway writes it, for example in a push."""
-        values = {name: value for name, value in data.items() if name in _RECEIVED and value is not None}
-        for name in _DECODERS.keys() & values.keys():
-            values[name] = _DECODERS[name](values[name])
-        if values.get("body_type") == "bytes":
-            values["body"] = base64.b64decode(values.get("body", ""))
-        return cls(**values)
+        message = cls()
+        for name, value in data.items():
+            if name in _RECEIVED and value is not None:
+                setattr(message, name, _DECODERS[name](value) if name in _DECODERS else value)
+        if message.body_type == "bytes":
+            message.body = base64.b64decode(message.body or "")
+        return message
 
 
 _RECEIVED = {f.name for f in dataclasses.fields(Message)}

@@ -153,6 +153,7 @@ class Pool:
             if lease is not None:
                 lease.drop()
             self._workers -= 1
+            self._changed.set()
 
     def _take_done(self) -> list[str]:
         done, self._done = self._done, []

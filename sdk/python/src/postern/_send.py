@@ -1,5 +1,6 @@
 """Sends, and requests for replies."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,9 +23,9 @@ class Sender:
         self._gateways = gateways
         self._merger = Merger(self._post, gateways.merge)
 
-    async def send(self, destination: str, messages: Sequence[Outgoing]) -> list[Sent]:
+    def send(self, destination: str, messages: Sequence[Outgoing]) -> asyncio.Future[list[Sent]]:
         key = _SendKey(destination, any(message.deduplicated for message in messages))
-        return await self._merger.call(key, [message.json for message in messages])
+        return self._merger.call(key, [message.json for message in messages])
 
     async def _post(self, key: _SendKey, messages: list[bytes]) -> list[Sent]:
         result = await self._gateways.call("POST", f"{key.destination}/send", splice({}, "messages", messages))
