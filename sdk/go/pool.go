@@ -86,6 +86,10 @@ func (p *pool) room() (limit int, acks []string) {
 	defer p.mu.Unlock()
 	acks = drop(p.done...)
 	p.done, p.receiving = nil, true
+	if len(acks) > maxBatch {
+		p.ack(acks[maxBatch:])
+		acks = acks[:maxBatch]
+	}
 	return p.concurrency - p.running + p.ahead(), acks
 }
 
