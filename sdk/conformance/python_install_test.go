@@ -29,7 +29,7 @@ func TestThePythonPagesProgramsRunInEmptyProjects(t *testing.T) {
 			"$PYTHON" -m mypy --strict --python-executable venv/bin/python example*.py >&2`,
 		// A repository of its own has the changes that the checkout has not committed.
 		"git": `
-			mkdir -p repository/sdk && cp -R "$ROOT/sdk/python" repository/sdk && cp "$ROOT/.gitignore" repository
+			mkdir repository && tar -c --exclude __pycache__ --exclude .venv -C "$ROOT" sdk/python | tar -x -C repository
 			git -C repository init -q && git -C repository add .
 			git -C repository -c user.name=Test -c user.email=test@example.com -c commit.gpgsign=false commit -qm SDK
 			install "git+file://$PWD/repository#subdirectory=sdk/python"`,

@@ -3,6 +3,11 @@ package conformance
 import (
 	"cmp"
 	"encoding/json"
+	"encoding/pem"
+	"log"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -67,7 +72,13 @@ func startPython(face string) func(*testing.T, []string) driver {
 func TestPython(t *testing.T) {
 	t.Parallel()
 	database := pgtest.Database(t)
-	gateway := gatewaytest.Start(t, database)
+	gateway := gatewaytest.Start(t, database, "--no-auth") // without keys it would refuse a proxy
+	front := httptest.NewUnstartedServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: gateway.Addr}))
+	front.Config.ErrorLog = log.New(t.Output(), "", 0)
+	front.StartTLS()
+	defer front.Close()
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw})
 	t.Log(shell(t, "../python", `"$PYTHON" -m pytest -q -p no:cacheprovider`,
-		"PYTHON="+python(t), "POSTERN_URL="+gateway.URL, "DATABASE_URL="+database, cacheBytecode))
+		"PYTHON="+python(t), "POSTERN_URL="+gateway.URL, "DATABASE_URL="+database, cacheBytecode,
+		"HTTPS_URL="+front.URL, "HTTPS_CERTIFICATE="+string(certificate)))
 }

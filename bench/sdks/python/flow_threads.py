@@ -29,7 +29,10 @@ def use_postern(url: str, queue: str, flow: Flow) -> Iterator[Send]:
 
 @contextlib.contextmanager
 def use_rabbitmq(url: str, queue: str, flow: Flow) -> Iterator[Send]:
-    """All senders share a channel, so that the broker can confirm several at once."""
+    """All senders share a channel, so that the broker can confirm several at once.
+
+    That is about twice as fast as a BlockingConnection for each thread.
+    """
     persistent = pika.BasicProperties(delivery_mode=pika.DeliveryMode.Persistent)
     unconfirmed: dict[int, SimpleQueue[bool]] = {}
 

@@ -1,4 +1,4 @@
-"""These tests need a gateway at POSTERN_URL, on the database at DATABASE_URL. This gives them both:
+"""These tests find a gateway and its database through the environment. This starts both, and runs them:
 
 scripts/test ./sdk/conformance -run TestPython -v
 """

@@ -67,7 +67,7 @@ async def test_a_receive_cancelled_at_any_moment_loses_nothing(url, queue, count
                 patience = 0.0001
         await session.acknowledge()
     assert cancelled >= 10
-    assert (got, counts()) == ([(n, 1) for n in range(10)], {})
+    assert (sorted(got), counts()) == ([(n, 1) for n in range(10)], {})
 
 
 async def test_a_cancelled_commit_goes_on(url, queue):

@@ -1,4 +1,6 @@
+import os
 import socket
+import ssl
 
 import pytest
 
@@ -21,6 +23,16 @@ def test_requests_go_through_the_proxy(refusing_url, url, queue):
     # A gateway answers a request that is meant for a proxy as if it were its own.
     with postern.Connection(refusing_url, proxy=url, retry_for=0) as connection:
         assert connection.get(queue)["path"] == queue
+
+
+def test_https_needs_a_trusted_certificate(queue):
+    url, tls = os.environ["HTTPS_URL"], ssl.create_default_context(cadata=os.environ["HTTPS_CERTIFICATE"])
+    with postern.Connection(url, tls=tls) as connection:
+        assert connection.get(queue)["path"] == queue
+    with postern.Connection(url, retry_for=0) as connection, pytest.raises(postern.PosternError) as failure:
+        connection.send(queue, "a")
+    assert failure.value.code == "unavailable"
+    assert "CERTIFICATE_VERIFY_FAILED" in failure.value.detail
 
 
 @pytest.mark.parametrize("plugin", [postern.Plugin("absent"), postern.Plugin("absent", {"min": 1})])

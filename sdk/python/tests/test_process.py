@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from waiting import PATIENCE
+from waiting import PATIENCE, eventually
 
 import postern
 
@@ -156,7 +156,8 @@ def test_asyncio_ends_with_a_listener_and_a_connection_forgotten(start, connecti
         print("ended")
     """)
     assert program.finish().splitlines()[1:] == ["ended"]
-    assert counts() == {"ready": 1}
+    eventually(lambda: counts() == {"ready": 1})  # the receive that was cut off may have to release it
+    assert [message.delivery_count for message in connection.browse(queue)] == [1]
 
 
 @pytest.mark.parametrize("opening", ["connection.open(timeout=300)", ""])

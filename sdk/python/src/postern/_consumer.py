@@ -26,7 +26,8 @@ class AsyncConsumer:
         self._leaser = leaser
         self._attachments = leaser.keeper.attachments
         self._closed = asyncio.Event()
-        self._unclaimed: deque[Message] = deque()  # acked for receives that were cancelled meanwhile
+        # Messages, and their acks, whose receives were cancelled during the ack.
+        self._unclaimed: deque[tuple[Message, asyncio.Task[None]]] = deque()
 
     async def __aenter__(self) -> Self:
         return self
@@ -40,7 +41,7 @@ class AsyncConsumer:
         If it is cancelled, it releases what it has taken. A message whose ack is under way goes to the next receive.
         """
         if self._unclaimed:
-            return self._unclaimed.popleft()
+            return await self._once_acked(*self._unclaimed.popleft())
         self._check_not_closed()
         if self not in self._ledger.receivers:  # keeps a standby from taking over between one receive and the next
             self._ledger.receivers[self] = self._leaser.source
@@ -53,12 +54,7 @@ class AsyncConsumer:
         if not self._ledger.automatic:
             self._ledger.admit(lease)
             return lease.message
-        try:
-            await shielded(self._ledger.finish(drop([lease])))
-        except asyncio.CancelledError:
-            self._unclaimed.append(lease.message)
-            raise
-        return lease.message
+        return await self._once_acked(lease.message, spawn(self._ledger.finish(drop([lease]))))
 
     async def listen(self, handler: AsyncHandler, *, stop: Event | None = None) -> None:
         """Calls handler for each message, until stop is set or the consumer or its session closes.
@@ -85,6 +81,14 @@ class AsyncConsumer:
     async def _leave(self) -> None:
         await self._ledger.flush()
         await self._attachments.leave(self._leaser.source)
+
+    async def _once_acked(self, message: Message, acking: asyncio.Task[None]) -> Message:
+        try:
+            await asyncio.shield(acking)
+        except asyncio.CancelledError:
+            self._unclaimed.appendleft((message, acking))
+            raise
+        return message
 
     async def _take(self, timeout: float) -> Lease | None:
         """Is _next for a caller who may be cancelled."""

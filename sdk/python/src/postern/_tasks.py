@@ -75,10 +75,21 @@ class Stop:
             if not task.done():
                 await asyncio.wait([task], timeout=safe_until - time.monotonic())
         finally:
-            # httpx can swallow a cancellation that comes just as a connection is made.
-            while task.cancel():
-                await asyncio.wait([task], timeout=_POLL_INTERVAL)
+            await _cancel(task)
         return None if task.cancelled() else task.result()
+
+
+async def _cancel(task: asyncio.Task[Any]) -> None:
+    """Waits for the task to end.
+
+    A second cancellation keeps httpx from closing its socket, on which a receive would go on taking messages. But httpx
+    can also swallow one that comes just as a connection is made, so it is repeated after a while.
+    """
+    if not task.cancelling():
+        task.cancel()
+    while not task.done():
+        await asyncio.wait([task], timeout=1)
+        task.cancel()
 
 
 async def _wait_for(event: Event) -> None:
