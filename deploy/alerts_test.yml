@@ -1,7 +1,8 @@
 # For promtool test rules. Each alert must be quiet at first, and then fire for the right series alone.
 rule_files: [alerts.yml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'postern_database_up{instance="a"}', values: 0x30}
       - {series: 'postern_database_up{instance="b"}', values: 1x30}
     alert_rule_test:
@@ -9,7 +10,8 @@ tests:
       - alertname: PosternDatabaseDown
         eval_time: 20m
         exp_alerts: [{exp_labels: {instance: a}, exp_annotations: {summary: "a cannot reach its database."}}]
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'postern_problems_total{instance="a",code="unavailable"}', values: 0+5x30}
       - {series: 'postern_problems_total{instance="b",code="invalid"}', values: 0+5x30}
     alert_rule_test:
@@ -17,7 +19,8 @@ tests:
       - alertname: PosternRequestsFail
         eval_time: 20m
         exp_alerts: [{exp_labels: {instance: a}, exp_annotations: {summary: "Requests fail on a; its log has the causes."}}]
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'postern_source_oldest_unfinished_seconds{instance="a",source="queues/late"}', values: 400x30}
       - {series: 'postern_source_oldest_unfinished_seconds{instance="b",source="queues/late"}', values: 400x30}
       - {series: 'postern_source_oldest_unfinished_seconds{instance="a",source="queues/fine"}', values: 200x30}
@@ -27,7 +30,8 @@ tests:
       - alertname: PosternConsumersAreBehind
         eval_time: 20m
         exp_alerts: [{exp_labels: {source: queues/late}, exp_annotations: {summary: "A message in queues/late has waited over five minutes."}}]
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'postern_source_scrape_success{instance="a"}', values: 0x30}
       - {series: 'postern_source_scrape_success{instance="b"}', values: 1x10 0x20}
     alert_rule_test:
@@ -35,7 +39,8 @@ tests:
       - alertname: PosternSourcesAreUnwatched
         eval_time: 20m
         exp_alerts: [{exp_labels: {}, exp_annotations: {summary: "No gateway can read the sources' figures, so their alerts cannot fire."}}]
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'postern_source_messages{source="queues/a",state="dead"}', values: 1x30}
       - {series: 'postern_source_messages{source="queues/b",state="ready"}', values: 9x30}
     alert_rule_test:
@@ -43,7 +48,8 @@ tests:
       - alertname: PosternHasDeadMessages
         eval_time: 20m
         exp_alerts: [{exp_labels: {source: queues/a}, exp_annotations: {summary: "queues/a has dead messages."}}]
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'postern_source_push_state{source="queues/a",state="paused"}', values: 1x30}
       - {series: 'postern_source_push_state{source="queues/b",state="paused"}', values: 0x30}
       - {series: 'postern_source_push_state{source="queues/b",state="active"}', values: 1x30}
@@ -52,7 +58,8 @@ tests:
       - alertname: PosternPushIsStopped
         eval_time: 20m
         exp_alerts: [{exp_labels: {source: queues/a, state: paused}, exp_annotations: {summary: "The push of queues/a is paused."}}]
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'postern_schedule_state{schedule="queues/a/schedules/s",state="failing"}', values: 0x5 1x25}
       - {series: 'postern_schedule_state{schedule="queues/b/schedules/s",state="paused"}', values: 1x30}
     alert_rule_test:
@@ -60,7 +67,8 @@ tests:
       - alertname: PosternScheduleFails
         eval_time: 20m
         exp_alerts: [{exp_labels: {schedule: queues/a/schedules/s}, exp_annotations: {summary: "The last tick of queues/a/schedules/s was refused."}}]
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'postern_pool_wait_seconds_total{instance="a"}', values: 0+60x30}
       - {series: 'postern_pool_wait_seconds_total{instance="b"}', values: 0+6x30}
     alert_rule_test:

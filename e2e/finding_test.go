@@ -75,7 +75,7 @@ func TestMessagesAreFoundByCorrelationID(t *testing.T) {
 	const query = "messages?correlation_id=c&limit=1"
 	wantBodiesInOrder(t, allPages[apitest.Message](t, g.Client, query), "acked", "unmatched", "matched")
 	for scope, want := range map[string][]string{"queues/*": {"acked"}, "topics/t": {"unmatched", "matched"}, "topics/t/subscriptions/s": {"matched"}, "queues/x": nil} {
-		wantBodiesInOrder(t, allPages[apitest.Message](t, g.As(apitest.CreateKey(t, database, fmt.Sprint("k", len(scope), len(want)), "browse:"+scope)), query), want...)
+		wantBodiesInOrder(t, allPages[apitest.Message](t, g.As(apitest.CreateKey(t, database, fmt.Sprintf("k%d.%d", len(scope), len(want)), "browse:"+scope)), query), want...)
 	}
 }
 

@@ -55,6 +55,7 @@ func (s *Repairs) Export(ctx context.Context, path core.Path, reserve func(messa
 // how many had not been imported there before under the same tag. One that was leased is ready.
 func (s *Repairs) Import(ctx context.Context, path core.Path, tag string, messages []*core.Message) (int64, error) {
 	var columns messageColumns
+	columns.grow(len(messages), 0)
 	var deliverAts sparse[time.Time]
 	var deadLetters sparse[string]
 	var identities, lastErrors []string

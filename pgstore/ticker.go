@@ -77,6 +77,7 @@ func (t *ticker) step(ctx context.Context) (wait time.Duration, err error) {
 // queueTicks lets one message stand for all the ticks up to missedUntil.
 func (t *ticker) queueTicks(b *pgx.Batch, due []*core.Schedule, missedUntil time.Time) {
 	var columns messageColumns
+	columns.grow(len(due), 0)
 	var paths, names []string
 	var nextAts []time.Time
 	for _, s := range due {
