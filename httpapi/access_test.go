@@ -232,7 +232,7 @@ func TestTrailShowsOnlyTheCallersSources(t *testing.T) {
 	g := startLocked(t)
 	c := g.caller(t, "c", "browse:topics/t/subscriptions/s", "manage:topics/t/subscriptions/s")
 	id := g.admin.SendText(t, "topics/t", "one")[0].ID
-	equal(t, "deliveries", field(t, c.Get(t, "messages/"+id), "deliveries"), `[{"source":"topics/t/subscriptions/s","state":"ready","delivery_count":0}]`)
+	equal(t, "deliveries", fmt.Sprint(apitest.Decode[apitest.Message](t, c.Get(t, "messages/"+id).Body).Deliveries), "[{topics/t/subscriptions/s ready 0 }]")
 	equal(t, "deliveries", field(t, g.caller(t, "d", "browse:topics/t").Get(t, "messages/"+id), "deliveries"), `[]`)
 	forbidden(t, c, "DELETE", "messages/"+id, nil, "manage:topics/t")
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -138,6 +139,13 @@ func (op *specOperation) describes(r *apitest.Response) error {
 		return nil
 	} else if !ok {
 		return errors.New("the document has no such response")
+	}
+	if r.Header.Get("Content-Type") == "application/x-ndjson" {
+		var faults []error
+		for line := range bytes.Lines(r.Body) {
+			faults = append(faults, validate("#/components/schemas/Message", regexp.MustCompile(`,"state":"\w+"`).ReplaceAll(line, nil)))
+		}
+		return errors.Join(faults...)
 	}
 	if length := r.Header.Get("Content-Length"); length != strconv.Itoa(len(r.Body)) {
 		return fmt.Errorf("its Content-Length is %q", length)

@@ -16,39 +16,21 @@ type settingsFile struct {
 
 type queueEntry struct {
 	core.DestinationSettings
-	consumed
-	fed
+	core.SourceEntry
+	core.DestinationEntry
 }
 
 type topicEntry struct {
 	core.DestinationSettings
 	Subscriptions map[string]*subscriptionEntry `json:"subscriptions,omitempty" doc:"Its subscriptions, by name."`
-	fed
+	core.DestinationEntry
 }
 
 type subscriptionEntry struct {
 	Selector *string `json:"selector,omitempty" doc:"Filters at send time. Changing it keeps the backlog."`
 	Alias    *string `json:"alias,omitempty" doc:"A second name, unique over all topics."`
-	consumed
+	core.SourceEntry
 }
-
-// consumed is what the entries of sources have, and fed those of destinations.
-type consumed struct {
-	core.SourceSettings
-	core.IdleSettings
-	Push *pushEntry `json:"push,omitempty" doc:"Its push."`
-}
-
-type fed struct {
-	Intakes   map[string]intakeEntry   `json:"intakes,omitempty" doc:"Its intakes, by name."`
-	Schedules map[string]scheduleEntry `json:"schedules,omitempty" doc:"Its schedules, by name."`
-}
-
-type (
-	pushEntry     core.PushSettings
-	intakeEntry   core.IntakeSettings
-	scheduleEntry core.ScheduleSettings
-)
 
 type applyInput struct {
 	DryRun bool `query:"dry_run" doc:"Check the file and list the changes, but make none."`
@@ -102,34 +84,34 @@ func (a *api) dump(c *call, _ *none) (*body[settingsFile], error) {
 		return nil, err
 	}
 	apply.Dump(setup, &c.caller)
-	file, feds := settingsFile{setup.Plugins, map[string]*queueEntry{}, map[string]*topicEntry{}}, map[core.Path]*fed{}
-	consumedAt := func(path core.Path) consumed {
-		entry := consumed{SourceSettings: setup.Paths[path].SourceSettings, IdleSettings: setup.Paths[path].IdleSettings}
+	file, destinations := settingsFile{setup.Plugins, map[string]*queueEntry{}, map[string]*topicEntry{}}, map[core.Path]*core.DestinationEntry{}
+	sourceEntry := func(path core.Path) core.SourceEntry {
+		entry := core.SourceEntry{SourceSettings: setup.Paths[path].SourceSettings, IdleSettings: setup.Paths[path].IdleSettings}
 		if push, has := setup.Pushes[path]; has {
-			entry.Push = new(pushEntry(push))
+			entry.Push = new(core.PushEntry(push))
 		}
 		return entry
 	}
 	for path, s := range setup.Paths {
 		switch name := nameOf(path); path.Kind() {
 		case core.Queue:
-			file.Queues[name] = &queueEntry{DestinationSettings: s.DestinationSettings, consumed: consumedAt(path)}
-			feds[path] = &file.Queues[name].fed
+			file.Queues[name] = &queueEntry{DestinationSettings: s.DestinationSettings, SourceEntry: sourceEntry(path)}
+			destinations[path] = &file.Queues[name].DestinationEntry
 		case core.Topic:
 			file.Topics[name] = &topicEntry{DestinationSettings: s.DestinationSettings}
-			feds[path] = &file.Topics[name].fed
+			destinations[path] = &file.Topics[name].DestinationEntry
 		}
 	}
 	for path, s := range setup.Paths {
 		if path.Kind() == core.Subscription {
-			put(&file.Topics[nameOf(path.Destination())].Subscriptions, nameOf(path), &subscriptionEntry{s.Selector, s.Alias, consumedAt(path)})
+			put(&file.Topics[nameOf(path.Destination())].Subscriptions, nameOf(path), &subscriptionEntry{s.Selector, s.Alias, sourceEntry(path)})
 		}
 	}
 	for n, intake := range setup.Intakes {
-		put(&feds[n.Destination].Intakes, n.Name, intakeEntry(intake))
+		put(&destinations[n.Destination].Intakes, n.Name, core.IntakeEntry(intake))
 	}
 	for n, schedule := range setup.Schedules {
-		put(&feds[n.Destination].Schedules, n.Name, scheduleEntry(schedule))
+		put(&destinations[n.Destination].Schedules, n.Name, core.ScheduleEntry(schedule))
 	}
 	return &body[settingsFile]{file}, nil
 }

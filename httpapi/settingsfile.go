@@ -161,7 +161,7 @@ func (f fileReader) subscription(at jsontext.Pointer, object jsontext.Value) err
 
 func (f fileReader) push(at jsontext.Pointer, object jsontext.Value) error {
 	var push core.PushSettings
-	err := f.entry(at, object, (*pushEntry)(&push), func() error { return push.Check() }, nil)
+	err := f.entry(at, object, (*core.PushEntry)(&push), func() error { return push.Check() }, nil)
 	if err == nil && push.URL == nil {
 		err = core.Errorf(core.Invalid, `"url" is needed`)
 	}
@@ -175,7 +175,7 @@ func namedAt(at jsontext.Pointer) core.Named {
 
 func (f fileReader) intake(at jsontext.Pointer, object jsontext.Value) error {
 	var intake core.IntakeSettings
-	err := f.entry(at, object, (*intakeEntry)(&intake), func() error { return intake.CheckHeaders() }, nil)
+	err := f.entry(at, object, (*core.IntakeEntry)(&intake), func() error { return intake.CheckHeaders() }, nil)
 	if err == nil && intake.Verify == "" {
 		err = core.Errorf(core.Invalid, `"verify" is needed`)
 	}
@@ -185,7 +185,7 @@ func (f fileReader) intake(at jsontext.Pointer, object jsontext.Value) error {
 
 func (f fileReader) schedule(at jsontext.Pointer, object jsontext.Value) error {
 	schedule := core.DefaultSchedule()
-	err := f.entry(at, object, (*scheduleEntry)(&schedule), func() error {
+	err := f.entry(at, object, (*core.ScheduleEntry)(&schedule), func() error {
 		_, badTimes := cron.Parse(*cmp.Or(schedule.Cron, new("@daily")), *schedule.TimeZone)
 		_, badMessage := wire.ParseScheduled(schedule.Message)
 		return cmp.Or(badTimes, badMessage)

@@ -216,7 +216,8 @@ func TestPluginCommands(t *testing.T) {
 	if err := os.WriteFile(file, plugintest.Guest(t, plugintest.KeepEndingInY), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	u.fails("plugin put y main_test.go", "invalid_plugin")
+	u.write("notes.txt", "no module")
+	u.fails("plugin put y notes.txt", "invalid_plugin")
 	u.sees("plugin put y "+file, "Stored y")
 	u.sees("plugin ls", "y     true    false")
 	u.sees("plugin test y no", "skipped")

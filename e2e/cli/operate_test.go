@@ -18,8 +18,8 @@ func TestAnInterruptedImportIsRunAgain(t *testing.T) {
 		t.Fatal(err)
 	}
 	u.sees("create queues/copy")
-	cut := string(export[:len(export)/2])
-	u.run("import queues/copy", cut[:strings.LastIndex(cut, "\n")+10], false, "line 1251:", "1250 messages had been imported")
+	cut := strings.Join(strings.SplitAfter(string(export), "\n")[:1250], "") + `{"id":"ID:`
+	u.run("import queues/copy", cut, false, "line 1251:", "1250 messages had been imported")
 	u.run("import queues/copy", "\ufeff"+strings.ReplaceAll(string(export), "\n", "\r\n\r\n"), true, "Imported 1250 messages. 1250 had been")
 	u.http.AwaitCounts(t, "queues/copy", core.Counts{Ready: 2500})
 	u.http.AwaitCounts(t, "queues/q", core.Counts{Ready: 2500})

@@ -39,10 +39,10 @@ const Changed = "changed"
 // Differences has {"from", "to"} for each JSON field in which two structs differ, or for a hidden one, Changed.
 func Differences(before, after any, hidden ...string) Detail {
 	from, to, detail := fieldsOf(before), fieldsOf(after), Detail{}
-	for _, fields := range []map[string]any{from, to} {
+	for _, fields := range []map[string]json.RawMessage{from, to} {
 		for name := range fields {
 			switch {
-			case reflect.DeepEqual(from[name], to[name]):
+			case reflect.DeepEqual(valueOf(from[name]), valueOf(to[name])):
 			case slices.Contains(hidden, name):
 				detail[name] = Changed
 			default:
@@ -54,10 +54,19 @@ func Differences(before, after any, hidden ...string) Detail {
 }
 
 // fieldsOf takes this package's own types, which always have a JSON form.
-func fieldsOf(value any) (fields map[string]any) {
-	text, _ := json.Marshal(value)
+func fieldsOf(value any) (fields map[string]json.RawMessage) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value)
+	_ = json.Unmarshal(text.Bytes(), &fields)
+	return fields
+}
+
+// valueOf forgets the order of fields and the spelling of strings, but not of numbers. It returns nil for no text.
+func valueOf(text json.RawMessage) (value any) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
-	_ = decoder.Decode(&fields)
-	return fields
+	_ = decoder.Decode(&value)
+	return value
 }

@@ -27,6 +27,26 @@ type PluginEntry struct {
 	Module []byte `json:"module,omitempty" doc:"The module, in base64."`
 }
 
+// SourceEntry is what queues and subscriptions share in a settings file.
+type SourceEntry struct {
+	SourceSettings
+	IdleSettings
+	Push *PushEntry `json:"push,omitempty" doc:"Its push."`
+}
+
+// DestinationEntry is what queues and topics have there beside their settings.
+type DestinationEntry struct {
+	Intakes   map[string]IntakeEntry   `json:"intakes,omitempty" doc:"Its intakes, by name."`
+	Schedules map[string]ScheduleEntry `json:"schedules,omitempty" doc:"Its schedules, by name."`
+}
+
+// These have names of their own for the sake of their schemas, which lack the fields that a PUT ignores.
+type (
+	PushEntry     PushSettings
+	IntakeEntry   IntakeSettings
+	ScheduleEntry ScheduleSettings
+)
+
 // KeptHeader stands in a settings file for the stored value of a push's header, which is never shown.
 const KeptHeader = "(unchanged)"
 

@@ -383,6 +383,24 @@ func (e QueueGroupOnDead) Valid() bool {
 	}
 }
 
+// Defines values for QueueEntryGroupOnDead.
+const (
+	QueueEntryGroupOnDeadBlock    QueueEntryGroupOnDead = "block"
+	QueueEntryGroupOnDeadContinue QueueEntryGroupOnDead = "continue"
+)
+
+// Valid indicates whether the value is a known member of the QueueEntryGroupOnDead enum.
+func (e QueueEntryGroupOnDead) Valid() bool {
+	switch e {
+	case QueueEntryGroupOnDeadBlock:
+		return true
+	case QueueEntryGroupOnDeadContinue:
+		return true
+	default:
+		return false
+	}
+}
+
 // Defines values for QueueSettingsGroupOnDead.
 const (
 	QueueSettingsGroupOnDeadBlock    QueueSettingsGroupOnDead = "block"
@@ -488,6 +506,24 @@ func (e SubscriptionGroupOnDead) Valid() bool {
 	case SubscriptionGroupOnDeadBlock:
 		return true
 	case SubscriptionGroupOnDeadContinue:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for SubscriptionEntryGroupOnDead.
+const (
+	SubscriptionEntryGroupOnDeadBlock    SubscriptionEntryGroupOnDead = "block"
+	SubscriptionEntryGroupOnDeadContinue SubscriptionEntryGroupOnDead = "continue"
+)
+
+// Valid indicates whether the value is a known member of the SubscriptionEntryGroupOnDead enum.
+func (e SubscriptionEntryGroupOnDead) Valid() bool {
+	switch e {
+	case SubscriptionEntryGroupOnDeadBlock:
+		return true
+	case SubscriptionEntryGroupOnDeadContinue:
 		return true
 	default:
 		return false
@@ -1020,6 +1056,23 @@ type Intake struct {
 	//
 	// Examples: github
 	Verify Scheme `json:"verify"`
+}
+
+// IntakeEntry defines model for IntakeEntry.
+type IntakeEntry struct {
+	// Headers Request headers to keep as properties, in lower case and with _ for -. The default is those of its scheme.
+	Headers *[]string `json:"headers,omitempty"`
+
+	// OverlapMs How long from now the secret before this one goes on working. After a change the default is a day; 0 ends it.
+	OverlapMs *int64 `json:"overlap_ms,omitempty"`
+
+	// Secret The key that calls are signed with. It is never shown. For Standard Webhooks it is whsec_ and the base64 of at least 16 bytes.
+	Secret *string `json:"secret,omitempty"`
+
+	// Verify How its calls are signed. The first PUT needs it.
+	//
+	// Examples: github
+	Verify *Scheme `json:"verify,omitempty"`
 }
 
 // IntakePage defines model for IntakePage.
@@ -1686,6 +1739,32 @@ type Push struct {
 	URL string `json:"url"`
 }
 
+// PushEntry defines model for PushEntry.
+type PushEntry struct {
+	// Concurrency The most calls at once, over all gateways. The default is 16.
+	Concurrency *int64 `json:"concurrency,omitempty"`
+
+	// Format What a call looks like. The default is message.
+	Format *PushFormat `json:"format,omitempty"`
+
+	// Headers Sent with every call, and never shown again. They replace all the earlier ones.
+	Headers *map[string]string `json:"headers,omitempty"`
+
+	// OverlapMs How long from now the secret before this one goes on working. After a change the default is a day; 0 ends it.
+	OverlapMs *int64 `json:"overlap_ms,omitempty"`
+
+	// Secret The key that calls are signed with. It is never shown. For Standard Webhooks it is whsec_ and the base64 of at least 16 bytes.
+	Secret *string `json:"secret,omitempty"`
+
+	// TimeoutMs How long one call may take. The default is 30 s.
+	TimeoutMs *int64 `json:"timeout_ms,omitempty"`
+
+	// URL The service to POST each message to. The first PUT needs it.
+	//
+	// Examples: https://shop.example.com/hooks/orders
+	URL *string `json:"url,omitempty"`
+}
+
 // PushFormat message: the JSON that receive returns. raw: the body's exact bytes, with the other fields in Postern-* headers. cloudevents: the same, in binary mode.
 type PushFormat string
 
@@ -1829,6 +1908,15 @@ type QueueGroupOnDead string
 
 // QueueEntry defines model for QueueEntry.
 type QueueEntry struct {
+	// Backoff The doubling, jittered wait after a nack that names no delay.
+	Backoff *Backoff `json:"backoff,omitempty"`
+
+	// DeadLetterExpired Treat expired messages as dead instead of dropping them.
+	DeadLetterExpired *bool `json:"dead_letter_expired,omitempty"`
+
+	// DeadLetterTo A destination that dead messages are forwarded to. Empty keeps them here.
+	DeadLetterTo *string `json:"dead_letter_to,omitempty"`
+
 	// DedupWindowMs How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
 	//
 	// Examples: 600000
@@ -1837,20 +1925,63 @@ type QueueEntry struct {
 	// DefaultTTLMs The time to live of messages that name none. 0, the default, is for ever.
 	DefaultTTLMs *int64 `json:"default_ttl_ms,omitempty"`
 
+	// Exclusive One connection at a time gets messages, and the others wait as standbys.
+	Exclusive *bool `json:"exclusive,omitempty"`
+
 	// FlowControl Slows senders while the backlog is high. An empty object is off.
 	FlowControl *FlowControl `json:"flow_control,omitempty"`
+
+	// GroupOnDead block holds a group until its dead message is redriven or removed.
+	GroupOnDead *QueueEntryGroupOnDead `json:"group_on_dead,omitempty"`
 
 	// HistoryMs How long finished messages stay for reports, replay and stream resume. The default is a day.
 	//
 	// Examples: 86400000
 	HistoryMs *int64 `json:"history_ms,omitempty"`
 
+	// IdleTimeoutMs Delete it once nobody has consumed or waited for this long. 0 is off.
+	IdleTimeoutMs *int64 `json:"idle_timeout_ms,omitempty"`
+
+	// Intakes Its intakes, by name.
+	Intakes *map[string]IntakeEntry `json:"intakes,omitempty"`
+
+	// LeaseMs The time a consumer has to settle: 100 ms to 12 h. The default is 30 s.
+	//
+	// Examples: 30000
+	LeaseMs *int64 `json:"lease_ms,omitempty"`
+
 	// MaxBytes A quota on the bytes of unfinished messages, dead ones aside. 0 is off.
 	MaxBytes *int64 `json:"max_bytes,omitempty"`
 
+	// MaxDeliveries After this many failed deliveries a message is dead. The default is 10; 0 is never.
+	//
+	// Examples: 10
+	MaxDeliveries *int64 `json:"max_deliveries,omitempty"`
+
+	// MaxInFlight Leases at once, over all consumers. 1 gives strict order; 0 is off.
+	MaxInFlight *int64 `json:"max_in_flight,omitempty"`
+
 	// MaxMessages A quota on unfinished messages, dead ones aside. 0 is off.
 	MaxMessages *int64 `json:"max_messages,omitempty"`
+
+	// MaxRate Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off.
+	MaxRate *float64 `json:"max_rate,omitempty"`
+
+	// Paused Keep accepting messages and hand out none.
+	Paused *bool `json:"paused,omitempty"`
+
+	// Plugins Plugins applied for every consumer, in order.
+	Plugins *[]PluginRef `json:"plugins,omitempty"`
+
+	// Push Its push.
+	Push *PushEntry `json:"push,omitempty"`
+
+	// Schedules Its schedules, by name.
+	Schedules *map[string]ScheduleEntry `json:"schedules,omitempty"`
 }
+
+// QueueEntryGroupOnDead block holds a group until its dead message is redriven or removed.
+type QueueEntryGroupOnDead string
 
 // QueuePage defines model for QueuePage.
 type QueuePage struct {
@@ -2132,6 +2263,27 @@ type Schedule struct {
 	TimeZone string `json:"time_zone"`
 }
 
+// ScheduleEntry defines model for ScheduleEntry.
+type ScheduleEntry struct {
+	// Cron Five fields, or @every and 1s or more. The first PUT needs it.
+	//
+	// Examples: 30 6 * * MON-FRI
+	Cron *string `json:"cron,omitempty"`
+
+	// Message What each tick sends. The default is an empty message.
+	//
+	// Examples: {"body":"make the report"}
+	Message *OutgoingMessage `json:"message,omitempty"`
+
+	// Paused Send nothing. The ticks that pass meanwhile are not made up for.
+	Paused *bool `json:"paused,omitempty"`
+
+	// TimeZone The IANA name of the zone that the fields are read in. The default is UTC.
+	//
+	// Examples: Europe/Berlin
+	TimeZone *string `json:"time_zone,omitempty"`
+}
+
 // SchedulePage defines model for SchedulePage.
 type SchedulePage struct {
 	// Items Those on this page, in order.
@@ -2365,9 +2517,55 @@ type SubscriptionEntry struct {
 	// Alias A second name, unique over all topics.
 	Alias *string `json:"alias,omitempty"`
 
+	// Backoff The doubling, jittered wait after a nack that names no delay.
+	Backoff *Backoff `json:"backoff,omitempty"`
+
+	// DeadLetterExpired Treat expired messages as dead instead of dropping them.
+	DeadLetterExpired *bool `json:"dead_letter_expired,omitempty"`
+
+	// DeadLetterTo A destination that dead messages are forwarded to. Empty keeps them here.
+	DeadLetterTo *string `json:"dead_letter_to,omitempty"`
+
+	// Exclusive One connection at a time gets messages, and the others wait as standbys.
+	Exclusive *bool `json:"exclusive,omitempty"`
+
+	// GroupOnDead block holds a group until its dead message is redriven or removed.
+	GroupOnDead *SubscriptionEntryGroupOnDead `json:"group_on_dead,omitempty"`
+
+	// IdleTimeoutMs Delete it once nobody has consumed or waited for this long. 0 is off.
+	IdleTimeoutMs *int64 `json:"idle_timeout_ms,omitempty"`
+
+	// LeaseMs The time a consumer has to settle: 100 ms to 12 h. The default is 30 s.
+	//
+	// Examples: 30000
+	LeaseMs *int64 `json:"lease_ms,omitempty"`
+
+	// MaxDeliveries After this many failed deliveries a message is dead. The default is 10; 0 is never.
+	//
+	// Examples: 10
+	MaxDeliveries *int64 `json:"max_deliveries,omitempty"`
+
+	// MaxInFlight Leases at once, over all consumers. 1 gives strict order; 0 is off.
+	MaxInFlight *int64 `json:"max_in_flight,omitempty"`
+
+	// MaxRate Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off.
+	MaxRate *float64 `json:"max_rate,omitempty"`
+
+	// Paused Keep accepting messages and hand out none.
+	Paused *bool `json:"paused,omitempty"`
+
+	// Plugins Plugins applied for every consumer, in order.
+	Plugins *[]PluginRef `json:"plugins,omitempty"`
+
+	// Push Its push.
+	Push *PushEntry `json:"push,omitempty"`
+
 	// Selector Filters at send time. Changing it keeps the backlog.
 	Selector *string `json:"selector,omitempty"`
 }
+
+// SubscriptionEntryGroupOnDead block holds a group until its dead message is redriven or removed.
+type SubscriptionEntryGroupOnDead string
 
 // SubscriptionList defines model for SubscriptionList.
 type SubscriptionList struct {
@@ -2553,11 +2751,17 @@ type TopicEntry struct {
 	// Examples: 86400000
 	HistoryMs *int64 `json:"history_ms,omitempty"`
 
+	// Intakes Its intakes, by name.
+	Intakes *map[string]IntakeEntry `json:"intakes,omitempty"`
+
 	// MaxBytes A quota on the bytes of unfinished messages, dead ones aside. 0 is off.
 	MaxBytes *int64 `json:"max_bytes,omitempty"`
 
 	// MaxMessages A quota on unfinished messages, dead ones aside. 0 is off.
 	MaxMessages *int64 `json:"max_messages,omitempty"`
+
+	// Schedules Its schedules, by name.
+	Schedules *map[string]ScheduleEntry `json:"schedules,omitempty"`
 
 	// Subscriptions Its subscriptions, by name.
 	Subscriptions *map[string]SubscriptionEntry `json:"subscriptions,omitempty"`

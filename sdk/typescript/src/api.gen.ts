@@ -1793,6 +1793,22 @@ export interface components {
              */
             verify: components["schemas"]["Scheme"];
         };
+        IntakeEntry: {
+            /** @description Request headers to keep as properties, in lower case and with _ for -. The default is those of its scheme. */
+            headers?: string[];
+            /**
+             * Format: int64
+             * @description How long from now the secret before this one goes on working. After a change the default is a day; 0 ends it.
+             */
+            overlap_ms?: number;
+            /** @description The key that calls are signed with. It is never shown. For Standard Webhooks it is whsec_ and the base64 of at least 16 bytes. */
+            secret?: string;
+            /**
+             * @description How its calls are signed. The first PUT needs it.
+             * @example github
+             */
+            verify?: components["schemas"]["Scheme"];
+        };
         IntakePage: {
             /** @description Those on this page, in order. */
             items: components["schemas"]["Intake"][];
@@ -2422,6 +2438,36 @@ export interface components {
              */
             url: string;
         };
+        PushEntry: {
+            /**
+             * Format: int64
+             * @description The most calls at once, over all gateways. The default is 16.
+             */
+            concurrency?: number;
+            /** @description What a call looks like. The default is message. */
+            format?: components["schemas"]["PushFormat"];
+            /** @description Sent with every call, and never shown again. They replace all the earlier ones. */
+            headers?: {
+                [key: string]: string;
+            };
+            /**
+             * Format: int64
+             * @description How long from now the secret before this one goes on working. After a change the default is a day; 0 ends it.
+             */
+            overlap_ms?: number;
+            /** @description The key that calls are signed with. It is never shown. For Standard Webhooks it is whsec_ and the base64 of at least 16 bytes. */
+            secret?: string;
+            /**
+             * Format: int64
+             * @description How long one call may take. The default is 30 s.
+             */
+            timeout_ms?: number;
+            /**
+             * @description The service to POST each message to. The first PUT needs it.
+             * @example https://shop.example.com/hooks/orders
+             */
+            url?: string;
+        };
         /**
          * @description message: the JSON that receive returns. raw: the body's exact bytes, with the other fields in Postern-* headers. cloudevents: the same, in binary mode.
          * @enum {string}
@@ -2573,6 +2619,12 @@ export interface components {
             warning?: string;
         };
         QueueEntry: {
+            /** @description The doubling, jittered wait after a nack that names no delay. */
+            backoff?: components["schemas"]["Backoff"];
+            /** @description Treat expired messages as dead instead of dropping them. */
+            dead_letter_expired?: boolean;
+            /** @description A destination that dead messages are forwarded to. Empty keeps them here. */
+            dead_letter_to?: string;
             /**
              * Format: int64
              * @description How long a dedup_id or Idempotency-Key is remembered. The default is ten minutes.
@@ -2584,8 +2636,15 @@ export interface components {
              * @description The time to live of messages that name none. 0, the default, is for ever.
              */
             default_ttl_ms?: number;
+            /** @description One connection at a time gets messages, and the others wait as standbys. */
+            exclusive?: boolean;
             /** @description Slows senders while the backlog is high. An empty object is off. */
             flow_control?: components["schemas"]["FlowControl"];
+            /**
+             * @description block holds a group until its dead message is redriven or removed.
+             * @enum {string}
+             */
+            group_on_dead?: "continue" | "block";
             /**
              * Format: int64
              * @description How long finished messages stay for reports, replay and stream resume. The default is a day.
@@ -2594,14 +2653,55 @@ export interface components {
             history_ms?: number;
             /**
              * Format: int64
+             * @description Delete it once nobody has consumed or waited for this long. 0 is off.
+             */
+            idle_timeout_ms?: number;
+            /** @description Its intakes, by name. */
+            intakes?: {
+                [key: string]: components["schemas"]["IntakeEntry"];
+            };
+            /**
+             * Format: int64
+             * @description The time a consumer has to settle: 100 ms to 12 h. The default is 30 s.
+             * @example 30000
+             */
+            lease_ms?: number;
+            /**
+             * Format: int64
              * @description A quota on the bytes of unfinished messages, dead ones aside. 0 is off.
              */
             max_bytes?: number;
             /**
              * Format: int64
+             * @description After this many failed deliveries a message is dead. The default is 10; 0 is never.
+             * @example 10
+             */
+            max_deliveries?: number;
+            /**
+             * Format: int64
+             * @description Leases at once, over all consumers. 1 gives strict order; 0 is off.
+             */
+            max_in_flight?: number;
+            /**
+             * Format: int64
              * @description A quota on unfinished messages, dead ones aside. 0 is off.
              */
             max_messages?: number;
+            /**
+             * Format: double
+             * @description Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off.
+             */
+            max_rate?: number;
+            /** @description Keep accepting messages and hand out none. */
+            paused?: boolean;
+            /** @description Plugins applied for every consumer, in order. */
+            plugins?: components["schemas"]["PluginRef"][];
+            /** @description Its push. */
+            push?: components["schemas"]["PushEntry"];
+            /** @description Its schedules, by name. */
+            schedules?: {
+                [key: string]: components["schemas"]["ScheduleEntry"];
+            };
         };
         QueuePage: {
             /** @description Those on this page, in order. */
@@ -2875,6 +2975,27 @@ export interface components {
              */
             time_zone: string;
         };
+        ScheduleEntry: {
+            /**
+             * @description Five fields, or @every and 1s or more. The first PUT needs it.
+             * @example 30 6 * * MON-FRI
+             */
+            cron?: string;
+            /**
+             * @description What each tick sends. The default is an empty message.
+             * @example {
+             *       "body": "make the report"
+             *     }
+             */
+            message?: components["schemas"]["OutgoingMessage"];
+            /** @description Send nothing. The ticks that pass meanwhile are not made up for. */
+            paused?: boolean;
+            /**
+             * @description The IANA name of the zone that the fields are read in. The default is UTC.
+             * @example Europe/Berlin
+             */
+            time_zone?: string;
+        };
         SchedulePage: {
             /** @description Those on this page, in order. */
             items: components["schemas"]["Schedule"][];
@@ -3095,6 +3216,52 @@ export interface components {
         SubscriptionEntry: {
             /** @description A second name, unique over all topics. */
             alias?: string;
+            /** @description The doubling, jittered wait after a nack that names no delay. */
+            backoff?: components["schemas"]["Backoff"];
+            /** @description Treat expired messages as dead instead of dropping them. */
+            dead_letter_expired?: boolean;
+            /** @description A destination that dead messages are forwarded to. Empty keeps them here. */
+            dead_letter_to?: string;
+            /** @description One connection at a time gets messages, and the others wait as standbys. */
+            exclusive?: boolean;
+            /**
+             * @description block holds a group until its dead message is redriven or removed.
+             * @enum {string}
+             */
+            group_on_dead?: "continue" | "block";
+            /**
+             * Format: int64
+             * @description Delete it once nobody has consumed or waited for this long. 0 is off.
+             */
+            idle_timeout_ms?: number;
+            /**
+             * Format: int64
+             * @description The time a consumer has to settle: 100 ms to 12 h. The default is 30 s.
+             * @example 30000
+             */
+            lease_ms?: number;
+            /**
+             * Format: int64
+             * @description After this many failed deliveries a message is dead. The default is 10; 0 is never.
+             * @example 10
+             */
+            max_deliveries?: number;
+            /**
+             * Format: int64
+             * @description Leases at once, over all consumers. 1 gives strict order; 0 is off.
+             */
+            max_in_flight?: number;
+            /**
+             * Format: double
+             * @description Deliveries a second, over all consumers, with a burst of one second's worth. It may have a fraction; 0 is off.
+             */
+            max_rate?: number;
+            /** @description Keep accepting messages and hand out none. */
+            paused?: boolean;
+            /** @description Plugins applied for every consumer, in order. */
+            plugins?: components["schemas"]["PluginRef"][];
+            /** @description Its push. */
+            push?: components["schemas"]["PushEntry"];
             /** @description Filters at send time. Changing it keeps the backlog. */
             selector?: string;
         };
@@ -3282,6 +3449,10 @@ export interface components {
              * @example 86400000
              */
             history_ms?: number;
+            /** @description Its intakes, by name. */
+            intakes?: {
+                [key: string]: components["schemas"]["IntakeEntry"];
+            };
             /**
              * Format: int64
              * @description A quota on the bytes of unfinished messages, dead ones aside. 0 is off.
@@ -3292,6 +3463,10 @@ export interface components {
              * @description A quota on unfinished messages, dead ones aside. 0 is off.
              */
             max_messages?: number;
+            /** @description Its schedules, by name. */
+            schedules?: {
+                [key: string]: components["schemas"]["ScheduleEntry"];
+            };
             /** @description Its subscriptions, by name. */
             subscriptions?: {
                 [key: string]: components["schemas"]["SubscriptionEntry"];
