@@ -143,7 +143,7 @@ func (p *Plan) checkTarget(wanted core.Settings, changes bool, targets map[core.
 func (p *Plan) checkExclusive(path core.Path, wanted core.Settings) error {
 	_, named := p.Wanted.Pushes[path]
 	_, stored := p.stored.Pushes[path]
-	if wanted.Exclusive != nil && *wanted.Exclusive && (named || stored && !(p.Prune && p.need(path, toPush...) == nil)) {
+	if wanted.Exclusive != nil && *wanted.Exclusive && (named || stored && (!p.Prune || p.need(path, toPush...) != nil)) {
 		return core.Errorf(core.InUse, "%s has a push, which has no connection, so it cannot be exclusive; remove the push, or set max_in_flight to 1", path)
 	}
 	return nil

@@ -12,7 +12,7 @@ import (
 )
 
 // As in Vixie's cron, a day counts if either of its two fields has it. Eight years can lie between two leap days.
-var parser = library.NewParser(library.Minute | library.Hour | library.Dom | library.Month | library.Dow | library.DowOrDom).WithMaxSearchYears(9)
+var parser = library.MustNewParser(library.Minute | library.Hour | library.Dom | library.Month | library.Dow | library.DowOrDom).WithMaxSearchYears(9)
 
 var shorthands = map[string]string{
 	"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@weekly": "0 0 * * 0",
@@ -61,7 +61,7 @@ func Parse(expression, timeZone string) (*Cron, error) {
 // Next returns the first tick after a time. @every counts from start, which is an earlier tick or the schedule's beginning.
 func (c *Cron) Next(start, after time.Time) time.Time {
 	if c.every > 0 {
-		return start.Add((after.Sub(start)/c.every + 1) * c.every)
+		return start.Add(after.Sub(start).Truncate(c.every) + c.every)
 	}
 	// Each round searches one stretch of time in which the zone's offset stays the same.
 	for within := after; ; {

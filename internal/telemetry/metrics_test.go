@@ -129,6 +129,7 @@ func TestMetricsMatchKnownTraffic(t *testing.T) {
 		a.Put(t, source+"/push", map[string]string{"url": service.URL})
 		a.SendText(t, source, "one", "two", "poison")
 	}
+	a.Put(t, "queues/q/schedules/s", `{"cron": "0 0 29 2 *"}`)
 	a.Do(t, http.MethodPost, "intakes/unknown", "{}").Want(t, http.StatusNotFound)
 	got = await(t, a, samples{
 		`postern_push_call_duration_seconds_count{outcome="ok"}`:           2,
@@ -185,7 +186,7 @@ func TestTheLagAlertSeesWhatIsNotReady(t *testing.T) {
 		g.Send(t, "queues/deep", slices.Repeat([]string{"{}"}, core.MaxBatch)...)
 	}
 
-	page, err := os.ReadFile("../../docs/monitoring.md")
+	page, err := os.ReadFile("../../deploy/alerts.yml")
 	if err != nil {
 		t.Fatal(err)
 	}
