@@ -31,7 +31,7 @@ func (a adapter) Handle(op *huma.Operation, serve func(huma.Context)) {
 	r, hasBody := op.Metadata[routeKey].(*route), op.RequestBody != nil
 	r.complete(op, a.schemas())
 	a.mux.Handle(op.Method+" "+op.Path, a.handler(r, func(c *call) error {
-		if r.withoutQuery != nil && c.query == nil {
+		if r.withoutQuery != nil && c.query == nil && (!hasBody || c.r.ContentLength == 0) {
 			return r.withoutQuery(c)
 		}
 		exchangeWith := func(body []byte) error {

@@ -48,6 +48,13 @@ func (a *api) connectionRoutes() {
 		summary:     "Keep a connection alive",
 		description: "It may go to any gateway. After a failure keep trying: an outage of the database ends no connection.",
 		problems:    connectionProblems,
+		withoutQuery: func(c *call) error {
+			alive, err := a.heartbeat(c, &heartbeatInput{ID: c.r.PathValue("connection")})
+			if err != nil {
+				return err
+			}
+			return c.respond(http.StatusOK, alive.Body)
+		},
 	}, a.heartbeat)
 	register(a, route{
 		id: "closeConnection", method: http.MethodDelete, path: "/v1/connections/{connection}", tag: tagConnections, access: toCreate,

@@ -36,7 +36,7 @@ type route struct {
 	reads any
 	// largeBody gives a request as much room as one that sends messages.
 	largeBody bool
-	// withoutQuery serves a request that has no query, in place of huma and the handler. huma works
+	// withoutQuery serves a request that has no query and no body for huma, in place of huma and the handler. huma works
 	// through every parameter, given or not, which is a sixteenth of the cost of a raw send.
 	withoutQuery func(*call) error
 
