@@ -26,15 +26,17 @@ func TestTheAuditTrailHasEveryChangeAndNoSecret(t *testing.T) {
 	ops.Put(t, "queues/q/push", `{"url": "http://127.0.0.1:1/hush", "headers": {"Authorization": "hush"}, "secret": "whsec_hushhushhushhushhushhush"}`)
 	ops.Put(t, "queues/q/intakes/i", `{"verify": "github", "secret": "hush"}`)
 	ops.Put(t, "queues/q/schedules/s", `{"cron": "@yearly", "message": {"body": "hush"}}`)
-	ops.Put(t, "topics/t", nil)
+	ops.Put(t, "queues/to", nil)
 	id := ops.SendText(t, "queues/q", "hush", "hush")[0].ID
 	ops.Post(t, "queues/q/purge", `{"ids": ["`+id+`"]}`)
 	ops.Post(t, "queues/q/replay", `{"selector": "a IS NULL"}`)
 	ops.Post(t, "queues/q/redrive", nil)
-	ops.Post(t, "queues/q/move", `{"to": "topics/t", "all": true}`)
+	ops.Post(t, "queues/q/move", `{"to": "queues/to", "all": true}`)
 
 	// None of these is a change that an operator made.
 	ops.Put(t, "queues/q", nil)
+	ops.Put(t, "queues/q/intakes/i", `{"secret": "hush"}`)
+	ops.Put(t, "queues/q/schedules/s", `{"cron": "@yearly"}`)
 	ops.Put(t, "queues/q", `{"paused": true}`)
 	ops.Post(t, "queues/q/purge", `{"all": true, "dry_run": true}`)
 	ops.Do(t, http.MethodDelete, "plugins/p", nil).Want(t, 409)
@@ -46,7 +48,7 @@ func TestTheAuditTrailHasEveryChangeAndNoSecret(t *testing.T) {
 	}
 	want := []string{
 		"create plugins/p sha256", "create queues/q lease_ms", "update queues/q paused,plugins", "create queues/q/push headers,secret,url",
-		"create queues/q/intakes/i headers,secret,verify", "create queues/q/schedules/s cron,message", "create topics/t",
+		"create queues/q/intakes/i headers,secret,verify", "create queues/q/schedules/s cron,message", "create queues/to",
 		"purge queues/q count,ids", "replay queues/q count,selector", "redrive queues/q count", "move queues/q count,state,to",
 		"delete messages/" + id + " destination", "delete queues/q/schedules/s", "delete queues/q/intakes/i", "delete queues/q/push", "delete queues/q", "delete plugins/p",
 	}

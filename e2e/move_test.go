@@ -49,10 +49,11 @@ func TestAMoveKeepsOrderGroupsAndTimesAndLeavesLeases(t *testing.T) {
 	wantSQLRows(t, conn, `SELECT copy_id, copy_destination FROM postern.deliveries WHERE message_id = '`+ids["dead"]+`'`, "("+copied.ID+",queues/to)")
 
 	g.Send(t, "queues/to", `{"delay_ms": 600000, "ttl_ms": 0}`)
-	wantHint(t, g.Post(t, "queues/to/move", `{"to": "queues/from", "all": true}`), "4 scheduled messages stay")
+	wantHint(t, g.Post(t, "queues/to/move", `{"to": "queues/from", "all": true}`), "5 leased messages stay")
+	g.Put(t, "topics/empty", nil)
 	for body, words := range map[string]string{
 		`{"to": "queues/from", "all": true}`: "itself", `{"to": "work", "all": true}`: "origin", `{"to": "queues/to", "selector": " "}`: "exactly one",
-		`{"to": "queues/to", "all": true, "state": "leased"}`: "state",
+		`{"to": "queues/to", "all": true, "state": "leased"}`: "state", `{"to": "topics/empty", "all": true}`: "no subscription",
 	} {
 		g.Do(t, http.MethodPost, "queues/from/move", body).Problem(t, 422, core.Invalid, words)
 	}
@@ -94,6 +95,18 @@ func TestDeadLettersReturnToTheirOriginsAlone(t *testing.T) {
 	g.AwaitCounts(t, "queues/dlq", core.Counts{Ready: 3})
 	narrow := g.As(apitest.CreateKey(t, database, "narrow", "manage:queues/dlq", "send:queues/*"))
 	narrow.Do(t, http.MethodPost, "queues/dlq/move", `{"to": "origin", "all": true}`).Problem(t, 403, core.Forbidden, "send:topics/t")
+}
+
+func TestAMoveOfReadyMessagesTakesThoseThatTheyWaitFor(t *testing.T) {
+	t.Parallel()
+	g, conn, _ := startWithSQL(t)
+	g.Put(t, "queues/to", nil)
+	g.Send(t, "queues/q", `{"body": "retrying", "group_id": "g"}`, `{"body": "delayed", "group_id": "g", "delay_ms": 600000}`, `{"body": "ready", "group_id": "g"}`,
+		`{"body": "last", "group_id": "g", "delay_ms": 600000}`, `{"body": "alone", "delay_ms": 600000}`)
+	g.Nack(t, `"delay_ms": 600000`, g.Take(t, "queues/q").Receipt)
+	wantHint(t, g.Post(t, "queues/q/move", `{"to": "queues/to", "all": true}`), "has 2 scheduled messages too")
+	wantMended(t, g, "queues/q/move", `"to": "queues/to", "state": "scheduled", "all": true`, 2)
+	wantSQLRows(t, conn, `SELECT body_text FROM postern.messages WHERE destination = 'queues/to' ORDER BY id`, "(retrying)", "(delayed)", "(ready)", "(last)", "(alone)")
 }
 
 func TestAMoveDoesNotOvertakeALockedMessage(t *testing.T) {

@@ -53,12 +53,24 @@ func (a *api) move(c *call, in *body[moveRequest]) (*body[countResult], error) {
 	if homeless > 0 {
 		c.warn(fmt.Sprintf("%d stay in %s, since they are not forwarded dead letters, or the sources that they died on have gone", homeless, c.path))
 	}
-	if err == nil && request.All && request.State == "" {
-		if d, _ := a.Store.Catalog.Get(c.ctx(), c.path); d.Counts != nil && d.Counts.Scheduled > 0 { // the move stands, whatever fails here
-			c.warn(fmt.Sprintf("%d scheduled messages stay in %s; the state waiting takes those too", d.Counts.Scheduled, c.path))
-		}
+	if err == nil && request.All && move.State != core.Dead && homeless == 0 {
+		a.warnOfStayers(c, move)
 	}
 	return counted(count, err)
+}
+
+// warnOfStayers follows a move that may have been meant to empty its source.
+func (a *api) warnOfStayers(c *call, move pgstore.Move) {
+	d, _ := a.Store.Catalog.Get(c.ctx(), c.path) // the move stands, whatever fails here
+	if d.Counts == nil {
+		return
+	}
+	if d.Counts.Leased > 0 {
+		c.warn(fmt.Sprintf("%d leased messages stay in %s, and later ones of their groups go ahead of them", d.Counts.Leased, c.path))
+	}
+	if d.Counts.Scheduled > 0 && move.State == core.Ready {
+		c.warn(fmt.Sprintf("%s has %d scheduled messages too; the state waiting takes them all", c.path, d.Counts.Scheduled))
+	}
 }
 
 // suggestMove follows a redrive that has found nothing, on what looks like a dead-letter queue or a backlog.

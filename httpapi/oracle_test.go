@@ -162,7 +162,7 @@ func usualNumber(typed map[string]any) any {
 
 // beyondSchemas are the refusals that no JSON Schema can foresee, by what their problem documents say.
 var beyondSchemas = map[string]*regexp.Regexp{
-	"what is stored":           regexp.MustCompile(`"code":"(not_found|conflict|lease_lost|in_use|connection_lost)"|which cannot change|is exclusive, so|a plugin that is a filter|was first used with another request|there is no plugin|which does not exist|has no push yet|is needed"|would check nothing|secret must be whsec_`),
+	"what is stored":           regexp.MustCompile(`"code":"(not_found|conflict|lease_lost|in_use|connection_lost)"|which cannot change|is exclusive, so|a plugin that is a filter|was first used with another request|there is no plugin|which does not exist|has no push yet|has no subscription|is needed"|would check nothing|secret must be whsec_`),
 	"an opaque token":          regexp.MustCompile(`is not a cursor of|the ticket was not made|last event id is not one`),
 	"a language of its own":    regexp.MustCompile(`"code":"(invalid_selector|invalid_plugin)"|Postern-Properties: |config of plugin .* is not JSON|to carry it unread|cron is |time_zone .* is not known|to is origin, or|cannot be the same for every tick`),
 	"how text is spelled":      regexp.MustCompile(`has .* twice|invalid UTF-8|not valid UTF-8|invalid surrogate pair|looks like UTF-16`),

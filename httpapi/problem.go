@@ -67,7 +67,7 @@ func problemOf(err error) problem {
 		p = problem{Code: core.Unavailable, Detail: "the request was cut short; try again"}
 	}
 	if e, ok := errors.AsType[*core.FileError](err); ok && e.Pointer != "" {
-		p.Pointer, p.Detail = e.Pointer, fmt.Sprintf("%.700s: %s", e.Pointer[1:], p.Detail)
+		p.Pointer, p.Detail = e.Pointer, fmt.Sprintf("%.700s: %s", strings.ReplaceAll(e.Pointer[1:], "~1", "/"), p.Detail)
 	}
 	kind := problemKinds[p.Code]
 	p.Type, p.Title, p.Status = problemTypePrefix+string(p.Code), kind.title, kind.status

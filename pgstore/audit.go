@@ -31,6 +31,13 @@ func (tx *auditedTx) record(action, path string, detail core.Detail) {
 	tx.Queue(`INSERT INTO postern_store.audit (caller, action, path, detail) VALUES ($1, $2, $3, $4)`, tx.caller, action, path, detail)
 }
 
+// recordPut leaves out a PUT that has changed nothing.
+func (tx *auditedTx) recordPut(created bool, path string, differences core.Detail) {
+	if created || len(differences) > 0 {
+		tx.record(core.Upsert(created), path, differences)
+	}
+}
+
 // audited commits body, and then logs what it has recorded.
 func (d database) audited(ctx context.Context, caller string, body func(*auditedTx) error) error {
 	var last *auditedTx

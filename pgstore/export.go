@@ -54,6 +54,9 @@ func (s *Repairs) Export(ctx context.Context, path core.Path, reserve func(messa
 // Import stores exported messages in a destination or in one subscription, all or none, and returns
 // how many had not been imported there before under the same tag. One that was leased is ready.
 func (s *Repairs) Import(ctx context.Context, path core.Path, tag string, messages []*core.Message) (int64, error) {
+	if err := s.checkReceives(ctx, path); err != nil {
+		return 0, err
+	}
 	var columns messageColumns
 	columns.grow(len(messages), 0)
 	var deliverAts sparse[time.Time]

@@ -95,7 +95,9 @@ func (s *Intakes) Put(ctx context.Context, destination core.Path, name string, s
 		if err := tx.Send(); err != nil {
 			return err
 		}
-		tx.record(core.Upsert(created), found[0].Path(), core.Differences(before.Settings(), found[0].Settings(), "secret"))
+		after := found[0].Settings()
+		after.OverlapMillis = settings.OverlapMillis
+		tx.recordPut(created, found[0].Path(), core.Differences(before.Settings(), after, "secret"))
 		return nil
 	})
 	if err != nil {

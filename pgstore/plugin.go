@@ -31,7 +31,7 @@ func (s *Plugins) PutPlugin(ctx context.Context, p core.Plugin, module []byte, c
 			ON CONFLICT (name) DO UPDATE SET sha256 = excluded.sha256, filter = $2, transform = $3, module = $4, updated_at = now()
 			RETURNING `+pluginColumns+`, xmax = 0`, p.Name, p.Filter, p.Transform, module), append(pluginTargets(&stored), &created)...)
 		err := tx.Send()
-		tx.record(core.Upsert(created), "plugins/"+p.Name, core.Differences(before, core.PluginEntry{SHA256: stored.SHA256}))
+		tx.recordPut(created, "plugins/"+p.Name, core.Differences(before, core.PluginEntry{SHA256: stored.SHA256}))
 		return err
 	})
 	return stored, created, err

@@ -71,6 +71,7 @@ func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.Push
 			WHERE source_id = $4 RETURNING `+pushColumns,
 			secretArguments(key, settings.SecretChange, id, settings.URL, settings.Concurrency, settings.TimeoutMillis, settings.Headers, settings.Format, owner)...)
 		tx.Queue(`SELECT fn.announce_push($1)`, id)
+		// Even with no differences, it has resumed the push.
 		tx.record(core.Upsert(created), string(path)+"/push", pushDetail(before, settings, key != nil && !bytes.Equal(key, oldKey)))
 		return nil
 	})

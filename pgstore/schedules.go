@@ -77,7 +77,7 @@ func (s *Schedules) Put(ctx context.Context, destination core.Path, name string,
 			id, name, after.Cron, after.TimeZone, []byte(after.Message.RawMessage), zeronull.Timestamptz(next), caller)
 		tx.Queue(`SELECT fn.wake(ARRAY[$1::bigint])`, schedulesChanged)
 		queueSchedules(tx.Batch, &found, ` WHERE i.destination_id = $1 AND i.name = $2`, id, name)
-		tx.record(core.Upsert(created), string(destination)+"/schedules/"+name, core.Differences(before, after, "message"))
+		tx.recordPut(created, string(destination)+"/schedules/"+name, core.Differences(before, after, "message"))
 		return nil
 	})
 	if err != nil {

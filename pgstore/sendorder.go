@@ -25,6 +25,7 @@ type orderedWalk struct {
 type unfinished struct {
 	walked
 	state   core.State
+	group   *int64
 	message *core.Message // nil without headers
 }
 
@@ -43,7 +44,7 @@ func (s database) next(ctx context.Context, w *orderedWalk) (chosen []unfinished
 	var headers messageRow
 	var state *core.State
 	columns, targets := ``, []any{
-		&row.id, &state, &row.size, &row.deliveryCount, (*zeronull.Text)(&row.lastError),
+		&row.id, &state, &row.group, &row.size, &row.deliveryCount, (*zeronull.Text)(&row.lastError),
 		(*zeronull.Timestamptz)(&row.expiresAt), (*zeronull.Timestamptz)(&row.dueAt),
 	}
 	withHeaders := w.headers || w.selector != nil
@@ -59,7 +60,7 @@ func (s database) next(ctx context.Context, w *orderedWalk) (chosen []unfinished
 					WHEN d.state IS NULL THEN (SELECT 'leased' FROM fn.run_nonce($1, u.id) LIMIT 1)
 					WHEN d.expires_at <= now() THEN NULL
 					WHEN d.state = 'ready' OR (d.state = 'parked' AND d.available_at <= now()) THEN 'ready' ELSE 'scheduled' END,
-				m.size, coalesce(d.delivery_count, 1), d.last_error, CASE WHEN d.state IS NULL THEN m.expires_at ELSE d.expires_at END, d.available_at`+columns+`
+				d.group_key, m.size, coalesce(d.delivery_count, 1), d.last_error, CASE WHEN d.state IS NULL THEN m.expires_at ELSE d.expires_at END, d.available_at`+columns+`
 			FROM unnest(coalesce($5::bigint[], fn.in_send_order($1, $2, $3, $4))) u (id)
 			CROSS JOIN LATERAL (SELECT * FROM postern_store.messages WHERE destination_id = $6 AND id = u.id OFFSET 0) m
 			LEFT JOIN LATERAL (SELECT * FROM postern_store.deliveries WHERE message_id = u.id AND source_id = $1 OFFSET 0) d ON true

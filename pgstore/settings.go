@@ -155,9 +155,7 @@ func (p *patch) record(tx *auditedTx, created bool) error {
 	if detail["plugins"] != nil { // a config may hold a secret
 		detail["plugins"] = map[string]any{"from": namesOf(*p.before.Plugins), "to": namesOf(*after.Plugins)}
 	}
-	if created || len(detail) > 0 {
-		tx.record(core.Upsert(created), string(p.Path), detail)
-	}
+	tx.recordPut(created, string(p.Path), detail)
 	return nil
 }
 

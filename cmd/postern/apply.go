@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/alecthomas/kong"
 
@@ -56,7 +57,11 @@ func (c *applyCommand) Run(ctx context.Context, parsed *kong.Context) error {
 	query := url.Values{"dry_run": {strconv.FormatBool(c.DryRun)}, "prune": {strconv.FormatBool(c.Prune)}, "force": {strconv.FormatBool(c.Force)}}
 	err = c.conn.Call(ctx, http.MethodPut, "settings", query, request, &response)
 	if problem, ok := errors.AsType[*postern.Error](err); ok && problem.Pointer != nil {
-		return c.errorAt(file, *problem.Pointer, errors.New(file.Conceal(problem.Detail)))
+		text := file.Conceal(problem.Detail)
+		if file.Expanded(*problem.Pointer) && strings.Contains(text, ", not ") {
+			text += "; a variable always gives a string"
+		}
+		return c.errorAt(file, *problem.Pointer, errors.New(text))
 	} else if err != nil {
 		return err
 	}
@@ -134,10 +139,8 @@ func (c *applyCommand) withModules(ctx context.Context, file *settingsfile.File)
 var signs = map[string]string{"create": "+", "update": "~", "delete": "-"}
 
 func (c *applyCommand) printChange(change act, file *settingsfile.File) error {
-	for name, value := range change.Detail {
-		if concealed := []byte(file.Conceal(string(value))); json.Valid(concealed) {
-			change.Detail[name] = concealed
-		} else {
+	for name := range change.Detail {
+		if file.Expanded("/" + change.Path + "/" + name) { // its old value is as secret as its new one
 			change.Detail[name] = json.RawMessage(strconv.Quote(core.Changed))
 		}
 	}

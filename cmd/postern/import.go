@@ -37,7 +37,7 @@ func (c *importCommand) Run(ctx context.Context) error {
 	i := &importer{importCommand: c, progress: inputProgress()}
 	err := i.run(ctx, standardInput(ctx))
 	if i.progress.clear(); err != nil {
-		return fmt.Errorf("%w\n%s had been imported before that; run the same import again for the rest, and nothing is doubled", err, countOfMessages(i.total.Count))
+		return fmt.Errorf("%w\n%s had been imported before that; once that is put right, import the whole file again, which doubles nothing", err, countOfMessages(i.total.Count))
 	}
 	if i.total.Duplicates > 0 {
 		return c.report(i.total, "Imported %s. %d had been imported there before; a new --tag would import them again.", countOfMessages(i.total.Count), i.total.Duplicates)

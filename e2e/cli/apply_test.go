@@ -75,7 +75,7 @@ func TestAFileOfFortyIsAppliedDumpedAndAppliedAgain(t *testing.T) {
 	u.write("all.yaml", file)
 	u.write("keep.wasm", string(plugintest.Guest(t, plugintest.KeepAll)))
 
-	plan := u.sees("apply -f all.yaml --dry-run", "+ queues/orders\n", "    lease_ms: 60000\n", "    secret: (not shown)", "1/${SECRET}", "Would create 39, update 0 and delete 0.")
+	plan := u.sees("apply -f all.yaml --dry-run", "+ queues/orders\n", "    lease_ms: 60000\n", "    secret: (not shown)", "    url: (not shown)", "Would create 39, update 0 and delete 0.")
 	if strings.Contains(plan, secret) {
 		t.Errorf("the plan shows the secret:\n%s", plan)
 	}
@@ -102,6 +102,9 @@ func TestAFileOfFortyIsAppliedDumpedAndAppliedAgain(t *testing.T) {
 
 	u.write("all.yaml", strings.NewReplacer("    lease_ms: 60000\n", "", "format: raw, ", "", "time_zone: Europe/Berlin, ", "", ", headers: []", "").Replace(file))
 	u.env = []string{"SECRET=another-secret"}
+	if plan := u.sees("apply -f all.yaml --dry-run"); strings.Contains(plan, secret) {
+		t.Errorf("the plan shows the old secret:\n%s", plan)
+	}
 	u.sees("apply -f all.yaml", "~ queues/orders\n    lease_ms: 60000 -> 30000\n", `format: "raw" -> "message"`, `time_zone: "Europe/Berlin" -> "UTC"`,
 		`headers: [] -> ["Stripe-Signature"]`, "secret: (not shown)", "updated 4 ")
 	u.sees("apply -f all.yaml", "No changes.")
@@ -145,7 +148,7 @@ func TestAFaultAnywhereInTheFileChangesNothingAndHasItsLine(t *testing.T) {
 		"  z:\n    backoff: {min_ms: 2, max_ms: 1}": "line 4: queues/z/backoff:",
 		"  z:\n    dead_letter_to: queues/typo":     "line 4: queues/z/dead_letter_to: queues/typo does not exist",
 		"  z: [1]":                                  "line 3: queues/z: it must be an object",
-		"  a/b:":                                    "line 3: queues/a~1b: the name",
+		"  a/b:":                                    "line 3: queues/a/b: the name",
 		"  z:\n    exclusive: true\n    push: {url: 'http://127.0.0.1:1'}":        "line 4: queues/z/exclusive:",
 		"  z:\n    push:\n      url: nowhere":                                     "line 5: queues/z/push/url:",
 		"  z:\n    intakes:\n      i: {verify: github}":                           `line 5: queues/z/intakes/i: to verify github signatures, "secret" is needed`,
@@ -171,6 +174,7 @@ func TestPruningSparesMessagesAndWhatIsTemporary(t *testing.T) {
 	u.run("apply -f -", "topics: {t: {subscriptions: {a: {alias: x}, b: {alias: y}, c: }, schedules: {s: {cron: '@yearly'}}}}", true, "Created 5", "1 more")
 	temporary := apitest.Decode[struct{ Path string }](t, u.http.Post(t, "queues", nil).Body).Path
 	u.http.Put(t, "topics/t/subscriptions/mine", map[string]any{"auto_delete": true, "connection": u.http.Connect(t)})
+	u.run("apply -f - --prune", "queues: {q: }", false, "topics/t is not in the file, and a subscription that would stay needs it")
 	u.sees("send topics/t kept")
 	const swapped = "topics: {t: {subscriptions: {a: {alias: y}, b: {alias: x}}}}"
 	u.run("apply -f - --prune", swapped, false, "topics/t/subscriptions/c is not in the file, and has messages", "--force")

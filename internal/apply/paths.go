@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -91,7 +92,9 @@ func (p *Plan) planStoredPath(ctx context.Context, path core.Path, aliases map[s
 	case !named:
 		aliases[*stored.Alias] = path
 	}
-	if !p.unnamed(path) {
+	if !named && !p.unnamed(path) {
+		return p.checkNotNeeded(path, stored)
+	} else if named {
 		return nil
 	}
 	phase := destinationsOut
@@ -106,6 +109,16 @@ func (p *Plan) planStoredPath(ctx context.Context, path core.Path, aliases map[s
 		return err
 	})
 	return p.checkEmpty(ctx, path)
+}
+
+// checkNotNeeded is for a path that is not the file's, and must not lose its topic or its dead_letter_to by a prune.
+func (p *Plan) checkNotNeeded(path core.Path, stored core.Settings) error {
+	for _, needed := range []core.Path{path.Destination(), core.Path(*cmp.Or(stored.DeadLetterTo, new("")))} {
+		if _, exists := p.stored.Paths[needed]; exists && !p.Force && p.pruned(needed) {
+			return core.Errorf(core.InUse, "%s is not in the file, and a %s that would stay needs it; add it, or delete it all the same with --force (force=true)", needed, path.Kind())
+		}
+	}
+	return nil
 }
 
 func (p *Plan) checkEmpty(ctx context.Context, path core.Path) error {

@@ -50,7 +50,11 @@ func Parse(expression, timeZone string) (*Cron, error) {
 	}
 	c := &Cron{zone: zone, fixed: fields[0][0] != '*' && fields[1][0] != '*'}
 	if c.fields, err = parser.Parse(strings.Join(fields, " ")); err != nil {
-		return nil, core.Errorf(core.Invalid, "cron is %.100q: %.200v", expression, err)
+		cause := err.Error()
+		if strings.Contains(cause, " option") { // the library tells its own caller how to turn extensions on
+			cause = "L, W, # and H are not read; use numbers, names, *, commas, ranges and steps"
+		}
+		return nil, core.Errorf(core.Invalid, "cron is %.100q: %.200s", expression, cause)
 	}
 	if c.fields.Next(time.Now().UTC()).IsZero() {
 		return nil, core.Errorf(core.Invalid, "cron is %.100q, and no year has such a day", expression)

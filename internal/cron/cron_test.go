@@ -51,7 +51,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 	for given, want := range map[[2]string]string{
 		{"* * * * * *", "UTC"}: "five fields", {"", "UTC"}: "five fields", {"@reboot", "UTC"}: "five fields", {"TZ=UTC * * * *", "UTC"}: "five fields",
 		{"@every 999ms", "UTC"}: "1s or more", {"@every 1d", "UTC"}: "in h, m and s", {"61 * * * *", "UTC"}: "61", {"0 0 30 2 *", "UTC"}: "no year",
-		{"@daily", "CEST"}: "IANA", {"@daily", "Local"}: "IANA",
+		{"0 0 L * *", "UTC"}: "not read", {"@daily", "CEST"}: "IANA", {"@daily", "Local"}: "IANA",
 	} {
 		if _, err := Parse(given[0], given[1]); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %s", given, err, want)

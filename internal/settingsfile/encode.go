@@ -41,7 +41,7 @@ func (f *File) encode(at jsontext.Pointer, n *yaml.Node) (err error) {
 		}
 		f.JSON = append(f.JSON, number...)
 	case tag == "!!str" || tag == "!!timestamp":
-		return f.encodeText(n)
+		return f.encodeText(at, n)
 	default:
 		return errorAt(n, "the tag %.40s is not read; for a value from the environment, write ${NAME}", tag)
 	}
@@ -54,11 +54,17 @@ func (f *File) comma() {
 	}
 }
 
-func (f *File) encodeText(n *yaml.Node) (err error) {
+func (f *File) encodeText(at jsontext.Pointer, n *yaml.Node) (err error) {
+	if strings.Contains(n.Value, "${") || at.LastToken() == "secret" && bareVariable.MatchString(n.Value) {
+		return errorAt(n, "a variable is written ${NAME}, with only letters, digits and _ in it; write $${ to mean ${ itself")
+	}
 	text := standIn.ReplaceAllStringFunc(n.Value, func(match string) string {
 		name := strings.Trim(match, "\ufdd0\ufdd1")
 		if name == "" {
 			return "${"
+		}
+		for around := at; around != ""; around = around.Parent() {
+			f.expanded[around] = true
 		}
 		if f.variables[name] = f.lookup(name); f.variables[name] == "" {
 			err = errorAt(n, "the environment has no value for ${%s}; export it, or write $${ to mean ${ itself", name)
@@ -86,7 +92,7 @@ func (f *File) encodeMapping(at jsontext.Pointer, n *yaml.Node) error {
 		}
 		f.comma()
 		start := len(f.JSON)
-		if err := f.encodeText(pair[0]); err != nil {
+		if err := f.encodeText("", pair[0]); err != nil {
 			return err
 		}
 		name, _ := jsontext.AppendUnquote(nil, f.JSON[start:]) // it has just been quoted

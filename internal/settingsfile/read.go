@@ -7,7 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -24,7 +27,8 @@ type File struct {
 	JSON []byte
 
 	lines     map[jsontext.Pointer]int
-	variables map[string]string // those that it uses
+	variables map[string]string         // those that it uses
+	expanded  map[jsontext.Pointer]bool // the values that have one somewhere in them
 	lookup    func(string) string
 }
 
@@ -32,7 +36,9 @@ type File struct {
 // file is parsed, two characters that Unicode keeps for such uses stand in for them.
 var (
 	variable = regexp.MustCompile(`\$\$\{|\$\{\w+\}`)
-	standIn  = regexp.MustCompile("\ufdd0\\w*\ufdd1")
+	// Nobody means this as a secret's own text.
+	bareVariable = regexp.MustCompile(`^\$[A-Z_]\w*$`)
+	standIn      = regexp.MustCompile("\ufdd0\\w*\ufdd1")
 )
 
 // Read takes YAML or JSON, and gets the value of each ${NAME} from lookup. Its errors begin with a line.
@@ -46,7 +52,7 @@ func Read(data []byte, lookup func(name string) string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{lines: map[jsontext.Pointer]int{}, variables: map[string]string{}, lookup: lookup}
+	f := &File{lines: map[jsontext.Pointer]int{}, variables: map[string]string{}, expanded: map[jsontext.Pointer]bool{}, lookup: lookup}
 	return f, f.encode("", root)
 }
 
@@ -78,16 +84,21 @@ var pitfalls = []struct {
 	line  *regexp.Regexp
 	cause string
 }{
-	{regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`), "it is indented with a tab, which YAML does not allow; use spaces"},
-	{regexp.MustCompile(`(?m)^[^#\n]*: +(@|\*[/ ])`), "YAML does not let a value begin with @ or *; put it in quotes"},
-	{regexp.MustCompile(`(?m)^[ \t]*//`), "a comment begins with #, and not with //"},
+	{regexp.MustCompile(`^ *\t[ \t]*[^\s#]`), "it is indented with a tab, which YAML does not allow; use spaces"},
+	{regexp.MustCompile(`^[^#\n]*: +(@|\*[/ ])`), "YAML does not let a value begin with @ or *; put it in quotes"},
+	{regexp.MustCompile(`^[ \t]*//`), "a comment begins with #, and not with //"},
 }
 
 func explain(err error, data []byte) error {
 	text := strings.TrimPrefix(err.Error(), "yaml: ")
-	for _, pitfall := range pitfalls {
-		if at := pitfall.line.FindIndex(data); at != nil {
-			return fmt.Errorf("line %d: %s (%s)", 1+bytes.Count(data[:at[0]], []byte("\n")), pitfall.cause, text)
+	var near int
+	_, _ = fmt.Sscanf(text, "line %d", &near) // some errors have none
+	for i, line := range bytes.Split(data, []byte("\n")) {
+		for _, pitfall := range pitfalls {
+			// The parser may name the line where the mapping around the fault begins.
+			if (near == 0 || i+1 >= near && i+1 <= near+2) && pitfall.line.Match(line) {
+				return fmt.Errorf("line %d: %s (%s)", i+1, pitfall.cause, text)
+			}
 		}
 	}
 	return errors.New(text)
@@ -106,14 +117,19 @@ func (f *File) Line(pointer string) int {
 	return f.lines[at]
 }
 
-// Conceal puts ${NAME} back wherever text has such a variable's value, which may be a secret.
+// Expanded reports whether the value at a JSON Pointer has a variable in it, and so may be a secret.
+func (f *File) Expanded(pointer string) bool { return f.expanded[jsontext.Pointer(pointer)] }
+
+// Conceal puts ${NAME} back wherever an error's text quotes such a variable's value.
 func (f *File) Conceal(text string) string {
 	const tooShortToTell = 4
-	for name, value := range f.variables {
-		if len(value) > tooShortToTell {
-			quoted, _ := jsontext.AppendQuote(nil, value) // if it is not UTF-8, encode has refused it
-			text = strings.NewReplacer(value, "${"+name+"}", string(quoted[1:len(quoted)-1]), "${"+name+"}").Replace(text)
+	var pairs []string
+	// One value may be a part of another.
+	for _, name := range slices.SortedFunc(maps.Keys(f.variables), func(a, b string) int { return len(f.variables[b]) - len(f.variables[a]) }) {
+		if value := f.variables[name]; len(value) > tooShortToTell {
+			quoted := strconv.Quote(value)
+			pairs = append(pairs, value, "${"+name+"}", quoted[1:len(quoted)-1], "${"+name+"}")
 		}
 	}
-	return text
+	return strings.NewReplacer(pairs...).Replace(text)
 }

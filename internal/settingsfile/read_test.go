@@ -46,12 +46,14 @@ func TestARefusalNamesItsLineAndCause(t *testing.T) {
 		"{\"a\": 1,\n\"a\": 2}":             `line 2: "a" is on line 1 already`,
 		"a:\n  b: 010\n":                    "line 2: 010 can be read in more than one way",
 		"a: 1\nb: ${UNSET}\n":               "line 2: the environment has no value for ${UNSET}",
-		"a: !env TOKEN\n":                   "line 1: the tag !env",
-		"a: 1\n---\nb: 2\n":                 "line 2: a second document",
-		"a: &a [*a]\n":                      "levels deep",
-		"a: &a {<<: *a}\n":                  "<< takes",
-		"# nothing\n":                       "empty",
-		"a: gr\xf6\xdfe\n":                  "not UTF-8",
+		"a: ${TOKEN:?unset}\n":              "line 1: a variable is written", "a: ${{ secrets.X }}\n": "line 1: a variable is written", "secret: $TOKEN\n": "line 1: a variable is written",
+		"a:\n  b: 1\n c: 2\n\n\n\nd: |\n  // text\n": "did not find expected key",
+		"a: !env TOKEN\n":   "line 1: the tag !env",
+		"a: 1\n---\nb: 2\n": "line 2: a second document",
+		"a: &a [*a]\n":      "levels deep",
+		"a: &a {<<: *a}\n":  "<< takes",
+		"# nothing\n":       "empty",
+		"a: gr\xf6\xdfe\n":  "not UTF-8",
 	} {
 		if _, err := Read([]byte(text), environment); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %s", text, err, want)
@@ -76,4 +78,14 @@ func TestWhatIsWrittenIsReadBack(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestValuesAreConcealedWhole(t *testing.T) {
+	f, err := Read([]byte("a: {b: ['${A}/${B}'], c: x}"), func(name string) string { return map[string]string{"A": "production", "B": "production-9f8e"}[name] })
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := f.Conceal("production/production-9f8e"); got != "${A}/${B}" || !f.Expanded("/a/b") || f.Expanded("/a/c") {
+		t.Errorf("got %s, and %v", got, f.expanded)
+	}
 }
