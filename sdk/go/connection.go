@@ -58,8 +58,8 @@ type Connection struct {
 	gateways *gateways
 	log      *slog.Logger
 
-	sends       merger[sendKey, []byte, api.Sent]
-	settlements merger[settlement, string, bool]
+	sends       *merger[sendKey, []byte, api.Sent]
+	settlements *merger[settlement, string, bool]
 
 	opening sync.Mutex
 	keeper  atomic.Pointer[keeper] // nil until Open
@@ -94,8 +94,8 @@ func Connect(config Config) (*Connection, error) {
 		g.urls = append(g.urls, u)
 	}
 	c := &Connection{gateways: g, log: cmp.Or(config.Log, slog.Default())}
-	c.sends.rule, c.sends.request = mergeRuleOf(config), c.postSend
-	c.settlements.rule, c.settlements.request = mergeRuleOf(config), c.postSettlement
+	c.sends = &merger[sendKey, []byte, api.Sent]{rule: mergeRuleOf(config), request: c.postSend}
+	c.settlements = &merger[settlement, string, bool]{rule: mergeRuleOf(config), request: c.postSettlement}
 	return c, nil
 }
 
