@@ -24,7 +24,7 @@ public class Client {
     File raw = File.createTempFile("raw", ".bin");
     raw.deleteOnExit();
     Files.write(raw.toPath(), new byte[] {0, -1});
-    sending.sendRawToQueue(QUEUE, 1L, null, null, null, null, null, null, null, null, null, null, null, null, null, raw);
+    sending.sendRawToQueue(QUEUE, 1L, null, null, null, null, null, null, null, null, null, null, null, null, null, null, raw);
 
     Message first = consuming.receiveFromQueue(QUEUE, new ReceiveRequest().waitMs(10_000L)).getMessages().get(0);
     expect(first.getBody(), Map.of("item", "pizza"));
@@ -50,7 +50,7 @@ public class Client {
 
   /** The generator has no reader for event streams, so this reads the lines of its call. */
   private static Message streamOne(ConsumingApi consuming) throws Exception {
-    try (Response response = consuming.streamQueueCall(QUEUE, null, null, null, null, null, null, null, null, null, null, null).execute()) {
+    try (Response response = consuming.streamQueueCall(QUEUE, null, null, null, null, null, null, null, null, null, null, null, null).execute()) {
       while (true) {
         String line = response.body().source().readUtf8LineStrict();
         if (line.startsWith("data: ") && EventData.fromJson(line.substring("data: ".length())).getActualInstance() instanceof Message message) {
