@@ -80,7 +80,7 @@ func TestKeyCommandOnThePrivateDatabase(t *testing.T) {
 	runPosternProgram(t, "key", "revoke", "ops", dir)
 	apitest.Eventually(t, func() bool { return client.As(key).Do(t, "PUT", "queues/q", nil).Status == 401 }, "the key to be refused")
 	list := runPosternProgram(t, "key", "ls", dir)
-	if !regexp.MustCompile(`(?m)^ops +\w+ +\S+Z +- +\S+Z +manage:queues/\* metrics$`).MatchString(list) || strings.Contains(list, key[len(key)-20:]) {
+	if !regexp.MustCompile(`(?m)^ops +\w+ +\S+Z +- +\S+Z +manage:queues/\* metrics +\S+$`).MatchString(list) || strings.Contains(list, key[len(key)-20:]) {
 		t.Errorf("the list is:\n%s", list)
 	}
 	list = runPosternProgram(t, "key", "ls", "--json", dir)

@@ -40,8 +40,8 @@ func TestTwoClaimsRaceForTheLastSlot(t *testing.T) {
 	a.SendText(t, "queues/q", "one", "two", "three")
 	a.Take(t, "queues/q")
 	const claim = `SELECT claim_statuses[1] FROM sources s, fn.seek(s.id) c, fn.apply(NULL, NULL,
-		ROW(ARRAY[s.id], ARRAY[s.version], ARRAY[c.seen::text], ARRAY[c.floors::text], '{f}', '{f}', '{1, 2}', '{1}', '{0}'),
-		ROW('{1, 2}', '{60000}', '{""}', '{t}', '{0}', '{0}'), '{8}', NULL, NULL)`
+		ROW(ARRAY[s.id], ARRAY[s.version], ARRAY[c.seen::text], ARRAY[c.floors::text], '{f}', '{f}', '{1, 2}', '{1}', '{0}', NULL, NULL, NULL),
+		ROW('{1, 2}', '{60000}', '{""}', '{t}', '{0}', '{0}', NULL, NULL, NULL), '{8}', NULL, NULL)`
 	if status := overtake(t, database, claim, claim); status != "full" {
 		t.Errorf("the second claim was told %q", status)
 	}

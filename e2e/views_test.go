@@ -13,7 +13,7 @@ import (
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
 
-var reportViews = []string{"postern.messages", "postern.deliveries", "postern.failures", "postern.backlog", "postern.audit"}
+var reportViews = []string{"postern.messages", "postern.deliveries", "postern.failures", "postern.backlog"}
 
 func wantSQLRows(t *testing.T, conn *pgx.Conn, query string, want ...string) {
 	t.Helper()
@@ -128,7 +128,7 @@ func TestRolesGetOnlyWhatTheyAreGranted(t *testing.T) {
 	} {
 		wantSQLState(t, conn, "42501", statement)
 	}
-	for _, view := range reportViews {
+	for _, view := range append(reportViews, "postern.audit") {
 		if _, err := conn.Exec(t.Context(), `DELETE FROM `+view); err == nil {
 			t.Errorf("a reader deleted from %s", view)
 		}

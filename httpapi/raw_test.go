@@ -62,6 +62,15 @@ func gzipped(text string) []byte {
 	return b.Bytes()
 }
 
+// emptyGzip is at least size bytes that expand to nothing.
+func emptyGzip(size int) []byte {
+	var member bytes.Buffer
+	w := gzip.NewWriter(&member)
+	w.Extra = make([]byte, 60_000)
+	w.Close()
+	return bytes.Repeat(member.Bytes(), size/member.Len()+1)
+}
+
 func TestEveryBodyMayBeGzipped(t *testing.T) {
 	t.Parallel()
 	g := start(t)
@@ -80,7 +89,7 @@ func TestEveryBodyMayBeGzipped(t *testing.T) {
 		return g.Do(t, "POST", "queues/q/messages", body, encoding, header, "Content-Type", "text/plain")
 	}
 	send(gzipped(strings.Repeat("x", largest+1)), "gzip").Problem(t, 413, core.TooLarge, "8 MiB")
-	send(io.MultiReader(bytes.NewReader(bytes.Repeat(gzipped(""), largest/10))), "gzip").Problem(t, 413, core.TooLarge) // it expands to nothing, for ever
+	send(io.MultiReader(bytes.NewReader(emptyGzip(largest+4096))), "gzip").Problem(t, 413, core.TooLarge)
 	send("this is plain text", "gzip").Problem(t, 400, core.Malformed, "gzip")
 	send(damaged, "gzip").Problem(t, 400, core.Malformed, "damaged")
 	send(sound[:len(sound)-3], "gzip").Problem(t, 400, core.Malformed, "broke off")

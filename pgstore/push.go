@@ -183,6 +183,7 @@ type Grant struct {
 	Slots       int
 	State       core.PushState // empty if there is no push
 	RetryIn     time.Duration  // what is left of a back-off
+	Misses      int            // pauses since the last call that succeeded
 	Revision    [16]byte
 	Concurrency int
 
@@ -215,11 +216,11 @@ func (s *Pushes) HoldSlots(ctx context.Context, r SlotRequest) (g *Grant, err er
 		db.ScanRow(b.Queue(`SELECT fn.hold_push_slots($1, $2, $3, $4, $5)`,
 			r.Source, s.gateway, r.Busy, r.Wanted, r.StartWithin.Milliseconds()), &g.Slots)
 		db.ScanRow(b.Queue(`
-			SELECT p.state, greatest(p.retry_at - clock_timestamp(), '0'), p.revision, p.concurrency, s.path,
+			SELECT p.state, greatest(p.retry_at - clock_timestamp(), '0'), p.misses, p.revision, p.concurrency, s.path,
 				fn.millis(s.lease_ms), p.url, fn.millis(p.timeout_ms), p.headers, p.format, p.secret, p.old_secret, p.old_secret_until, p.owner, s.version,
 				(SELECT last_message_id FROM postern_store.format_1)
 			FROM postern_store.pushes p, postern_store.sources s WHERE p.source_id = $1 AND s.id = $1`, r.Source),
-			&g.State, &g.RetryIn, &g.Revision, &g.Concurrency, &g.Path,
+			&g.State, &g.RetryIn, &g.Misses, &g.Revision, &g.Concurrency, &g.Path,
 			&g.Lease, &g.URL, &g.Timeout, &g.Headers, &g.Format,
 			&g.Secrets.Current, &g.Secrets.Old, (*zeronull.Timestamptz)(&g.Secrets.OldUntil), &g.Owner, &g.version, &g.LastOfFormat1)
 	})

@@ -95,10 +95,10 @@ func (c *keyListCommand) Run(ctx context.Context, k *keyCommand) error {
 			}
 			return t.UTC().Format(time.RFC3339)
 		}
-		t := (&client{JSON: c.JSON}).table("NAME", "ID", "CREATED", "EXPIRES", "REVOKED", "LAST USED", "SCOPES")
+		t := (&client{JSON: c.JSON}).table("NAME", "ID", "CREATED", "EXPIRES", "REVOKED", "SCOPES", "LAST USED")
 		for _, key := range all {
 			listed := listedKey{key.Name, key.ID, key.CreatedAt.UTC(), key.ExpiresAt.UTC(), key.RevokedAt.UTC(), key.Scopes, key.LastUsedAt.UTC()}
-			err := t.row(listed, key.Name, key.ID, when(key.CreatedAt), when(key.ExpiresAt), when(key.RevokedAt), when(key.LastUsedAt), strings.Join(key.Scopes, " "))
+			err := t.row(listed, key.Name, key.ID, when(key.CreatedAt), when(key.ExpiresAt), when(key.RevokedAt), strings.Join(key.Scopes, " "), when(key.LastUsedAt))
 			if err != nil {
 				return err
 			}

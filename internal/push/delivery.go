@@ -114,14 +114,15 @@ func (d *delivery) settle(r result) (err error) {
 	}
 }
 
-// setAside lets other messages past one that gets a 429 twice running, since the service may be refusing just that one.
-// It waits for as long as it has lived, so its tries grow further apart although none is counted.
+// setAside lets other messages past one that gets a 429 twice running, or the third 429 without a success,
+// since the service may be refusing just that one. It waits for as long as it has lived, so its tries grow
+// further apart although none is counted, and for several of the push's pauses, or it would be first again.
 func (d *delivery) setAside(r result) time.Duration {
 	id := int64(d.message.ID)
-	if r.outcome != throttled || d.runner.lastThrottled.Swap(id) != id {
+	if r.outcome != throttled || (d.runner.lastThrottled.Swap(id) != id && d.grant.Misses < 2) {
 		return 0
 	}
-	return max(min(time.Since(d.message.Timestamp), maxSetAside), 2*r.retryAfter, 2*time.Second)
+	return max(min(time.Since(d.message.Timestamp), maxSetAside), 2*r.retryAfter, 2*time.Second<<min(d.grant.Misses, 5))
 }
 
 func passing(err error) bool {
