@@ -72,7 +72,11 @@ func (b *bench) heartbeats(ctx context.Context) error {
 			return err
 		}
 		for b.round = range b.rounds {
-			if err := b.watchLoad(ctx, 2*b.duration, q.In); err != nil {
+			var profiler errgroup.Group
+			if b.pprof {
+				profiler.Go(func() error { return b.saveProfile(ctx, q.In.PprofAddress) })
+			}
+			if err := errors.Join(b.watchLoad(ctx, 2*b.duration, q.In), profiler.Wait()); err != nil {
 				return err
 			}
 		}

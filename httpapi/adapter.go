@@ -31,7 +31,8 @@ func (a adapter) Handle(op *huma.Operation, serve func(huma.Context)) {
 	r, hasBody := op.Metadata[routeKey].(*route), op.RequestBody != nil
 	r.complete(op, a.schemas())
 	a.mux.Handle(op.Method+" "+op.Path, a.handler(r, func(c *call) error {
-		if r.withoutQuery != nil && c.query == nil && (!hasBody || c.r.ContentLength == 0) {
+		bare := r.withoutQuery != nil && c.query == nil
+		if bare && (!hasBody || c.r.ContentLength == 0) {
 			return r.withoutQuery(c)
 		}
 		exchangeWith := func(body []byte) error {
@@ -45,6 +46,9 @@ func (a adapter) Handle(op *huma.Operation, serve func(huma.Context)) {
 			return exchangeWith(nil)
 		}
 		_, err := readJSON(c, func(body []byte) (any, error) {
+			if bare && string(body) == "{}" { // as generated clients write a body with no fields
+				return nil, r.withoutQuery(c)
+			}
 			if err := c.screen(body); err != nil {
 				return nil, err
 			}
