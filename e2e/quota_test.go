@@ -175,6 +175,23 @@ func awaitBothPacing(t *testing.T, gateways ...*apitest.Gateway) {
 	}
 }
 
+func TestFlowControlDoesNotHoldARepeat(t *testing.T) {
+	t.Parallel()
+	a, b, _ := startTwins(t)
+	a.Put(t, "queues/q", `{"flow_control": {"bytes": {"high": 45, "low": 25}, "min_rate": 0.001, "max_rate": 0.001}}`)
+	body := strings.Repeat("x", 50)
+	a.Post(t, "queues/q/messages", body, "Content-Type", "text/plain", "Idempotency-Key", "k")
+	awaitBothPacing(t, a, b)
+
+	// Held, it would take a minute.
+	began := time.Now()
+	b.Post(t, "queues/q/messages", body, "Content-Type", "text/plain", "Idempotency-Key", "k")
+	if took := time.Since(began); took > 45*time.Second {
+		t.Errorf("the repeat was held for %v", took)
+	}
+	b.AwaitCounts(t, "queues/q", core.Counts{Ready: 1})
+}
+
 func TestFlowControlLetsAHeldSenderGo(t *testing.T) {
 	t.Parallel()
 	for name, release := range map[string]func(t *testing.T, holder, other *apitest.Gateway){

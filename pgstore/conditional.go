@@ -93,9 +93,9 @@ func (c *conditions) decide(i int) Committed {
 		case known && first.fingerprint != t.Idempotency.Fingerprint:
 			return Committed{Err: core.Errorf(core.Invalid, "this Idempotency-Key was first used with another request; use a new key for each request")}
 		case known && t.Idempotency.DedupWindow > 0:
-			return Committed{Sent: []core.Sent{{ID: first.sent[0].ID, Timestamp: first.sent[0].Timestamp, Duplicate: true, Dropped: first.sent[0].Dropped}}}
+			return Committed{Repeat: true, Sent: []core.Sent{{ID: first.sent[0].ID, Timestamp: first.sent[0].Timestamp, Duplicate: true, Dropped: first.sent[0].Dropped}}}
 		case known:
-			return Committed{Sent: first.sent}
+			return Committed{Sent: first.sent, Repeat: true}
 		}
 	}
 	busy := false

@@ -21,6 +21,7 @@ const maxSharedCost = 16
 type Committed struct {
 	Sent   []core.Sent
 	Err    error
+	Repeat bool      // its Idempotency-Key was known, so Sent is the first call's
 	Busy   bool      // another transaction has one of its keys or receipts, so try again
 	Costly core.Path // it sends to this topic, which needs a batch of its own
 

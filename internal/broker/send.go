@@ -18,7 +18,9 @@ func (b *Broker) Commit(ctx context.Context, t core.Transaction) ([]core.Sent, e
 		return nil, err
 	}
 	result.Promotions.Wait(ctx)
-	b.throttle(ctx, t.Sends)
+	if !result.Repeat {
+		b.throttle(ctx, t.Sends)
+	}
 	return result.Sent, nil
 }
 
