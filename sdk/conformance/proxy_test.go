@@ -16,6 +16,7 @@ import (
 // proxy stands between an SDK and a gateway, counts the requests, and fails as it is told to.
 type proxy struct {
 	loseAnswer atomic.Int64 // 1 hangs up instead of passing back the next response, 2 the one after
+	thenRefuse atomic.Int64 // the status of the responses that follow the lost one
 	cutOff     atomic.Bool  // hangs up on every new request
 	delay      atomic.Int64 // milliseconds that each response is held back
 
@@ -40,10 +41,13 @@ func (p *proxy) start(t *testing.T, gateway string) string {
 			p.requests[path.Base(request.In.URL.Path)]++
 			request.SetURL(target)
 		},
-		ModifyResponse: func(*http.Response) error {
+		ModifyResponse: func(response *http.Response) error {
 			time.Sleep(time.Duration(p.delay.Load()) * time.Millisecond)
 			if p.loseAnswer.Add(-1) == 0 {
 				return http.ErrAbortHandler
+			}
+			if status := p.thenRefuse.Load(); status != 0 {
+				response.StatusCode = int(status)
 			}
 			return nil
 		},

@@ -48,6 +48,7 @@ type step struct {
 	Replies     int      `json:"replies,omitempty"`
 	AtMost      int      `json:"at_most,omitempty"`
 	Skip        int      `json:"skip,omitempty"`
+	ThenStatus  int64    `json:"then_status,omitempty"`
 
 	Connection    string `json:"connection,omitempty"`
 	Consumer      string `json:"consumer,omitempty"` // a receive that names none makes its own
@@ -116,6 +117,9 @@ func TestScenarios(t *testing.T) {
 					r.observer = apitest.NewClient(t, urls[0]).As(apitest.CreateKey(t, r.database, "observer", "admin"))
 				case has("lose_next_answer"):
 					urls[0] = r.start(t, first.URL)
+					if slices.ContainsFunc(scenario.Steps, func(s step) bool { return s.ThenStatus != 0 }) {
+						urls = urls[:1] // so that the repeat goes through the proxy too
+					}
 				case has("database_outage"):
 					r.cluster = pgtest.NewCluster(t, nil)
 					urls = []string{gatewaytest.Start(t, r.cluster.URL()).URL}
@@ -186,6 +190,7 @@ func (r *run) do(s step) {
 		r.victim.Pause()
 	case "lose_next_answer":
 		r.loseAnswer.Store(int64(1 + s.Skip))
+		r.thenRefuse.Store(s.ThenStatus)
 	case "cut_off", "restore":
 		r.cutOff.Store(s.Do == "cut_off")
 	case "slow_answers":

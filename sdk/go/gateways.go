@@ -76,15 +76,22 @@ func (g *gateways) do(r *http.Request) (response *http.Response, afterUnknown bo
 			failure.Code = unanswered(afterUnknown)
 			return nil, afterUnknown, failure
 		}
+		renewable := response.StatusCode == http.StatusUnauthorized && g.keys.forget(key)
+		// A new key would not tell either: an Idempotency-Key is its caller's, and that may be another caller.
+		if keyed && afterUnknown && turnedAway(response.StatusCode) {
+			problem := problemIn(response)
+			return nil, true, newError(api.CodeOutcomeUnknown, problem, "a response was lost, and the call was refused when it was repeated: %v", problem)
+		}
 		// A new key that was refused only after a while was good, and has expired during a wait.
-		if response.StatusCode != http.StatusUnauthorized || !g.keys.forget(key) || renewed && time.Since(start) < time.Second {
+		if !renewable || renewed && time.Since(start) < time.Second {
 			return response, afterUnknown, nil
 		}
-		// An Idempotency-Key is its caller's, and the next key may be another caller's.
-		if keyed && afterUnknown {
-			return nil, true, newError(api.CodeOutcomeUnknown, problemIn(response), "a response was lost, and the key was refused when the call was repeated")
-		}
 	}
+}
+
+// turnedAway reports whether a refusal may have come before the Idempotency-Key was looked up.
+func turnedAway(status int) bool {
+	return status == http.StatusUnauthorized || status == http.StatusForbidden || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
 }
 
 // unanswered is the code of a call that no gateway has answered.
@@ -136,16 +143,16 @@ func (g *gateways) failOver(r *http.Request, body []byte, keyed bool) (_ *http.R
 
 // try returns a response that another gateway would not better, or else the failure.
 func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatable bool) (*http.Response, *Error) {
-	var connected atomic.Bool
+	var connections atomic.Int32 // more than one if net/http has itself repeated the request
 	ctx, cancel := context.WithCancelCause(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
-		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+		GotConn: func(httptrace.GotConnInfo) { connections.Add(1) },
 	}))
 	timeout, ok := ctx.Value(timeoutKey{}).(time.Duration)
 	if !ok {
 		timeout = g.timeout
 	}
 	timer := time.AfterFunc(timeout, func() {
-		if repeatable || !connected.Load() {
+		if repeatable || connections.Load() == 0 {
 			cancel(errors.New("it took longer than " + timeout.String()))
 		}
 	})
@@ -173,7 +180,7 @@ func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatabl
 		if e, ok := errors.AsType[*url.Error](err); ok {
 			err = e.Err
 		}
-		if !connected.Load() {
+		if connections.Load() == 0 {
 			return nil, newError(api.CodeUnavailable, err, "cannot reach %s: %v; check the URL, and that a gateway is running", gateway.Redacted(), err)
 		}
 		return nil, newError(api.CodeOutcomeUnknown, err, "no response came from %s: %v", gateway.Redacted(), err)
@@ -183,6 +190,9 @@ func (g *gateways) try(r *http.Request, gateway *url.URL, body []byte, repeatabl
 		problem := problemIn(response)
 		if problem.Code == api.CodeConflict && r.Header.Get("Idempotency-Key") != "" {
 			problem.Code = api.CodeOutcomeUnknown // an earlier try is still running
+		}
+		if connections.Load() > 1 && r.Header.Get("Idempotency-Key") != "" && turnedAway(response.StatusCode) {
+			problem.Code = api.CodeOutcomeUnknown // the request that net/http gave up on may have taken effect
 		}
 		if passing(problem) {
 			return nil, problem

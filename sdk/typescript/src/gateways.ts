@@ -136,7 +136,7 @@ export class Gateways {
     if (!credential) {
       const { key } = this.#config;
       if (key && typeof key === "string") headers.set("Authorization", `Bearer ${key.trim()}`);
-      return this.#failOver(target, call, tries);
+      return conclusive(await this.#failOver(target, call, tries), tries);
     }
 
     for (let renewed = false; ; renewed = true) {
@@ -150,15 +150,11 @@ export class Gateways {
       const start = performance.now();
       const withTicket = ticket ? `${target}&ticket=${encodeURIComponent(secret)}` : target;
       const answer = await this.#failOver(withTicket, call, tries);
-      if (answer.status !== 401) return answer;
-      credential.forget(current);
+      if (answer.status === 401) credential.forget(current);
+      // A new key would not tell either: an Idempotency-Key is its caller's, and that may be another caller.
+      if (conclusive(answer, tries).status !== 401) return answer;
       // A new one that was refused only after a while was good, and has expired during a wait.
       if (renewed && performance.now() - start < 1000) return answer;
-      // An Idempotency-Key is its caller's, and the next key may be another caller's.
-      if (keyed && tries.unknown) {
-        const detail = "a response was lost, and the key was refused when the call was repeated";
-        throw new PosternError({ code: "outcome_unknown", detail }, problemIn(401, answer.text ?? ""));
-      }
     }
   }
 
@@ -227,6 +223,15 @@ function log(error: unknown, message?: FailedMessage): void {
 /** The code of a call that no gateway has answered. */
 function unanswered(tries: Tries<unknown>) {
   return tries.unknown ? "outcome_unknown" : "unavailable";
+}
+
+/** Throws if a response was lost, and the repeat may have been refused before its Idempotency-Key was looked up. */
+function conclusive<In extends Incoming>(answer: Answer<In>, tries: Tries<In>): Answer<In> {
+  const { status, text } = answer;
+  if (!tries.keyed || !tries.unknown || (status < 500 && ![401, 403, 429].includes(status))) return answer;
+  const problem = problemIn(status, text ?? "");
+  const detail = `a response was lost, and the call was refused when it was repeated: ${problem.message}`;
+  throw new PosternError({ code: "outcome_unknown", detail }, problem);
 }
 
 /** Throws a refusal. */

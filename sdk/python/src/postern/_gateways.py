@@ -99,12 +99,14 @@ class Gateways:
                 return response
             problem = problem_in(response)
             problem.after_unknown = request.may_have_happened
+            renewable = problem.status == 401 and self._keys.forget(key)
+            # These may come before the Idempotency-Key is looked up. A new key would not tell either:
+            # an Idempotency-Key is its caller's, and that may be another caller.
+            if keyed and request.may_have_happened and (response.is_server_error or problem.status in (401, 403, 429)):
+                raise _unanswered(request, f"a response was lost, and the repeat was refused: {problem}") from problem
             # A new key that was refused only after a while was good, and has expired during a wait.
-            if problem.status != 401 or not self._keys.forget(key) or (renewed and time.monotonic() - start < 1):
+            if not renewable or (renewed and time.monotonic() - start < 1):
                 raise problem
-            # An Idempotency-Key is its caller's, and the next key may be another caller's.
-            if keyed and request.may_have_happened:
-                raise _unanswered(request, "a response was lost, and the key was refused at the retry") from problem
             renewed = True
 
     async def _fail_over(self, request: Request) -> httpx.Response:
