@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"cmp"
-	"encoding/json"
 	"encoding/pem"
 	"log"
 	"net/http/httptest"
@@ -11,11 +10,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
 	"testing"
-	"time"
 
-	"github.com/postern/postern/internal/child"
 	"github.com/postern/postern/internal/testkit/gatewaytest"
 	"github.com/postern/postern/internal/testkit/pgtest"
 )
@@ -39,32 +35,9 @@ func startPython(face string) func(*testing.T, []string) driver {
 	return func(t *testing.T, urls []string) driver {
 		// As a module, the driver is compiled only once.
 		cmd := exec.Command(python(t), append([]string{"-m", "driver", face}, urls...)...)
-		cmd.Dir, cmd.Stderr = "../python/tests", os.Stderr
+		cmd.Dir = "../python/tests"
 		cmd.Env = append(gatewaytest.Environ(), "PYTHONPATH=../src", cacheBytecode)
-		in, err := cmd.StdinPipe()
-		if err != nil {
-			t.Fatal(err)
-		}
-		out, err := cmd.StdoutPipe()
-		if err != nil {
-			t.Fatal(err)
-		}
-		process, err := child.Start(cmd, syscall.SIGKILL)
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = process.Stop(syscall.SIGKILL) })
-		steps, outcomes := json.NewEncoder(in), json.NewDecoder(out)
-		return func(s step) (o outcome) {
-			defer time.AfterFunc(patience, func() { process.Signal(syscall.SIGKILL) }).Stop()
-			if err := steps.Encode(s); err != nil {
-				t.Fatal(err)
-			}
-			if err := outcomes.Decode(&o); err != nil {
-				t.Fatalf("python died, or took longer than %v: %v", patience, err)
-			}
-			return o
-		}
+		return startProcess(t, cmd)
 	}
 }
 
