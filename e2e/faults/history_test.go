@@ -225,7 +225,7 @@ type end struct {
 
 // readEnds fills in what the database holds, through the public views.
 func (h *history) readEnds(r *rig) {
-	ctx, conn := r.t.Context(), pgtest.Connect(r.t, r.primary.URL())
+	ctx, conn := r.t.Context(), pgtest.Connect(r.t, r.databaseURL())
 	each := func(query string, targets []any, f func()) {
 		rows, _ := conn.Query(ctx, query) // rows carry the error
 		if _, err := pgx.ForEachRow(rows, targets, func() error { f(); return nil }); err != nil {

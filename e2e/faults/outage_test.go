@@ -23,7 +23,7 @@ const (
 	returnWithin = 5 * time.Second
 )
 
-func (r *rig) stopDatabase() (end func()) {
+func (r *pair) stopDatabase() (end func()) {
 	r.primary.Crash(r.t)
 	return func() {
 		r.primary.Start(r.t)
@@ -31,7 +31,7 @@ func (r *rig) stopDatabase() (end func()) {
 	}
 }
 
-func (r *rig) silenceDatabase() (end func()) {
+func (r *pair) silenceDatabase() (end func()) {
 	for _, g := range r.gateways {
 		g.hosts[r.host].darken()
 	}
@@ -44,10 +44,10 @@ func (r *rig) silenceDatabase() (end func()) {
 
 func TestWhileTheDatabaseIsAway(t *testing.T) {
 	t.Parallel()
-	outages := map[string]func(*rig) (end func()){
-		"stopped": (*rig).stopDatabase,
-		"silent":  (*rig).silenceDatabase,
-		"failing over": func(r *rig) func() {
+	outages := map[string]func(*pair) (end func()){
+		"stopped": (*pair).stopDatabase,
+		"silent":  (*pair).silenceDatabase,
+		"failing over": func(r *pair) func() {
 			r.primary.Crash(r.t)
 			return r.promote
 		},
@@ -62,10 +62,10 @@ func TestWhileTheDatabaseIsAway(t *testing.T) {
 
 func TestAnOutageEndsNoConnectionWhoseClientKeepsTrying(t *testing.T) {
 	t.Parallel()
-	for name, begin := range map[string]func(*rig) (end func()){
-		"stopped database": (*rig).stopDatabase,
-		"silent database":  (*rig).silenceDatabase,
-		"killed gateway": func(r *rig) func() {
+	for name, begin := range map[string]func(*pair) (end func()){
+		"stopped database": (*pair).stopDatabase,
+		"silent database":  (*pair).silenceDatabase,
+		"killed gateway": func(r *pair) func() {
 			r.gateways[0].Kill()
 			return r.gateways[0].Restart
 		},
@@ -77,12 +77,12 @@ func TestAnOutageEndsNoConnectionWhoseClientKeepsTrying(t *testing.T) {
 	}
 }
 
-func keepConnections(t *testing.T, begin func(*rig) (end func())) {
-	r := newRig(t, 2)
+func keepConnections(t *testing.T, begin func(*pair) (end func())) {
+	r := newPair(t, 2)
 	for _, g := range r.gateways {
 		g.Restart()
 	}
-	w, timeout := newWorkload(r, *seed), min(*outageTime*6/10, core.DefaultConnectionTimeout)
+	w, timeout := newWorkload(r.rig, *seed), min(*outageTime*6/10, core.DefaultConnectionTimeout)
 	w.retryAfter = timeout / 8 // slow enough that the gateways may look for expired connections first
 	connect := func(g *gateway) (k *connection) {
 		apitest.Eventually(t, func() bool { k = w.connect(g, timeout, ""); return k != nil }, "a connection")
@@ -124,7 +124,7 @@ func keepConnections(t *testing.T, begin func(*rig) (end func())) {
 // A firewall forgets the connections that there are. New ones work, which says nothing about those.
 func TestSilentConnectionsAreReplacedWhileNewOnesWork(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 1)
+	r := newPair(t, 1)
 	g := r.gateways[0]
 	g.Restart()
 	g.client.Put(t, plain, nil)
@@ -139,8 +139,8 @@ func TestSilentConnectionsAreReplacedWhileNewOnesWork(t *testing.T) {
 	g.client.SendText(t, plain, "served")
 }
 
-func sitOut(t *testing.T, begin func(*rig) (end func())) {
-	r := newRig(t, 1)
+func sitOut(t *testing.T, begin func(*pair) (end func())) {
+	r := newPair(t, 1)
 	r.gateways[0].Restart()
 	c := r.gateways[0].client
 	for _, path := range []string{plain, jobs, events} {
