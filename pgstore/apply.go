@@ -120,10 +120,10 @@ func queueApply(tx *db.Tx, s *sendBatch, c *claimBatch) {
 	db.ScanRow(tx.Queue(`
 		SELECT * FROM fn.apply(
 			ROW($1, $2, $3, $4, $5, $6, $7, $8, $9)::fn.send_columns,
-			ROW($10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33)::fn.message_columns,
-			ROW($34, $35, $36, $37, $38, $39, $40, $41, $42, $43, $44, $45)::fn.claim_columns,
-			ROW($46, $47, $48, $49, $50, $51, $52, $53, $54)::fn.share_columns,
-			$55, $56, $57)`,
+			ROW($10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33, $34)::fn.message_columns,
+			ROW($35, $36, $37, $38, $39, $40, $41, $42, $43, $44, $45, $46)::fn.claim_columns,
+			ROW($47, $48, $49, $50, $51, $52, $53, $54, $55)::fn.share_columns,
+			$56, $57, $58)`,
 		slices.Concat(s.columns.arguments(), s.messageColumns.arguments(), c.columns.arguments(), c.shares.arguments(),
 			[]any{c.nonces, s.ids, zeronull.Timestamptz(s.now)})...),
 		append(s.targets(), c.targets()...)...)

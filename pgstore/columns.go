@@ -14,19 +14,21 @@ import (
 type messageColumns struct {
 	bodies            []byte
 	bodyStarts, sizes []int32
+	keys              []int64
+	keyStarts         []int32
 
 	bodyTypes, senders usual[string]
 	priorities         usual[int16]
 	persistent         usual[bool]
 
-	ttls, delays                    sparse[int64]
-	deliverAts                      sparse[time.Time]
-	properties, propertyTypes, keys sparseText
-	contentTypes, correlationIDs    sparseText
-	replyTos, types, groupIDs       sparseText
-	dedupIDs, traceparents          sparseText
-	originIDs, itemTypes            sparseText
-	originAts, expiresAts           sparse[time.Time]
+	ttls, delays                 sparse[int64]
+	deliverAts                   sparse[time.Time]
+	properties, propertyTypes    sparseText
+	contentTypes, correlationIDs sparseText
+	replyTos, types, groupIDs    sparseText
+	dedupIDs, traceparents       sparseText
+	originIDs, itemTypes         sparseText
+	originAts, expiresAts        sparse[time.Time]
 
 	scratch []byte
 }
@@ -54,6 +56,8 @@ type sparseText pgtype.FlatArray[pgtype.Text]
 func (s *sparseText) set(row int, text string) {
 	*s = append(append(*s, make([]pgtype.Text, row-len(*s))...), pgtype.Text{String: text, Valid: true})
 }
+
+func (s sparseText) array() pgtype.FlatArray[pgtype.Text] { return pgtype.FlatArray[pgtype.Text](s) }
 
 func (s *sparseText) setUnlessEmpty(row int, text string) {
 	if text != "" {
@@ -97,7 +101,7 @@ func (c *messageColumns) add(m *core.Message) {
 	if m.CorrelationID != "" || m.CorrelateToSelf {
 		c.correlationIDs.set(row, m.CorrelationID)
 	}
-	c.keys.setUnlessEmpty(row, messageKeys(m))
+	c.addKeys(row, m)
 	c.contentTypes.setUnlessEmpty(row, m.ContentType)
 	c.replyTos.setUnlessEmpty(row, string(m.ReplyTo))
 	c.types.setUnlessEmpty(row, m.Type)
@@ -109,20 +113,15 @@ func (c *messageColumns) add(m *core.Message) {
 }
 
 // messageColumnsFirst is for a statement whose arguments begin with those of a messageColumns.
-const messageColumnsFirst = `ROW($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24)::fn.message_columns`
+const messageColumnsFirst = `ROW($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25)::fn.message_columns`
 
 func (c *messageColumns) arguments() []any {
-	arguments := []any{
+	return []any{
 		c.bodies, c.bodyStarts, c.sizes, c.bodyTypes.sparse, c.senders.sparse, c.priorities.sparse, c.persistent.sparse,
-		c.ttls, c.delays, c.deliverAts,
+		c.ttls, c.delays, c.deliverAts, c.properties.array(), c.propertyTypes.array(), c.keys, c.keyStarts,
+		c.contentTypes.array(), c.correlationIDs.array(), c.replyTos.array(), c.types.array(), c.groupIDs.array(), c.dedupIDs.array(),
+		c.traceparents.array(), c.originIDs.array(), c.itemTypes.array(), c.originAts, c.expiresAts,
 	}
-	for _, texts := range []sparseText{
-		c.properties, c.propertyTypes, c.keys, c.contentTypes, c.correlationIDs, c.replyTos, c.types, c.groupIDs, c.dedupIDs, c.traceparents,
-		c.originIDs, c.itemTypes,
-	} {
-		arguments = append(arguments, pgtype.FlatArray[pgtype.Text](texts))
-	}
-	return append(arguments, c.originAts, c.expiresAts)
 }
 
 func propertyTypes(properties []core.Property) string {
@@ -142,19 +141,22 @@ func propertyTypes(properties []core.Property) string {
 	return string(text)
 }
 
-// messageKeys returns fn.message_keys as an array literal, or nothing.
-func messageKeys(m *core.Message) string {
-	keys := make([]int64, 0, 8)
+// addKeys adds what fn.message_keys gives for a message. Like a sparse column, keyStarts ends at the last message that has any.
+func (c *messageColumns) addKeys(row int, m *core.Message) {
+	start := len(c.keys)
 	for _, p := range m.Properties {
-		keys = append(keys, indexKey(p.Name, p.Value))
+		c.keys = append(c.keys, indexKey(p.Name, p.Value))
 	}
 	for _, header := range [...]string{"JMSCorrelationID", "JMSType", "JMSXGroupID"} {
 		if value := m.Lookup(header); value != nil {
-			keys = append(keys, indexKey(header, value))
+			c.keys = append(c.keys, indexKey(header, value))
 		}
 	}
-	if len(keys) == 0 {
-		return ""
+	if len(c.keys) == start {
+		return
 	}
-	return arrayLiteral(keys)
+	for len(c.keyStarts) <= row {
+		c.keyStarts = append(c.keyStarts, int32(start+1))
+	}
+	c.keyStarts = append(c.keyStarts, int32(len(c.keys)+1))
 }

@@ -81,7 +81,7 @@ func (s *Repairs) Import(ctx context.Context, path core.Path, tag string, messag
 	}
 	var count *int64
 	err := s.write(ctx, db.Flushed, func(b *pgx.Batch) {
-		db.ScanRow(b.Queue(`SELECT fn.import(`+messageColumnsFirst+`, $25, $26, $27, $28, $29, $30, $31, $32, $33)`, append(columns.arguments(),
+		db.ScanRow(b.Queue(`SELECT fn.import(`+messageColumnsFirst+`, $26, $27, $28, $29, $30, $31, $32, $33, $34)`, append(columns.arguments(),
 			path, identities, core.ImportWindow.Milliseconds(), core.MaxFanOut, deliverAts, deadLetters, dead, counts, lastErrors)...), &count)
 	})
 	if err != nil || count == nil {

@@ -97,6 +97,6 @@ func (t *ticker) queueTicks(b *pgx.Batch, due []*core.Schedule, missedUntil time
 		paths, names, nextAts = append(paths, string(s.Destination)), append(names, s.Name), append(nextAts, ticks.Next(s.NextAt, after))
 	}
 	if paths != nil {
-		b.Queue(`SELECT fn.tick(`+messageColumnsFirst+`, $25, $26, $27)`, append(columns.arguments(), paths, names, nextAts)...)
+		b.Queue(`SELECT fn.tick(`+messageColumnsFirst+`, $26, $27, $28)`, append(columns.arguments(), paths, names, nextAts)...)
 	}
 }

@@ -62,7 +62,7 @@ BEGIN
     PERFORM fn.route(fn.store(ROW(
         m.body, ARRAY[1], ARRAY[length(m.body) + coalesce(octet_length(m.properties::text), 0)], ARRAY[m.body_type], ARRAY[m.sender],
         ARRAY[m.priority], ARRAY[m.persistent], ARRAY[v_parsed.ttl_ms], ARRAY[v_parsed.delay_ms], ARRAY[m.deliver_at],
-        ARRAY[m.properties::text], ARRAY[m.property_types::text], ARRAY[m.keys::text], ARRAY[m.content_type],
+        ARRAY[m.properties::text], ARRAY[m.property_types::text], m.keys, ARRAY[1, cardinality(m.keys) + 1], ARRAY[m.content_type],
         ARRAY[m.correlation_id], ARRAY[m.reply_to], ARRAY[m.type], ARRAY[m.group_id], ARRAY[m.dedup_id], NULL,
         ARRAY[m.origin_id], ARRAY[m.item_types], ARRAY[m.origin_at], ARRAY[m.expires_at]
     ), ARRAY[m.id], ARRAY[1], v_to, v_now, '{}'), v_now);

@@ -16,7 +16,8 @@ CREATE TYPE fn.message_columns AS (
     deliver_ats      timestamptz[],
     properties       text[],
     property_types   text[],
-    keys             text[], -- array literals
+    keys             bigint[], -- all of them, end to end
+    key_starts       integer[], -- with one more at the end
     content_types    text[],
     correlation_ids  text[], -- an empty one stands for the message's own id
     reply_tos        text[],
@@ -190,7 +191,8 @@ CREATE FUNCTION fn.check_fan_out(p_messages fn.message_columns, p_to integer[], 
 RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM FROM unnest(p_to, p_messages.keys) m (n, keys), fn.routes_of(p_destinations.ids[m.n], m.keys::bigint[]) OFFSET p_limit LIMIT 1;
+    PERFORM FROM unnest(p_to, p_messages.key_starts, p_messages.key_starts[2:]) m (n, key_start, key_end),
+        fn.routes_of(p_destinations.ids[m.n], p_messages.keys[m.key_start : m.key_end - 1]) OFFSET p_limit LIMIT 1;
     IF FOUND THEN
         PERFORM fn.refuse(413, 'these messages could make more than %s deliveries, which is the limit for one call; send fewer at a time', p_limit::text);
     END IF;
@@ -208,6 +210,7 @@ DECLARE
     v_topics boolean[] := p_destinations.topics;
     v_ttls bigint[] := p_destinations.ttls;
     v_bodies bytea := p_messages.bodies;
+    v_keys bigint[] := p_messages.keys;
     v_unrouted fn.envelope[];
 BEGIN
     WITH stored AS (
@@ -222,8 +225,8 @@ BEGIN
             CASE m.correlation_id WHEN '' THEN fn.message_id(m.id) ELSE m.correlation_id END,
             m.reply_to, m.type, m.group_id, m.dedup_id, nullif(coalesce(m.sender, p_messages.senders[1]), ''), m.traceparent,
             m.origin_id, m.origin_at, m.item_types, m.properties::json, m.property_types::json,
-            CASE m.correlation_id WHEN '' THEN m.keys::bigint[] || fn.message_keys(NULL, fn.message_id(m.id), NULL, NULL)
-                ELSE m.keys::bigint[] END,
+            CASE WHEN m.correlation_id = '' THEN v_keys[m.key_start : m.key_end - 1] || fn.message_keys(NULL, fn.message_id(m.id), NULL, NULL)
+                WHEN m.key_start < m.key_end THEN v_keys[m.key_start : m.key_end - 1] END,
             substr(v_bodies, m.body_start, m.size - coalesce(octet_length(m.properties), 0))
         FROM (
             SELECT unnest(p_ids) AS id, unnest(p_to) AS n, unnest(p_messages.body_starts) AS body_start,
@@ -231,7 +234,8 @@ BEGIN
                 unnest(p_messages.priorities) AS priority, unnest(p_messages.persistent) AS persistent,
                 unnest(p_messages.ttls) AS ttl, unnest(p_messages.delays) AS delay, unnest(p_messages.deliver_ats) AS deliver_at,
                 unnest(p_messages.properties) AS properties, unnest(p_messages.property_types) AS property_types,
-                unnest(p_messages.keys) AS keys, unnest(p_messages.content_types) AS content_type,
+                unnest(p_messages.key_starts) AS key_start, unnest(p_messages.key_starts[2:]) AS key_end,
+                unnest(p_messages.content_types) AS content_type,
                 unnest(p_messages.correlation_ids) AS correlation_id, unnest(p_messages.reply_tos) AS reply_to,
                 unnest(p_messages.types) AS type, unnest(p_messages.group_ids) AS group_id,
                 unnest(p_messages.dedup_ids) AS dedup_id, unnest(p_messages.senders) AS sender,
