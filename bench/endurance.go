@@ -2,9 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"time"
 
@@ -98,29 +96,5 @@ func (b *bench) holdWrite(ctx context.Context, duration time.Duration) error {
 		}
 		_, err = b.stretches(q, s, afterwards, rounds, b.rounds)
 		return err
-	})
-}
-
-// size compares the last third of the run with the one before: steady growth gives 1.5.
-func (b *bench) size(ctx context.Context) error {
-	const parts, history = 12, `{"history_ms":5000}`
-	b.table.Notes = append(b.table.Notes, "Batches of 100, on a queue with `"+history+"`.")
-	return b.endure(ctx, nil, func(q *gateway.Queue, s *load.Session) error {
-		if _, err := q.In.Call(ctx, http.MethodPut, q.Sources[0], history); err != nil {
-			return err
-		}
-		var sizes [parts]float64
-		for i := range sizes {
-			_, err := b.stretches(q, s, fmt.Sprint("After ", (b.growth*time.Duration(i+1)/parts).Round(time.Millisecond)), b.growth/parts, 1)
-			var sizeErr error
-			sizes[i], sizeErr = q.In.Database.Size(ctx)
-			if err := errors.Join(err, sizeErr); err != nil {
-				return err
-			}
-			b.record("database MB", sizes[i]/1e6)
-		}
-		b.table.Check("Greatest size in the last third ÷ in the middle third",
-			slices.Max(sizes[2*parts/3:])/slices.Max(sizes[parts/3:2*parts/3]), report.AtMost(1.1))
-		return nil
 	})
 }

@@ -22,7 +22,7 @@ type options struct {
 	suites, systems              []string
 	rounds, connections          int
 	duration, warmUp             time.Duration
-	snapshot, long, growth       time.Duration
+	snapshot, long, soak         time.Duration
 	loads                        string
 	patience                     time.Duration
 	scale                        float64
@@ -36,7 +36,9 @@ func main() {
 	debug.SetGCPercent(400) // the load generator should leave the processors to the servers
 	o, err := parseOptions()
 	if err == nil {
-		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+		// A closed standard output would otherwise end the program, and leave its servers' data behind.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 		err = run(ctx, o)
 		stop()
 	}
@@ -62,7 +64,7 @@ func parseOptions() (o options, err error) {
 	flag.Float64Var(&o.scale, "scale", 1, "multiplies backlogs and the numbers of listeners, queues and subscriptions")
 	flag.DurationVar(&o.snapshot, "snapshot", 40*time.Second, "how long the snapshot suite sends beside its open transaction")
 	flag.DurationVar(&o.long, "hold", 5*time.Minute, "how long the report, report-groups and writer suites send beside theirs")
-	flag.DurationVar(&o.growth, "size", 10*time.Minute, "length of the size suite")
+	flag.DurationVar(&o.soak, "soak", 30*time.Minute, "length of the soak suite")
 	flag.DurationVar(&o.patience, "patience", time.Minute, "how long the isolation suite gives each load")
 	flag.StringVar(&o.loads, "loads", "", "run only the isolation suite's rows that contain this `text`")
 	flag.IntVar(&o.connections, "connections", 32, "size of the pool of the plain table's senders, and of River's")
@@ -83,7 +85,7 @@ func parseOptions() (o options, err error) {
 		return o, fmt.Errorf("unexpected %q: name suites with -suites", flag.Arg(0))
 	case o.tools == "":
 		return o, errors.New("start the benchmark with bench/run")
-	case o.rounds < 1 || o.connections < 1 || o.scale <= 0 || min(o.duration, o.snapshot, o.long, o.growth, o.patience) <= 0:
+	case o.rounds < 1 || o.connections < 1 || o.scale <= 0 || min(o.duration, o.snapshot, o.long, o.soak, o.patience) <= 0:
 		return o, errors.New("counts, durations and -scale must be above 0")
 	case o.postern == "release" && o.release == "":
 		return o, errNoRelease

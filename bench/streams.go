@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os/exec"
@@ -35,15 +36,23 @@ type audience struct {
 	allHave  chan time.Time
 }
 
-// listen opens a stream on each source. They close when ctx ends.
-func listen(ctx context.Context, server gateway.Endpoint, sources []string) (*audience, error) {
+// server is a process that streams.
+type server struct {
+	gateway.Endpoint
+	pid int
+}
+
+func serverOf(g *gateway.Gateway) server { return server{g.Endpoint, g.PID()} }
+
+// listen opens a stream on each source, going round the servers. They close when ctx ends.
+func listen(ctx context.Context, sources []string, servers ...server) (*audience, error) {
 	a := &audience{size: int64(len(sources)), allHave: make(chan time.Time, 1)}
 	a.ctx, a.fail = context.WithCancelCause(ctx)
 	var opening errgroup.Group
 	opening.SetLimit(32)
-	for _, source := range sources {
+	for i, source := range sources {
 		opening.Go(func() error {
-			stream, err := server.Stream(a.ctx, source+"/stream")
+			stream, err := servers[i%len(servers)].Stream(a.ctx, source+"/stream")
 			if err != nil {
 				a.fail(err)
 				return err
@@ -91,17 +100,17 @@ func (b *bench) live(ctx context.Context) error {
 			if err := q.In.Create(ctx, liveTopic); err != nil {
 				return err
 			}
-			return b.broadcast(ctx, q.In.Endpoint, q.In.PID(), q.In.Database, listeners)
+			return b.broadcast(ctx, q.In.Database, listeners, serverOf(q.In))
 		})
 	}
 	b.interleave(ctx, b.rounds, onPostern(many, listeners), trial{bare, func() error {
 		address := proc.Address(proc.FreePort())
-		server, err := proc.Start(ctx, exec.Command(filepath.Join(b.tools, "bin", "bare"), address), b.program.LogDir, proc.Listening(address))
+		process, err := proc.Start(ctx, exec.Command(filepath.Join(b.tools, "bin", "bare"), address), b.program.LogDir, proc.Listening(address))
 		if err != nil {
 			return err
 		}
-		defer server.Kill()
-		return b.broadcast(ctx, gateway.Endpoint{Address: address}, server.PID(), nil, listeners)
+		defer process.Kill()
+		return b.broadcast(ctx, nil, listeners, server{gateway.Endpoint{Address: address}, process.PID()})
 	}}, onPostern(few, 10))
 	b.table.Ratio(many, bare, toLastListener, report.AtMost(1.5))
 	b.table.Check("Memory for each listener, kB", b.table.Median(many, listenerMemory), report.AtMost(50))
@@ -109,20 +118,55 @@ func (b *bench) live(ctx context.Context) error {
 	return nil
 }
 
-// broadcast sends on a fixed schedule, so that statements can be compared between audiences.
-func (b *bench) broadcast(ctx context.Context, server gateway.Endpoint, pid int, database *postgres.Database, listeners int) error {
+// crowd uses HTTP/2, since a socket for each listener would pass the usual limit on a process's open files.
+func (b *bench) crowd(ctx context.Context) error {
+	listeners := b.scaled(50_000)
+	program, err := b.program.WithHTTPS(b.scratch)
+	if err != nil {
+		return err
+	}
+	b.interleave(ctx, b.rounds, trial{whole(listeners) + " listeners", func() error {
+		q, err := b.newQueueOf(ctx, program, load.Shape{}, postgres.TrackTop)
+		if err != nil {
+			return err
+		}
+		second, err := program.Start(ctx, q.In.Database)
+		if err == nil {
+			q.Out = second
+			err = q.In.Create(ctx, liveTopic)
+		}
+		if err == nil {
+			err = b.broadcast(ctx, q.In.Database, listeners, serverOf(q.In), serverOf(q.Out))
+		}
+		return errors.Join(err, q.Close())
+	}})
+	return nil
+}
+
+// usedBy is the memory and processor time of servers together.
+func usedBy(servers []server) (bytes float64, cpu time.Duration, err error) {
+	for _, s := range servers {
+		now, _, memoryErr := proc.Memory(s.pid)
+		used, cpuErr := proc.OwnCPU(s.pid)
+		bytes, cpu, err = bytes+now, cpu+used, errors.Join(err, memoryErr, cpuErr)
+	}
+	return bytes, cpu, err
+}
+
+// broadcast sends to the first server on a fixed schedule, so that statements can be compared between audiences.
+func (b *bench) broadcast(ctx context.Context, database *postgres.Database, listeners int, servers ...server) error {
 	const interval = 500 * time.Millisecond
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	before, _, err := proc.Memory(pid)
+	before, _, err := usedBy(servers)
 	if err != nil {
 		return err
 	}
-	a, err := listen(ctx, server, slices.Repeat([]string{liveTopic}, listeners))
+	a, err := listen(ctx, slices.Repeat([]string{liveTopic}, listeners), servers...)
 	if err != nil {
 		return err
 	}
-	sender, err := server.Dial(ctx)
+	sender, err := servers[0].Dial(ctx)
 	if err != nil {
 		return err
 	}
@@ -142,6 +186,10 @@ func (b *bench) broadcast(ctx context.Context, server gateway.Endpoint, pid int,
 	if err := send(); err != nil { // a warm-up
 		return err
 	}
+	_, cpuBefore, err := usedBy(servers)
+	if err != nil {
+		return err
+	}
 	err = b.countStatements(ctx, database, func() error {
 		for range max(2, b.duration/interval) {
 			if err := send(); err != nil {
@@ -154,9 +202,10 @@ func (b *bench) broadcast(ctx context.Context, server gateway.Endpoint, pid int,
 		return err
 	}
 	b.record(toLastListener, times[1:].Millis(0.5))
-	after, _, err := proc.Memory(pid)
+	after, cpu, err := usedBy(servers)
 	if listeners > 10 { // or the server's start-up is all that is measured
 		b.record(listenerMemory, (after-before)/1000/float64(listeners))
+		b.record("server µs a delivery", microsEach(cpu-cpuBefore, load.Result{Count: int64(listeners * (len(times) - 1))}))
 	}
 	return err
 }
@@ -192,7 +241,7 @@ func (b *bench) idle(ctx context.Context) error {
 		if err := q.In.Create(ctx, queues...); err != nil {
 			return err
 		}
-		a, err := listen(ctx, q.In.Endpoint, queues)
+		a, err := listen(ctx, queues, serverOf(q.In))
 		if err != nil {
 			return err
 		}

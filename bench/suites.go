@@ -23,6 +23,7 @@ var suites = []suite{
 	{name: "cost", title: "PostgreSQL's processor time for batches, until their history is trimmed", run: (*bench).cost, long: true},
 	{name: "queues", title: "64 queues with a consumer each, beside one queue", run: (*bench).queues},
 	{name: "live", title: "A live topic's listeners", run: (*bench).live},
+	{name: "crowd", title: "A live topic's listeners on two gateways, over HTTP/2", run: (*bench).crowd},
 	{name: "idle", title: "Idle queues, each with a stream open", run: (*bench).idle},
 	{name: "keys", title: "Sends with an idempotency key, and sends over 64 queues", run: (*bench).keys},
 	{name: "groups", title: "Message groups", run: (*bench).groups},
@@ -46,5 +47,5 @@ var suites = []suite{
 	{name: "report", title: "Batches, with a long report open", run: (*bench).longReport, long: true},
 	{name: "report-groups", title: "Batches in 1,000 groups, with a long report open", run: (*bench).longReportWithGroups, long: true},
 	{name: "writer", title: "Batches, with an unrelated write transaction open", run: (*bench).openWriter, long: true},
-	{name: "size", title: "The database's size at full speed, with a short history", run: (*bench).size, long: true},
+	{name: "soak", title: "Memory and the database's size under a steady load, with a short history", run: (*bench).soakTest, long: true},
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -16,7 +17,11 @@ import (
 )
 
 // Endpoint is where a server listens, and the key that it asks for, if any.
-type Endpoint struct{ Address, Key string }
+type Endpoint struct {
+	Address, Key string
+	// HTTPS is set for a server with a certificate. Streams then share its HTTP/2 connections.
+	HTTPS *http.Transport
+}
 
 // Conn is a persistent HTTP/1.1 connection for one goroutine. net/http's client
 // would take as much of the shared processors as the gateway does.
@@ -32,6 +37,9 @@ func (e Endpoint) Dial(ctx context.Context) (*Conn, error) {
 	conn, err := proc.Dial(ctx, e.Address)
 	if err != nil {
 		return nil, err
+	}
+	if e.HTTPS != nil {
+		conn = tls.Client(conn, &tls.Config{RootCAs: e.HTTPS.TLSClientConfig.RootCAs, ServerName: "127.0.0.1"})
 	}
 	c := &Conn{conn: conn, reader: bufio.NewReader(conn), common: " HTTP/1.1\r\nHost: " + e.Address + "\r\n"}
 	if e.Key != "" {

@@ -20,6 +20,8 @@ type Program struct {
 	Flags        []string
 	// Pprof makes each gateway serve its profiles.
 	Pprof bool
+
+	https *http.Transport // see WithHTTPS
 }
 
 // Gateway is a `postern serve` process.
@@ -36,7 +38,7 @@ type Gateway struct {
 
 // Start runs a gateway, and returns once it is ready.
 func (p Program) Start(ctx context.Context, database *postgres.Database, flags ...string) (*Gateway, error) {
-	g := &Gateway{Endpoint: Endpoint{Address: proc.Address(proc.FreePort())}, Database: database, program: p}
+	g := &Gateway{Endpoint: Endpoint{Address: proc.Address(proc.FreePort()), HTTPS: p.https}, Database: database, program: p}
 	g.flags = slices.Concat([]string{"--listen", g.Address}, p.Flags, flags)
 	if p.Pprof {
 		g.PprofAddress = proc.Address(proc.FreePort())

@@ -15,14 +15,7 @@ type Stream struct{ lines *bufio.Scanner }
 
 // Stream opens path, and returns after its ready event. It lasts until ctx ends.
 func (e Endpoint) Stream(ctx context.Context, path string) (*Stream, error) {
-	c, err := e.Dial(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.write(http.MethodGet, path, nil, nil); err != nil {
-		return nil, err
-	}
-	response, err := http.ReadResponse(c.reader, nil) //nolint:bodyclose // ctx closes the connection
+	response, err := e.get(ctx, path) //nolint:bodyclose // it ends with ctx
 	if err != nil {
 		return nil, err
 	}
@@ -37,6 +30,24 @@ func (e Endpoint) Stream(ctx context.Context, path string) (*Stream, error) {
 		err = fmt.Errorf("%s began with %q: %s", path, name, data)
 	}
 	return s, err
+}
+
+func (e Endpoint) get(ctx context.Context, path string) (*http.Response, error) {
+	if e.HTTPS != nil {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+e.Address+path, nil)
+		if err != nil {
+			return nil, err
+		}
+		return e.HTTPS.RoundTrip(request)
+	}
+	c, err := e.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.write(http.MethodGet, path, nil, nil); err != nil {
+		return nil, err
+	}
+	return http.ReadResponse(c.reader, nil)
 }
 
 // Next returns a message, which lasts until the next call. Any other event is an error.

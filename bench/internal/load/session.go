@@ -3,6 +3,7 @@ package load
 import (
 	"context"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 )
@@ -162,13 +163,19 @@ func (s *Session) SendFor(duration time.Duration) (Result, error) {
 // Flow sends and consumes at full speed. It counts deliveries, from the first
 // send to the last arrival.
 func (s *Session) Flow(duration time.Duration) (Result, error) {
+	return s.FlowAt(math.Inf(1), duration)
+}
+
+// FlowAt is Flow with no more than rate messages a second.
+func (s *Session) FlowAt(rate float64, duration time.Duration) (Result, error) {
 	if err := s.startConsumers(); err != nil {
 		return Result{}, err
 	}
-	start, before := time.Now(), s.Delivered()
+	start, before, first := time.Now(), s.Delivered(), s.ledger.issued.Load()
 	_, err := s.send(func() (int64, int64) {
 		for time.Since(start) < duration && s.ctx.Err() == nil {
-			if s.ledger.expected()-s.Delivered() < maxBacklog {
+			due := float64(s.ledger.issued.Load()-first)/rate <= time.Since(start).Seconds()
+			if due && s.ledger.expected()-s.Delivered() < maxBacklog {
 				return s.issue(int64(s.workload.Batch))
 			}
 			time.Sleep(5 * time.Millisecond)

@@ -52,22 +52,42 @@ func reapedTicks(pid int) (int, error) {
 }
 
 func readTree(pid int) (time.Duration, error) {
-	processes, err := procfs.AllProcs()
-	if err != nil {
-		return 0, err
+	stats, err := tree(pid)
+	total := 0
+	for _, stat := range stats {
+		total += int(stat.UTime+stat.STime) + stat.CUTime + stat.CSTime
 	}
-	ticks, children := map[int]int{}, map[int][]int{}
+	return time.Duration(total) * tick, err
+}
+
+// tree describes a process and its living descendants.
+func tree(pid int) ([]procfs.ProcStat, error) {
+	processes, err := procfs.AllProcs()
+	var stats []procfs.ProcStat
+	children := map[int][]procfs.ProcStat{}
 	for _, process := range processes {
 		if stat, err := process.Stat(); err == nil { // else it has just ended
-			ticks[stat.PID] = int(stat.UTime+stat.STime) + stat.CUTime + stat.CSTime
-			children[stat.PPID] = append(children[stat.PPID], stat.PID)
+			if children[stat.PPID] = append(children[stat.PPID], stat); stat.PID == pid {
+				stats = append(stats, stat)
+			}
 		}
 	}
-	total := 0
-	for tree := []int{pid}; len(tree) > 0; tree = append(tree[1:], children[tree[0]]...) {
-		total += ticks[tree[0]]
+	for i := 0; i < len(stats); i++ {
+		stats = append(stats, children[stats[i].PID]...)
 	}
-	return time.Duration(total) * tick, nil
+	return stats, err
+}
+
+// TreePrivateMemory is the resident bytes of a process and its descendants, without files or shared memory.
+func TreePrivateMemory(pid int) (bytes float64, err error) {
+	stats, err := tree(pid)
+	for _, stat := range stats {
+		if process, err := procfs.NewProc(stat.PID); err == nil {
+			status, _ := process.NewStatus() // empty if it has just ended
+			bytes += float64(status.RssAnon)
+		}
+	}
+	return bytes, err
 }
 
 // Memory returns a process's resident bytes, now and at their peak.
