@@ -80,6 +80,7 @@ func newAPI(config Config) *api {
 	a.connectionRoutes()
 	a.consumerRoutes()
 	a.browseRoutes()
+	a.overviewRoutes()
 	a.selectorRoutes()
 	a.repairRoutes()
 	a.moveRoutes()

@@ -31,6 +31,8 @@ type call struct {
 	memory memory.Reservation // for the response
 	status int                // 0 until the response has begun
 	err    error              // what the handler, or huma, has failed with
+
+	precondition core.Precondition // of a PUT that may create
 }
 
 func (c *call) ctx() context.Context { return c.r.Context() }

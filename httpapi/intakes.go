@@ -54,7 +54,7 @@ func (a *api) intakeRoutes() {
 }
 
 func (a *api) putIntake(c *call, in *putIntakeInput) (*upserted[*core.Intake], error) {
-	intake, created, err := a.Store.Intakes.Put(c.ctx(), c.path, in.Name, in.Body.IntakeSettings, c.caller.Name)
+	intake, created, err := a.Store.Intakes.Put(c.ctx(), c.path, in.Name, in.Body.IntakeSettings, c.precondition, c.caller.Name)
 	c.w.Header()["Cache-Control"] = noStore
 	return upsert(intake, created), err
 }

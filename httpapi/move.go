@@ -13,12 +13,13 @@ import (
 type movedState core.State
 
 type moveRequest struct {
-	To       string     `json:"to" example:"queues/work" doc:"A destination; or origin, which returns each forwarded dead letter to the source that it died on."`
-	State    movedState `json:"state,omitempty" doc:"The default is ready."`
-	IDs      []string   `json:"ids,omitempty" maxItems:"1000" doc:"These messages."`
-	Selector string     `json:"selector,omitempty" doc:"The messages that match."`
-	All      bool       `json:"all,omitempty" example:"true" doc:"Every message in that state."`
-	DryRun   bool       `json:"dry_run,omitempty" doc:"Count, and change nothing."`
+	To       string        `json:"to" example:"queues/work" doc:"A destination; or origin, which returns each forwarded dead letter to the source that it died on."`
+	State    movedState    `json:"state,omitempty" doc:"The default is ready."`
+	IDs      []string      `json:"ids,omitempty" maxItems:"1000" doc:"These messages."`
+	Selector string        `json:"selector,omitempty" doc:"The messages that match."`
+	All      bool          `json:"all,omitempty" example:"true" doc:"Every message in that state."`
+	DryRun   bool          `json:"dry_run,omitempty" doc:"Count, and change nothing."`
+	Counted  *dryRunResult `json:"counted,omitempty" doc:"The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict."`
 }
 
 func (a *api) moveRoutes() {
@@ -27,6 +28,7 @@ func (a *api) moveRoutes() {
 		summary: "Move messages from a {kind} to a destination, or back to where they died",
 		description: "Needs exactly one of ids, selector and all. Each message leaves and arrives, with a new id, in one transaction. " +
 			"Order, groups and due times are kept, and leased messages stay.",
+		problems: []core.Code{core.Conflict},
 	}, a.move)
 }
 
@@ -49,14 +51,19 @@ func (a *api) move(c *call, in *body[moveRequest]) (*body[countResult], error) {
 			return nil, err
 		}
 	}
-	count, homeless, err := a.Store.Repairs.Move(c.ctx(), move)
+	var homeless int64
+	result, err := asCounted(selection, request.Counted, func(s pgstore.Selection) (count int64, err error) {
+		move.Selection = s
+		count, homeless, err = a.Store.Repairs.Move(c.ctx(), move)
+		return count, err
+	})
 	if homeless > 0 {
 		c.warn(fmt.Sprintf("%d stay in %s, since they are not forwarded dead letters, or the sources that they died on have gone", homeless, c.path))
 	}
 	if err == nil && request.All && move.State != core.Dead && homeless == 0 {
 		a.warnOfStayers(c, move)
 	}
-	return counted(count, err)
+	return result, err
 }
 
 // warnOfStayers follows a move that may have been meant to empty its source.

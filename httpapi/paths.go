@@ -172,7 +172,7 @@ func (k pathKind[Settings, _]) change(c *call, path core.Path, request anySettin
 		err = core.Errorf(core.Invalid, "sole is said of an attachment, so it needs connection")
 	}
 	attachment := core.Attachment{Connection: connection, Caller: c.caller.Name, Label: c.caller.Name, Sole: request.Sole}
-	return pgstore.Change{Path: path, Settings: request.Settings, Attachment: attachment}, cmp.Or(err, k.checkSettings(c, request.Settings))
+	return pgstore.Change{Path: path, Settings: request.Settings, Attachment: attachment, Precondition: c.precondition}, cmp.Or(err, k.checkSettings(c, request.Settings))
 }
 
 func (k pathKind[Settings, Shown]) put(c *call, in *body[anySettings[Settings]]) (*upserted[Shown], error) {

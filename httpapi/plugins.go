@@ -72,7 +72,7 @@ func (a *api) putPlugin(c *call, in *pluginInput) (*upserted[core.Plugin], error
 	if err != nil {
 		return nil, err
 	}
-	plugin, created, err := a.Plugins.Put(c.ctx(), in.Name, module.bytes, c.caller.Name)
+	plugin, created, err := a.Plugins.Put(c.ctx(), in.Name, module.bytes, c.precondition, c.caller.Name)
 	if err == nil && !created {
 		plugin.Warning = c.warn(a.Plugins.CheckUses(c.ctx(), in.Name, c.caller.Name))
 	}
@@ -119,6 +119,14 @@ func (a *api) listPlugins(c *call, in *pageInput) (*body[page[core.Plugin]], err
 	return &body[page[core.Plugin]]{page[core.Plugin]{items, next}}, err
 }
 
+// loggedError is the failure of a test, with what the plugin logged before it.
+type loggedError struct {
+	error
+	logs []core.PluginLog
+}
+
+func (e loggedError) Unwrap() error { return e.error }
+
 func (a *api) testPlugin(c *call, in *pluginTestInput) (*body[pluginTestResult], error) {
 	ref := core.PluginRef{Name: in.Name}
 	if !bytes.Equal(in.Body.Config, null) {
@@ -133,7 +141,7 @@ func (a *api) testPlugin(c *call, in *pluginTestInput) (*body[pluginTestResult],
 	}
 	keep, out, logs, err := a.Plugins.Test(c.ctx(), ref, m)
 	if err != nil {
-		return nil, err
+		return nil, loggedError{err, logs}
 	}
 	if keep {
 		c.memory.Add(out.Footprint())

@@ -16,13 +16,14 @@ import (
 
 // problem is an RFC 9457 problem document.
 type problem struct {
-	Type     string    `json:"type" format:"uri" example:"https://github.com/postern/postern/blob/main/docs/errors.md#not_found" doc:"The page that explains the code."`
-	Title    string    `json:"title" example:"Not found" doc:"The code, in words."`
-	Status   int       `json:"status" example:"404" doc:"The HTTP status."`
-	Code     core.Code `json:"code" example:"not_found" doc:"Stable: the thing for a program to test."`
-	Detail   string    `json:"detail" example:"there is no queue queues/ordres; check the name, or create it with PUT /v1/queues/ordres" doc:"The cause and the way out, for people."`
-	Position int       `json:"position,omitempty" doc:"With invalid_selector, the place of the fault in characters, from 1."`
-	Pointer  string    `json:"pointer,omitempty" doc:"For a fault in a settings file, its place as a JSON Pointer."`
+	Type     string            `json:"type" format:"uri" example:"https://github.com/postern/postern/blob/main/docs/errors.md#not_found" doc:"The page that explains the code."`
+	Title    string            `json:"title" example:"Not found" doc:"The code, in words."`
+	Status   int               `json:"status" example:"404" doc:"The HTTP status."`
+	Code     core.Code         `json:"code" example:"not_found" doc:"Stable: the thing for a program to test."`
+	Detail   string            `json:"detail" example:"there is no queue queues/ordres; check the name, or create it with PUT /v1/queues/ordres" doc:"The cause and the way out, for people."`
+	Position int               `json:"position,omitempty" doc:"With invalid_selector, the place of the fault in characters, from 1."`
+	Pointer  string            `json:"pointer,omitempty" doc:"For a fault in a settings file, its place as a JSON Pointer."`
+	Logs     *[]core.PluginLog `json:"logs,omitempty" doc:"For the test of a plugin, what it logged before it failed."`
 }
 
 const problemTypePrefix = "https://github.com/postern/postern/blob/main/docs/errors.md#"
@@ -33,25 +34,26 @@ var problemKinds = map[core.Code]struct {
 	status int
 	title  string
 }{
-	core.Malformed:        {http.StatusBadRequest, "Malformed request"},
-	core.Unauthenticated:  {http.StatusUnauthorized, "Not authenticated"},
-	core.Forbidden:        {http.StatusForbidden, "Forbidden"},
-	core.NotFound:         {http.StatusNotFound, "Not found"},
-	core.MethodNotAllowed: {http.StatusMethodNotAllowed, "Method not allowed"},
-	core.Conflict:         {http.StatusConflict, "Conflict"},
-	core.LeaseLost:        {http.StatusConflict, "Lease lost"},
-	core.InUse:            {http.StatusConflict, "In use"},
-	core.ConnectionLost:   {http.StatusConflict, "Connection lost"},
-	core.TooLarge:         {http.StatusRequestEntityTooLarge, "Too large"},
-	core.UnsupportedType:  {http.StatusUnsupportedMediaType, "Unsupported type"},
-	core.Invalid:          {http.StatusUnprocessableEntity, "Invalid request"},
-	core.InvalidSelector:  {http.StatusUnprocessableEntity, "Invalid selector"},
-	core.InvalidPlugin:    {http.StatusUnprocessableEntity, "Invalid plugin"},
-	core.PluginFailed:     {http.StatusUnprocessableEntity, "Plugin failed"},
-	core.QuotaExceeded:    {http.StatusTooManyRequests, "Quota exceeded"},
-	core.Internal:         {http.StatusInternalServerError, "Internal error"},
-	core.Unavailable:      {http.StatusServiceUnavailable, "Unavailable"},
-	core.OutcomeUnknown:   {http.StatusServiceUnavailable, "Outcome unknown"},
+	core.Malformed:          {http.StatusBadRequest, "Malformed request"},
+	core.Unauthenticated:    {http.StatusUnauthorized, "Not authenticated"},
+	core.Forbidden:          {http.StatusForbidden, "Forbidden"},
+	core.NotFound:           {http.StatusNotFound, "Not found"},
+	core.MethodNotAllowed:   {http.StatusMethodNotAllowed, "Method not allowed"},
+	core.Conflict:           {http.StatusConflict, "Conflict"},
+	core.LeaseLost:          {http.StatusConflict, "Lease lost"},
+	core.InUse:              {http.StatusConflict, "In use"},
+	core.ConnectionLost:     {http.StatusConflict, "Connection lost"},
+	core.PreconditionFailed: {http.StatusPreconditionFailed, "Precondition failed"},
+	core.TooLarge:           {http.StatusRequestEntityTooLarge, "Too large"},
+	core.UnsupportedType:    {http.StatusUnsupportedMediaType, "Unsupported type"},
+	core.Invalid:            {http.StatusUnprocessableEntity, "Invalid request"},
+	core.InvalidSelector:    {http.StatusUnprocessableEntity, "Invalid selector"},
+	core.InvalidPlugin:      {http.StatusUnprocessableEntity, "Invalid plugin"},
+	core.PluginFailed:       {http.StatusUnprocessableEntity, "Plugin failed"},
+	core.QuotaExceeded:      {http.StatusTooManyRequests, "Quota exceeded"},
+	core.Internal:           {http.StatusInternalServerError, "Internal error"},
+	core.Unavailable:        {http.StatusServiceUnavailable, "Unavailable"},
+	core.OutcomeUnknown:     {http.StatusServiceUnavailable, "Outcome unknown"},
 }
 
 var errHungUp = errors.New("the client hung up")
@@ -68,6 +70,9 @@ func problemOf(err error) problem {
 	}
 	if e, ok := errors.AsType[*core.FileError](err); ok && e.Pointer != "" {
 		p.Pointer, p.Detail = e.Pointer, fmt.Sprintf("%.700s: %s", strings.ReplaceAll(e.Pointer[1:], "~1", "/"), p.Detail)
+	}
+	if e, ok := errors.AsType[loggedError](err); ok && e.logs != nil {
+		p.Logs = &e.logs
 	}
 	kind := problemKinds[p.Code]
 	p.Type, p.Title, p.Status = problemTypePrefix+string(p.Code), kind.title, kind.status

@@ -16,6 +16,7 @@ type pushSettings struct {
 	SetBy          string `json:"set_by,omitempty" readOnly:"true" doc:"Ignored."`
 	SlowedTo       int64  `json:"slowed_to,omitempty" readOnly:"true" doc:"Ignored."`
 	OldSecretUntil string `json:"old_secret_until,omitempty" readOnly:"true" doc:"Ignored."`
+	FailingSince   string `json:"failing_since,omitempty" readOnly:"true" doc:"Ignored."`
 	LastErrorAt    string `json:"last_error_at,omitempty" readOnly:"true" doc:"Ignored."`
 }
 
@@ -38,7 +39,7 @@ func (a *api) pushRoutes() {
 }
 
 func (a *api) putPush(c *call, in *body[pushSettings]) (*upserted[core.Push], error) {
-	push, created, err := a.Store.Pushes.PutPush(c.ctx(), c.path, in.Body.PushSettings, c.caller.Name)
+	push, created, err := a.Store.Pushes.PutPush(c.ctx(), c.path, in.Body.PushSettings, c.precondition, c.caller.Name)
 	c.w.Header().Set("Cache-Control", "no-store")
 	return upsert(push, created), err
 }

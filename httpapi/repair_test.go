@@ -55,3 +55,34 @@ func TestCheckSelector(t *testing.T) {
 	}
 	equal(t, "position", g.Do(t, "POST", "selectors/check", `{"selector": "é != 1"}`).Problem(t, 422, core.InvalidSelector).Position, 3)
 }
+
+func TestARepairIsHeldToItsDryRun(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	for verb, fields := range map[string]string{
+		"purge": `"state": "dead", "all": true`, "redrive": `"selector": "true"`, "move": `"state": "dead", "all": true, "to": "queues/q"`,
+	} {
+		source := "queues/" + verb
+		g.Put(t, source, nil)
+		g.SendText(t, source, "a", "b", "c", "d", "e")
+		receipts := apitest.Receipts(g.Receive(t, source, `{"max": 5}`))
+		kill := func(receipts ...string) { g.Nack(t, `"dead_letter": true`, receipts...) }
+		count := func() string { return string(g.Post(t, source+"/"+verb, `{`+fields+`, "dry_run": true}`).Body) }
+		run := func(counted string) *apitest.Response {
+			return g.Do(t, "POST", source+"/"+verb, `{`+fields+`, "counted": `+counted+`}`)
+		}
+		none := count()
+		kill(receipts[1:3]...)
+		run(none).Problem(t, 409, core.Conflict, "counted 0", "now 2")
+		two := count()
+		kill(receipts[0])
+		run(two).Problem(t, 409, core.Conflict, "counted 2", "now 3")
+		three := count()
+		kill(receipts[3:]...)
+		run(`{"count": 5, "last_id": "5"}`).Problem(t, 422, core.Invalid, "last_id")
+		equal(t, verb, field(t, run(three), "count"), "3")
+		equal(t, "left by "+verb, fmt.Sprint(apitest.Texts(g.Browse(t, source, "state=dead"))), "[d e]")
+	}
+	moved := g.Browse(t, "queues/q", "")[0].ID
+	equal(t, "the copy of a copy's original", g.Trail(t, g.Trail(t, moved).CopyOf).Deliveries[0].Copy.ID, moved)
+}

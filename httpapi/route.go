@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"time"
 
@@ -96,16 +97,26 @@ func register[I, O any](a *api, r route, handle func(*call, *I) (*O, error)) {
 	}
 	r.access = cmp.Or(r.access, toAdmin)
 	_, r.streams = any(new(O)).(*body[eventStream])
+	_, mayCreate := any(new(O)).(interface{ mayCreate() })
+	if mayCreate {
+		r.description = strings.TrimSpace(r.description + " " + preconditionDoc)
+		r.problems = append(slices.Clip(r.problems), core.PreconditionFailed)
+	}
 	op := r.operation()
 	huma.Register(a.huma, op, func(ctx context.Context, input *I) (*O, error) {
 		c := callOf(ctx)
+		if mayCreate {
+			if c.err = c.readPrecondition(); c.err != nil {
+				return nil, nil
+			}
+		}
 		output, err := handle(c, input)
 		if c.err = err; err != nil {
 			return nil, nil
 		}
 		return output, nil
 	})
-	if _, ok := any(new(O)).(interface{ mayCreate() }); ok {
+	if mayCreate {
 		op.Responses["201"] = &huma.Response{Description: http.StatusText(http.StatusCreated), Content: op.Responses["200"].Content}
 	}
 }

@@ -50,6 +50,9 @@ var needs = map[string]need{
 	"POST PATH/purge":          {all: "manage", body: `{"all": true}`},
 	"POST PATH/redrive":        {all: "manage"}, "POST PATH/replay": {all: "manage"},
 
+	"GET /v1/sources": {all: "browse", refusal: 200}, "GET /v1/overview": {any: "send consume manage browse metrics"},
+	"GET /v1/caller": {any: "send consume manage browse metrics"},
+
 	"POST PATH/move":  {all: "manage", body: `{"to": "origin", "all": true}`},
 	"GET PATH/export": {all: "browse"}, "POST PATH/import": {all: "send manage"},
 	"GET /v1/messages": {all: "browse", refusal: 200}, "GET /v1/audit": {all: "admin"},
@@ -145,7 +148,7 @@ func TestEveryOperationAsksForItsScopes(t *testing.T) {
 			}
 			fill := strings.NewReplacer(values...).Replace
 			try := func(who, bearer string, want int) string {
-				target := fill(path) + map[string]string{"/v1/subscriptions": "?alias=a", "/v1/messages": "?correlation_id=c"}[path]
+				target := fill(path) + map[string]string{"/v1/subscriptions": "?alias=a", "/v1/messages": "?correlation_id=c", "/v1/sources": "?search=" + name}[path]
 				if connection := strings.Repeat("5", 16); strings.Contains(path, "{connection}") {
 					if want == 200 {
 						connection = g.As(bearer).Connect(t)

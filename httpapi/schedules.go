@@ -58,7 +58,7 @@ func (a *api) putSchedule(c *call, in *putScheduleInput) (*upserted[*core.Schedu
 			return nil, err
 		}
 	}
-	schedule, created, err := a.Store.Schedules.Put(c.ctx(), c.path, in.Name, in.Body.ScheduleSettings, c.caller.Name)
+	schedule, created, err := a.Store.Schedules.Put(c.ctx(), c.path, in.Name, in.Body.ScheduleSettings, c.precondition, c.caller.Name)
 	return upsert(schedule, created), err
 }
 

@@ -109,6 +109,8 @@ func (r registry) special(name string, value any) *huma.Schema {
 		return enum("Move", "Which messages to move. waiting is those that are ready and those that are scheduled, in one order.", core.Ready, core.Scheduled, pgstore.Waiting, core.Dead)
 	case listOrder:
 		return enum("By", "backlog puts first those with the most messages that are ready, scheduled or leased.", "name", byBacklog)
+	case sourceOrder:
+		return enum("Sources", "backlog puts first those with the most messages that are ready, scheduled or leased, and dead those with the most dead ones.", slices.Sorted(maps.Keys(sourceRanks))...)
 	case exportLines:
 		return &huma.Schema{Type: huma.TypeString, Format: "binary", Description: "JSON Lines. Each is a typed Message with its state, and with exact_body, in base64, if body is not its exact bytes."}
 	case core.Detail:

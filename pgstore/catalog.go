@@ -20,7 +20,8 @@ type Change struct {
 	Path core.Path
 	core.Settings
 	// Attachment always has the caller. Its connection is attached to the source, or owns the temporary destination.
-	Attachment core.Attachment
+	Attachment   core.Attachment
+	Precondition core.Precondition
 
 	// These are for subscriptions.
 	Replace   bool        // recreate it if its selector differs
@@ -38,13 +39,14 @@ func (s *Catalog) Put(ctx context.Context, change Change) (d core.Description, c
 	if attachment.Connection != 0 && path.Kind() == core.Topic {
 		return d, false, core.Errorf(core.Invalid, "a topic takes connection only when POST /v1/topics makes it; attach to one of its subscriptions")
 	}
-	err = s.audited(ctx, attachment.Caller, func(tx *auditedTx) error {
+	err = s.audited(ctx, attachment.Caller, func(tx *auditedTx) (err error) {
 		created = false
 		if err := holdConnection(tx.Tx, attachment.Connection, attachment.Caller); err != nil {
 			return err
 		}
+		replaced := false
 		if path.Kind() == core.Subscription {
-			if err := patch.makeWay(tx); err != nil {
+			if replaced, err = patch.makeWay(tx); err != nil {
 				return err
 			}
 			queueCreateSubscription(tx.Batch, path, &created)
@@ -52,6 +54,9 @@ func (s *Catalog) Put(ctx context.Context, change Change) (d core.Description, c
 			queueCreateDestination(tx.Batch, path, nil, 0, &created)
 		}
 		if err := patch.apply(tx.Tx, &created); err != nil {
+			return err
+		}
+		if err := change.Precondition.Check(string(path), created && !replaced); err != nil {
 			return err
 		}
 		if err := patch.record(tx, created); err != nil || attachment.Connection == 0 {

@@ -64,6 +64,11 @@ type Survey struct {
 	Plugins   []string
 }
 
+// consumerCount is the number of consumers of a source s that has the counts c. Most sources have none, and cost no look-up.
+const consumerCount = `CASE WHEN c.leased > 0 OR s.id IN (
+	SELECT source_id FROM postern_store.presence UNION SELECT source_id FROM postern_store.attachments UNION SELECT source_id FROM postern_store.pushes
+) THEN (SELECT count(*) FROM fn.consumers(s.id)) ELSE 0 END`
+
 // Survey reads one.
 func (s *Monitor) Survey(ctx context.Context) (all Survey, err error) {
 	var sources []Figures
@@ -74,10 +79,7 @@ func (s *Monitor) Survey(ctx context.Context) (all Survey, err error) {
 			SELECT s.id, s.path, s.paused, c.ready, c.scheduled, c.leased, c.dead, t.*,
 				coalesce((SELECT state FROM postern_store.pushes WHERE source_id = s.id), ''),
 				greatest(now() - c.ready_since, '0'), greatest(now() - c.unfinished_since, '0'),
-				CASE WHEN c.leased > 0 OR s.id IN (
-					SELECT source_id FROM postern_store.presence UNION SELECT source_id FROM postern_store.attachments
-					UNION SELECT source_id FROM postern_store.pushes
-				) THEN (SELECT count(*) FROM fn.consumers(s.id)) ELSE 0 END
+				`+consumerCount+`
 			FROM (
 				SELECT id, path, paused FROM postern_store.sources s
 				WHERE NOT auto_delete AND (SELECT owner IS NULL AND NOT (topic AND id = s.id) FROM postern_store.destinations WHERE id = s.destination_id)

@@ -55,7 +55,7 @@ func secretArguments(key []byte, change core.SecretChange, others ...any) []any 
 const secretSpread = 700 * time.Millisecond
 
 // Put creates an intake, or changes the settings that are named.
-func (s *Intakes) Put(ctx context.Context, destination core.Path, name string, settings core.IntakeSettings, owner string) (i *core.Intake, created bool, err error) {
+func (s *Intakes) Put(ctx context.Context, destination core.Path, name string, settings core.IntakeSettings, only core.Precondition, owner string) (i *core.Intake, created bool, err error) {
 	if err := cmp.Or(core.CheckName(name), settings.CheckHeaders()); err != nil {
 		return nil, false, err
 	}
@@ -74,9 +74,11 @@ func (s *Intakes) Put(ctx context.Context, destination core.Path, name string, s
 		}
 		scheme := cmp.Or(settings.Verify, before.Verify)
 		key, err := settings.Key(scheme)
-		switch {
+		switch unmet := only.Check(string(destination)+"/intakes/"+name, created); {
 		case id == 0:
 			return destination.NotFound()
+		case unmet != nil:
+			return unmet
 		case scheme == "":
 			return core.Errorf(core.Invalid, `%s has no intake %s yet, so "verify" is needed`, destination, name)
 		case err != nil:

@@ -71,10 +71,8 @@ func (s *Repairs) Move(ctx context.Context, m Move) (count, homeless int64, err 
 			case err != nil:
 			case !exists:
 				homeless += int64(len(targets[to]))
-			case m.DryRun:
-				j.count += int64(len(targets[to]))
 			default:
-				err = j.move(ctx, w.source, targets[to], m.State == core.Dead, to)
+				err = j.move(ctx, w.source, j.admit(targets[to]), m.State == core.Dead, to)
 			}
 		}
 	}

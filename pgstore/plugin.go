@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -21,7 +22,7 @@ func pluginTargets(p *core.Plugin) []any {
 }
 
 // PutPlugin stores a checked module under p's name, in place of any other.
-func (s *Plugins) PutPlugin(ctx context.Context, p core.Plugin, module []byte, caller string) (stored core.Plugin, created bool, err error) {
+func (s *Plugins) PutPlugin(ctx context.Context, p core.Plugin, module []byte, only core.Precondition, caller string) (stored core.Plugin, created bool, err error) {
 	err = s.audited(ctx, caller, func(tx *auditedTx) error {
 		var before core.PluginEntry
 		db.ScanRow(tx.Queue(`SELECT sha256 FROM postern_store.plugins WHERE name = $1 FOR NO KEY UPDATE`, p.Name), &before.SHA256)
@@ -32,7 +33,7 @@ func (s *Plugins) PutPlugin(ctx context.Context, p core.Plugin, module []byte, c
 			RETURNING `+pluginColumns+`, xmax = 0`, p.Name, p.Filter, p.Transform, module), append(pluginTargets(&stored), &created)...)
 		err := tx.Send()
 		tx.recordPut(created, "plugins/"+p.Name, core.Differences(before, core.PluginEntry{SHA256: stored.SHA256}))
-		return err
+		return cmp.Or(err, only.Check("plugins/"+p.Name, created))
 	})
 	return stored, created, err
 }

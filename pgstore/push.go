@@ -26,7 +26,7 @@ const PushesChanged = -1
 
 // PutPush starts a source's push, or changes the settings that are named, and
 // ends any pause or back-off. Only a secret that it has made up comes back.
-func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.PushSettings, owner string) (p core.Push, created bool, err error) {
+func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.PushSettings, only core.Precondition, owner string) (p core.Push, created bool, err error) {
 	key, err := settings.Key(core.Standard)
 	if err := cmp.Or(settings.Check(), err); err != nil {
 		return p, false, err
@@ -44,6 +44,11 @@ func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.Push
 			return err
 		case id == 0:
 			return path.NotFound()
+		}
+		if err := only.Check(string(path)+"/push", before.URL == nil); err != nil {
+			return err
+		}
+		switch {
 		case terms != core.Terms{}:
 			return core.Errorf(core.InUse, "%s is exclusive, or is kept for one connection, and a push has no connection", path)
 		case before.URL == nil && settings.URL == nil:
@@ -67,7 +72,7 @@ func (s *Pushes) PutPush(ctx context.Context, path core.Path, settings core.Push
 		queuePush(tx.Batch, &p, `
 			UPDATE postern_store.pushes p SET `+changeSecret+`, url = coalesce($5, url), concurrency = coalesce($6, concurrency),
 				timeout_ms = coalesce($7, timeout_ms), headers = coalesce($8, headers), format = coalesce(nullif($9, ''), format), owner = $10,
-				revision = DEFAULT, state = DEFAULT, misses = 0, retry_at = NULL, slowed_to = NULL, last_error = NULL, last_error_at = NULL
+				revision = DEFAULT, state = DEFAULT, misses = 0, retry_at = NULL, slowed_to = NULL, last_error = NULL, last_error_at = NULL, failing_since = NULL
 			WHERE source_id = $4 RETURNING `+pushColumns,
 			secretArguments(key, settings.SecretChange, id, settings.URL, settings.Concurrency, settings.TimeoutMillis, settings.Headers, settings.Format, owner)...)
 		tx.Queue(`SELECT fn.announce_push($1)`, id)
@@ -100,14 +105,16 @@ func pushSettingTargets(s *core.PushSettings, key *[]byte) []any {
 
 const (
 	pushColumns = `p.url, p.concurrency, p.timeout_ms, p.state, p.retry_at, coalesce(p.last_error, ''), p.last_error_at,
-		p.format, p.owner, coalesce(p.slowed_to, 0), CASE WHEN p.old_secret_until > now() THEN p.old_secret_until END`
-	fromPush = ` FROM postern_store.pushes p WHERE p.source_id = (SELECT id FROM postern_store.sources WHERE path = $1)`
+		p.format, p.owner, coalesce(p.slowed_to, 0), CASE WHEN p.old_secret_until > now() THEN p.old_secret_until END, ` + failingSince
+	// A gateway of an earlier release neither sets failing_since nor clears it.
+	failingSince = `CASE WHEN p.state <> 'active' THEN coalesce(p.failing_since, p.last_error_at) WHEN p.last_error_at IS NOT NULL THEN p.failing_since END`
+	fromPush     = ` FROM postern_store.pushes p WHERE p.source_id = (SELECT id FROM postern_store.sources WHERE path = $1)`
 )
 
 func queuePush(b *pgx.Batch, p *core.Push, query string, args ...any) {
 	db.ScanRow(b.Queue(query, args...), &p.URL, &p.Concurrency, &p.TimeoutMillis, &p.State,
 		(*zeronull.Timestamptz)(&p.RetryAt), &p.LastError, (*zeronull.Timestamptz)(&p.LastErrorAt),
-		&p.Format, &p.SetBy, &p.SlowedTo, (*zeronull.Timestamptz)(&p.OldSecretUntil))
+		&p.Format, &p.SetBy, &p.SlowedTo, (*zeronull.Timestamptz)(&p.OldSecretUntil), (*zeronull.Timestamptz)(&p.FailingSince))
 }
 
 // GetPush returns a source's push, without its secret and headers.
@@ -212,6 +219,11 @@ func (s *Pushes) HoldSlots(ctx context.Context, r SlotRequest) (g *Grant, err er
 		if news := r.Report; news != (PushReport{}) {
 			b.Queue(`SELECT fn.report_push($1, $2, $3, $4), fn.pace_push($1, $2, $5, $6, $7, $8)`,
 				r.Source, news.Revision, news.State, news.Error, news.Succeeded, news.Overloaded, news.Throttled, news.Pause.Milliseconds())
+			if failing := news.Succeeded == 0; !failing || news.Error != "" {
+				b.Queue(`
+					UPDATE postern_store.pushes SET failing_since = CASE WHEN $3 THEN now() END
+					WHERE source_id = $1 AND revision = $2 AND (failing_since IS NULL) = $3`, r.Source, news.Revision, failing)
+			}
 		}
 		db.ScanRow(b.Queue(`SELECT fn.hold_push_slots($1, $2, $3, $4, $5)`,
 			r.Source, s.gateway, r.Busy, r.Wanted, r.StartWithin.Milliseconds()), &g.Slots)

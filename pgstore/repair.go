@@ -27,6 +27,16 @@ type Selection struct {
 	IDs      []core.MessageID // nil for no restriction
 	Selector *selectors.Selector
 	DryRun   bool // count, and change nothing
+
+	// Counted, if set, leaves out the messages after its LastID, unless that is 0. A dry run then
+	// fills it in, and any other run changes no more messages than its Count.
+	Counted *Counted
+}
+
+// Counted is what the dry run of a redrive, a purge or a move has found.
+type Counted struct {
+	Count  int64
+	LastID core.MessageID
 }
 
 // ids returns each of IDs once, in order, and nil only for nil.
@@ -52,6 +62,9 @@ func (s *Repairs) startWalk(ctx context.Context, sel Selection, scans []scan) (w
 		db.ScanRow(b.Queue(`SELECT id FROM postern_store.messages WHERE destination_id = $1 ORDER BY id DESC LIMIT 1`,
 			w.source.destinationID), &w.newest)
 	})
+	if sel.Counted != nil && sel.Counted.LastID != 0 {
+		w.newest = min(w.newest, int64(sel.Counted.LastID))
+	}
 	return w, err
 }
 
@@ -59,10 +72,8 @@ func (s *Repairs) startWalk(ctx context.Context, sel Selection, scans []scan) (w
 func (j *job) repair(ctx context.Context, w walk, change func(ids []int64) error) error {
 	for !w.done() {
 		batch, err := j.advance(ctx, &w, walkBatch)
-		if j.DryRun {
-			j.count += int64(len(batch))
-		} else if err == nil && len(batch) > 0 {
-			err = change(walkedIDs(batch))
+		if ids := j.admit(walkedIDs(batch)); err == nil && len(ids) > 0 {
+			err = change(ids)
 		}
 		if err != nil {
 			return err

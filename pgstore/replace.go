@@ -19,25 +19,24 @@ func (s *Catalog) Aliased(ctx context.Context, alias string) ([]core.Description
 	return s.describe(ctx, `s.alias = $1 AND s.alias <> ''`, alias)
 }
 
-// makeWay deletes the subscriptions that a change replaces.
-func (p *patch) makeWay(tx *auditedTx) error {
-	var differs bool
+// makeWay deletes the subscriptions that a change replaces, and reports whether its own is one of them.
+func (p *patch) makeWay(tx *auditedTx) (differs bool, err error) {
 	if p.Replace {
 		db.ScanRow(tx.Queue(`SELECT selector <> coalesce($2, '') FROM postern_store.sources WHERE path = $1 FOR NO KEY UPDATE`, p.Path, p.Selector), &differs)
 		if err := tx.Send(); err != nil {
-			return err
+			return false, err
 		}
 	}
 	if differs {
 		if err := cmp.Or(p.checkOwner(tx.Tx), checkUnused(tx.Tx, p.Path, "it cannot be replaced")); err != nil {
-			return err
+			return false, err
 		}
 		p.displace(tx, p.Path)
 	}
 	if p.Alias == nil && p.AutoDelete == nil {
-		return nil
+		return differs, nil
 	}
-	return p.freeAlias(tx)
+	return differs, p.freeAlias(tx)
 }
 
 // freeAlias deletes the subscription that has the alias which this one is about to have, or refuses.

@@ -33,7 +33,7 @@ func queueSchedules(b *pgx.Batch, found *[]*core.Schedule, rest string, args ...
 }
 
 // Put creates a schedule, or changes the settings that are named. Its next tick stays unless its times change.
-func (s *Schedules) Put(ctx context.Context, destination core.Path, name string, change core.ScheduleSettings, caller string) (_ *core.Schedule, created bool, err error) {
+func (s *Schedules) Put(ctx context.Context, destination core.Path, name string, change core.ScheduleSettings, only core.Precondition, caller string) (_ *core.Schedule, created bool, err error) {
 	if err := core.CheckName(name); err != nil {
 		return nil, false, err
 	}
@@ -43,6 +43,7 @@ func (s *Schedules) Put(ctx context.Context, destination core.Path, name string,
 		return nil, false, err
 	}
 	var found []*core.Schedule
+	path := string(destination) + "/schedules/" + name
 	err = s.audited(ctx, caller, func(tx *auditedTx) error {
 		var id int64
 		var now time.Time
@@ -59,6 +60,8 @@ func (s *Schedules) Put(ctx context.Context, destination core.Path, name string,
 		after := core.Over(change, before)
 		if id == 0 {
 			return destination.NotFound()
+		} else if err := only.Check(path, created); err != nil {
+			return err
 		} else if after.Cron == nil {
 			return core.Errorf(core.Invalid, `%s has no schedule %s yet, so "cron" is needed`, destination, name)
 		}
@@ -77,7 +80,7 @@ func (s *Schedules) Put(ctx context.Context, destination core.Path, name string,
 			id, name, after.Cron, after.TimeZone, []byte(after.Message.RawMessage), zeronull.Timestamptz(next), caller)
 		tx.Queue(`SELECT fn.wake(ARRAY[$1::bigint])`, schedulesChanged)
 		queueSchedules(tx.Batch, &found, ` WHERE i.destination_id = $1 AND i.name = $2`, id, name)
-		tx.recordPut(created, string(destination)+"/schedules/"+name, core.Differences(before, after, "message"))
+		tx.recordPut(created, path, core.Differences(before, after, "message"))
 		return nil
 	})
 	if err != nil {

@@ -27,10 +27,10 @@ func (s *Messages) Trail(ctx context.Context, id core.MessageID) (m *core.Messag
 		var row messageRow
 		var destination core.Path
 		db.ScanRows(b.Queue(`
-			SELECT `+headerColumns+`, m.body, d.path FROM postern_store.messages m,
+			SELECT `+headerColumns+`, m.body, d.path, coalesce(fn.message_id(m.copy_of), '') FROM postern_store.messages m,
 				LATERAL (SELECT path FROM postern_store.destinations WHERE id = m.destination_id OFFSET 0) d
 			WHERE `+messageByID, int64(id)),
-			append(row.targets(), &destination), func() (err error) {
+			append(row.targets(), &destination, &trail.CopyOf), func() (err error) {
 				m, err = row.message(destination)
 				return err
 			})

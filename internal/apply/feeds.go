@@ -73,7 +73,7 @@ func (p *Plan) planPush(source core.Path, path string) error {
 	wanted.SecretChange, stored.SecretChange = core.SecretChange{}, core.SecretChange{}
 	p.upsert(feedsIn, path, exists, withSecret(core.Differences(stored, wanted, "headers"), secret), func(ctx context.Context) error {
 		wanted.SecretChange = secret
-		_, _, err := p.Store.Pushes.PutPush(ctx, source, wanted, p.Caller.Name)
+		_, _, err := p.Store.Pushes.PutPush(ctx, source, wanted, core.Precondition{}, p.Caller.Name)
 		return err
 	})
 	return core.InFile("/"+path+"/secret", err)
@@ -114,7 +114,7 @@ func (p *Plan) planIntake(n core.Named, path string) error {
 	wanted.SecretChange, stored.SecretChange = core.SecretChange{}, core.SecretChange{}
 	p.upsert(feedsIn, path, exists, withSecret(core.Differences(stored, wanted), secret), func(ctx context.Context) error {
 		wanted.SecretChange = secret
-		_, _, err := p.Store.Intakes.Put(ctx, n.Destination, n.Name, wanted, p.Caller.Name)
+		_, _, err := p.Store.Intakes.Put(ctx, n.Destination, n.Name, wanted, core.Precondition{}, p.Caller.Name)
 		return err
 	})
 	return core.InFile("/"+path+"/secret", err)
@@ -135,7 +135,7 @@ func (p *Plan) planSchedules(context.Context) error {
 			return core.InFile("/"+path, err)
 		}
 		p.upsert(feedsIn, path, exists, core.Differences(stored, wanted), func(ctx context.Context) error {
-			_, _, err := p.Store.Schedules.Put(ctx, n.Destination, n.Name, wanted, p.Caller.Name)
+			_, _, err := p.Store.Schedules.Put(ctx, n.Destination, n.Name, wanted, core.Precondition{}, p.Caller.Name)
 			return err
 		})
 	}

@@ -52,7 +52,7 @@ func (p *Plan) planPlugin(ctx context.Context, name string) error {
 		return p.Caller.Lacks(auth.Admin)
 	}
 	p.upsert(pluginsIn, "plugins/"+name, exists, core.Differences(stored, core.PluginEntry{SHA256: wanted.SHA256}), func(ctx context.Context) error {
-		_, _, err := p.Plugins.Put(ctx, name, wanted.Module, p.Caller.Name)
+		_, _, err := p.Plugins.Put(ctx, name, wanted.Module, core.Precondition{}, p.Caller.Name)
 		return err
 	})
 	return p.Plugins.CheckModule(ctx, wanted.Module, p.Caller.Name)

@@ -25,7 +25,7 @@ const cacheFor = 500 * time.Millisecond
 type Store interface {
 	GetPlugin(ctx context.Context, name string) (core.Plugin, error)
 	Uses(ctx context.Context, name string) (map[core.Path][]core.PluginRef, error)
-	PutPlugin(ctx context.Context, p core.Plugin, module []byte, caller string) (stored core.Plugin, created bool, err error)
+	PutPlugin(ctx context.Context, p core.Plugin, module []byte, only core.Precondition, caller string) (stored core.Plugin, created bool, err error)
 }
 
 // Registry finds plugins by name, and builds chains of them.
@@ -60,7 +60,7 @@ func (r *Registry) Get(ctx context.Context, name string) (core.Plugin, error) {
 }
 
 // Put checks a module and stores it under a name.
-func (r *Registry) Put(ctx context.Context, name string, module []byte, caller string) (p core.Plugin, created bool, err error) {
+func (r *Registry) Put(ctx context.Context, name string, module []byte, only core.Precondition, caller string) (p core.Plugin, created bool, err error) {
 	p.Name = name
 	if err := core.CheckName(name); err != nil {
 		return p, false, err
@@ -69,7 +69,7 @@ func (r *Registry) Put(ctx context.Context, name string, module []byte, caller s
 		return p, false, err
 	}
 	defer r.cache.Delete(name)
-	return r.store.PutPlugin(ctx, p, module, caller)
+	return r.store.PutPlugin(ctx, p, module, only, caller)
 }
 
 // CheckConfigs fails if a plugin refuses the config that a source is about to be given. Every

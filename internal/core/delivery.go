@@ -82,6 +82,7 @@ type Trail struct {
 	Deliveries []Delivery  `json:"deliveries" doc:"What became of it at each source that the caller may browse."`
 	Failures   []Failure   `json:"failures" required:"false" doc:"Its last 100 failed deliveries, the oldest first."`
 	Unmatched  []Unmatched `json:"unmatched" required:"false" doc:"Its topic's subscriptions that have no delivery of it, of those that the caller may browse."`
+	CopyOf     string      `json:"copy_of,omitempty" doc:"If it was made by forwarding, a redrive or a move, the id of the message that it is a copy of."`
 }
 
 // Counts is the number of a source's unfinished deliveries in each state.
@@ -101,4 +102,6 @@ type Minute struct {
 	Arrived int64     `json:"arrived" doc:"Messages that came."`
 	Acked   int64     `json:"acked" doc:"Messages that were acked."`
 	Failed  int64     `json:"failed" doc:"Deliveries that were nacked or whose leases lapsed."`
+	Backlog *int64    `json:"backlog,omitempty" doc:"Messages that were ready, scheduled or leased at the last count before its end. It is left out if the database was not yet keeping these."`
+	Dead    *int64    `json:"dead,omitempty" doc:"Messages that were dead at that count."`
 }

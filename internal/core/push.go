@@ -60,6 +60,7 @@ type Push struct {
 	SlowedTo       int        `json:"slowed_to,omitempty" doc:"While the service is overloaded, the most calls at once."`
 	LastError      string     `json:"last_error,omitempty" doc:"Why a call last failed, since the last PUT."`
 	LastErrorAt    time.Time  `json:"last_error_at,omitzero" doc:"When that was."`
+	FailingSince   time.Time  `json:"failing_since,omitzero" doc:"Set if a call failed then, and none has succeeded since."`
 	Secret         string     `json:"secret,omitempty" doc:"The key that calls are signed with, as Standard Webhooks libraries take it. Only a PUT that creates the push, and gives none, returns it."`
 	OldSecretUntil time.Time  `json:"old_secret_until,omitzero" doc:"Until then, calls are also signed with the secret before the present one."`
 }

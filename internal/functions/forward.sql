@@ -22,13 +22,13 @@ BEGIN
         RAISE serialization_failure USING MESSAGE = 'a destination was deleted while messages were forwarded to it';
     END IF;
     WITH stored AS (
-        INSERT INTO messages AS stored (id, destination_id, sent_at, deliver_at, expires_at, live_tx, live_cluster, only_source,
+        INSERT INTO messages AS stored (id, destination_id, sent_at, deliver_at, expires_at, live_tx, live_cluster, only_source, copy_of,
             size, priority, persistent, body_type, content_type, correlation_id, reply_to, type, group_id, dedup_id, sender, traceparent,
             dead_letter, origin_id, origin_at, item_types, properties, property_types, keys, body)
         SELECT v_ids[width_bucket(m.id, v_originals)], v_destination.id, v_now, d.deliver_at,
             CASE WHEN p_why = 'move' AND d.state <> 'dead' THEN d.expires_at END,
             CASE WHEN v_destination.topic AND p_to = v_destination.id AND d.deliver_at IS NULL THEN pg_current_xact_id() END,
-            CASE WHEN v_destination.topic THEN fn.cluster_id() END, nullif(p_to, v_destination.id),
+            CASE WHEN v_destination.topic THEN fn.cluster_id() END, nullif(p_to, v_destination.id), m.id,
             m.size, m.priority, m.persistent, m.body_type, m.content_type, m.correlation_id, m.reply_to, m.type,
             m.group_id, m.dedup_id, m.sender, m.traceparent,
             CASE WHEN p_why = 'dead' THEN json_build_object('id', fn.message_id(m.id),

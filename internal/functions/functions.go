@@ -31,7 +31,7 @@ var files embed.FS
 // in plain SQL, it names.
 var order = []string{
 	"basics", "selectors", "parse", "journal", "dedup", "send", "forward", "runs", "leases", "ready", "followers", "gates", "claim", "apply", "settle",
-	"groups", "timers", "counts", "repair", "import", "schedules", "sweep", "connections", "consumers", "history", "quotas", "push", "sequences", "api",
+	"groups", "timers", "counts", "samples", "repair", "import", "schedules", "sweep", "connections", "consumers", "history", "quotas", "push", "sequences", "api",
 }
 
 var (

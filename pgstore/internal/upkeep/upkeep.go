@@ -43,6 +43,7 @@ func (u *Upkeep) Start() {
 	u.startChore("forget old keys", 5*sweepEvery, nil, u.repeat(`SELECT fn.trim_dedup()`))
 	u.startChore("trim the journal", journalTrimEvery, nil, u.journalTrimmer())
 	u.startChore("trim history", u.historyGrace()/3, nil, u.historyTrimmer())
+	u.startChore("sample backlogs", sampleEvery, nil, u.sampleBacklogs)
 	if keep := u.config.AuditRetention; keep > 0 {
 		u.startChore("trim the audit trail", min(max(keep/10, time.Second), time.Hour), nil, u.repeat(`SELECT fn.trim_audit($1)`, keep.Milliseconds()))
 	}

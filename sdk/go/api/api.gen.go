@@ -241,25 +241,26 @@ func (e PluginLogLevel) Valid() bool {
 
 // Defines values for ProblemCode.
 const (
-	CodeConflict         ProblemCode = "conflict"
-	CodeConnectionLost   ProblemCode = "connection_lost"
-	CodeForbidden        ProblemCode = "forbidden"
-	CodeInUse            ProblemCode = "in_use"
-	CodeInternal         ProblemCode = "internal"
-	CodeInvalid          ProblemCode = "invalid"
-	CodeInvalidPlugin    ProblemCode = "invalid_plugin"
-	CodeInvalidSelector  ProblemCode = "invalid_selector"
-	CodeLeaseLost        ProblemCode = "lease_lost"
-	CodeMalformed        ProblemCode = "malformed"
-	CodeMethodNotAllowed ProblemCode = "method_not_allowed"
-	CodeNotFound         ProblemCode = "not_found"
-	CodeOutcomeUnknown   ProblemCode = "outcome_unknown"
-	CodePluginFailed     ProblemCode = "plugin_failed"
-	CodeQuotaExceeded    ProblemCode = "quota_exceeded"
-	CodeTooLarge         ProblemCode = "too_large"
-	CodeUnauthenticated  ProblemCode = "unauthenticated"
-	CodeUnavailable      ProblemCode = "unavailable"
-	CodeUnsupportedType  ProblemCode = "unsupported_type"
+	CodeConflict           ProblemCode = "conflict"
+	CodeConnectionLost     ProblemCode = "connection_lost"
+	CodeForbidden          ProblemCode = "forbidden"
+	CodeInUse              ProblemCode = "in_use"
+	CodeInternal           ProblemCode = "internal"
+	CodeInvalid            ProblemCode = "invalid"
+	CodeInvalidPlugin      ProblemCode = "invalid_plugin"
+	CodeInvalidSelector    ProblemCode = "invalid_selector"
+	CodeLeaseLost          ProblemCode = "lease_lost"
+	CodeMalformed          ProblemCode = "malformed"
+	CodeMethodNotAllowed   ProblemCode = "method_not_allowed"
+	CodeNotFound           ProblemCode = "not_found"
+	CodeOutcomeUnknown     ProblemCode = "outcome_unknown"
+	CodePluginFailed       ProblemCode = "plugin_failed"
+	CodePreconditionFailed ProblemCode = "precondition_failed"
+	CodeQuotaExceeded      ProblemCode = "quota_exceeded"
+	CodeTooLarge           ProblemCode = "too_large"
+	CodeUnauthenticated    ProblemCode = "unauthenticated"
+	CodeUnavailable        ProblemCode = "unavailable"
+	CodeUnsupportedType    ProblemCode = "unsupported_type"
 )
 
 // Valid indicates whether the value is a known member of the ProblemCode enum.
@@ -292,6 +293,8 @@ func (e ProblemCode) Valid() bool {
 	case CodeOutcomeUnknown:
 		return true
 	case CodePluginFailed:
+		return true
+	case CodePreconditionFailed:
 		return true
 	case CodeQuotaExceeded:
 		return true
@@ -488,6 +491,27 @@ func (e SortOrder) Valid() bool {
 	case ByBacklog:
 		return true
 	case ByName:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for SourceOrder.
+const (
+	SourcesBacklog SourceOrder = "backlog"
+	SourcesDead    SourceOrder = "dead"
+	SourcesPath    SourceOrder = "path"
+)
+
+// Valid indicates whether the value is a known member of the SourceOrder enum.
+func (e SourceOrder) Valid() bool {
+	switch e {
+	case SourcesBacklog:
+		return true
+	case SourcesDead:
+		return true
+	case SourcesPath:
 		return true
 	default:
 		return false
@@ -729,6 +753,22 @@ type Backoff struct {
 // BodyType The kind of a body, as in JMS.
 type BodyType string
 
+// Caller defines model for Caller.
+type Caller struct {
+	// Hint Why a token has no scopes.
+	Hint *string `json:"hint,omitempty"`
+
+	// Name A key's name, or oidc: and a token's subject. Empty on a gateway without keys.
+	//
+	// Examples: billing
+	Name string `json:"name"`
+
+	// Scopes What it may do.
+	//
+	// Examples: ["browse:queues/*"]
+	Scopes []string `json:"scopes"`
+}
+
 // ClosingEvent defines model for ClosingEvent.
 type ClosingEvent struct {
 	// Data Why the stream ends.
@@ -740,6 +780,17 @@ type ClosingEvent struct {
 
 // ClosingEventEvent The event's name.
 type ClosingEventEvent string
+
+// Concern defines model for Concern.
+type Concern struct {
+	// Count How many sources have it.
+	//
+	// Examples: 1
+	Count int64 `json:"count"`
+
+	// Worst The first five.
+	Worst []SourceSummary `json:"worst"`
+}
 
 // Connection defines model for Connection.
 type Connection struct {
@@ -853,6 +904,9 @@ type CountResult struct {
 	//
 	// Examples: 1
 	Count int64 `json:"count"`
+
+	// LastID From the dry run of a redrive, a purge or a move: the greatest id among them.
+	LastID *string `json:"last_id,omitempty"`
 }
 
 // Counts defines model for Counts.
@@ -928,6 +982,17 @@ type DeliveryState string
 
 // Detail For a setting, {from, to}, or the word changed if it is secret.
 type Detail map[string]any
+
+// DryRunResult defines model for DryRunResult.
+type DryRunResult struct {
+	// Count As the dry run gave it.
+	Count int64 `json:"count"`
+
+	// LastID As the dry run gave it.
+	//
+	// Examples: ID:000000000000002a
+	LastID *string `json:"last_id,omitempty"`
+}
 
 // EventData The JSON on an event's data line: a Message if it has no event line, a Problem if that says problem, and a Notice for ready, gap and closing.
 type EventData struct {
@@ -1264,6 +1329,9 @@ type MessageTrail struct {
 	// ContentType As it was sent.
 	ContentType string `json:"content_type,omitempty"`
 
+	// CopyOf If it was made by forwarding, a redrive or a move, the id of the message that it is a copy of.
+	CopyOf *string `json:"copy_of,omitempty"`
+
 	// CorrelationID Ties a reply to its request.
 	CorrelationID string `json:"correlation_id,omitempty"`
 
@@ -1366,6 +1434,12 @@ type Minute struct {
 	// Arrived Messages that came.
 	Arrived int64 `json:"arrived"`
 
+	// Backlog Messages that were ready, scheduled or leased at the last count before its end. It is left out if the database was not yet keeping these.
+	Backlog *int64 `json:"backlog,omitempty"`
+
+	// Dead Messages that were dead at that count.
+	Dead *int64 `json:"dead,omitempty"`
+
 	// Failed Deliveries that were nacked or whose leases lapsed.
 	Failed int64 `json:"failed"`
 
@@ -1379,6 +1453,9 @@ type MoveRequest struct {
 	//
 	// Examples: true
 	All *bool `json:"all,omitempty"`
+
+	// Counted The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict.
+	Counted *DryRunResult `json:"counted,omitempty"`
 
 	// DryRun Count, and change nothing.
 	DryRun *bool `json:"dry_run,omitempty"`
@@ -1497,6 +1574,39 @@ type OutgoingMessage struct {
 	Type *string `json:"type,omitempty"`
 }
 
+// Overview defines model for Overview.
+type Overview struct {
+	// Counts The sums over all queues and subscriptions.
+	Counts Counts `json:"counts"`
+
+	// Dead The sources with dead messages, those with the most first.
+	Dead Concern `json:"dead"`
+
+	// FailingPushes The sources whose push is failing, the longest first.
+	FailingPushes Concern `json:"failing_pushes"`
+
+	// Queues How many there are.
+	//
+	// Examples: 12
+	Queues int64 `json:"queues"`
+
+	// Subscriptions How many there are.
+	//
+	// Examples: 5
+	Subscriptions int64 `json:"subscriptions"`
+
+	// Topics How many there are.
+	//
+	// Examples: 2
+	Topics int64 `json:"topics"`
+
+	// Unconsumed The sources with ready messages and no consumer, those with the most first.
+	Unconsumed Concern `json:"unconsumed"`
+
+	// Waiting The sources in which a message has been due for over a minute, the longest first.
+	Waiting Concern `json:"waiting"`
+}
+
 // Plugin defines model for Plugin.
 type Plugin struct {
 	// Filter Whether it exports postern_filter.
@@ -1610,6 +1720,9 @@ type Problem struct {
 	// Examples: there is no queue queues/ordres; check the name, or create it with PUT /v1/queues/ordres
 	Detail string `json:"detail"`
 
+	// Logs For the test of a plugin, what it logged before it failed.
+	Logs *[]PluginLog `json:"logs,omitempty"`
+
 	// Pointer For a fault in a settings file, its place as a JSON Pointer.
 	Pointer *string `json:"pointer,omitempty"`
 
@@ -1674,6 +1787,9 @@ type PurgeRequest struct {
 	// All Every message.
 	All *bool `json:"all,omitempty"`
 
+	// Counted The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict.
+	Counted *DryRunResult `json:"counted,omitempty"`
+
 	// DryRun Count, and change nothing.
 	DryRun *bool `json:"dry_run,omitempty"`
 
@@ -1695,6 +1811,9 @@ type Push struct {
 	//
 	// Examples: 16
 	Concurrency int64 `json:"concurrency"`
+
+	// FailingSince Set if a call failed then, and none has succeeded since.
+	FailingSince *time.Time `json:"failing_since,omitempty"`
 
 	// Format What a call looks like.
 	Format PushFormat `json:"format"`
@@ -1772,6 +1891,9 @@ type PushFormat string
 type PushSettings struct {
 	// Concurrency The most calls at once, over all gateways. The default is 16.
 	Concurrency *int64 `json:"concurrency,omitempty"`
+
+	// FailingSince Ignored.
+	FailingSince *string `json:"failing_since,omitempty"`
 
 	// Format What a call looks like. The default is message.
 	Format *PushFormat `json:"format,omitempty"`
@@ -2156,6 +2278,9 @@ type ReceiveResult struct {
 
 // RedriveRequest defines model for RedriveRequest.
 type RedriveRequest struct {
+	// Counted The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict.
+	Counted *DryRunResult `json:"counted,omitempty"`
+
 	// DryRun Count, and change nothing.
 	DryRun *bool `json:"dry_run,omitempty"`
 
@@ -2429,6 +2554,49 @@ type SettleResult struct {
 
 // SortOrder backlog puts first those with the most messages that are ready, scheduled or leased.
 type SortOrder string
+
+// SourceOrder backlog puts first those with the most messages that are ready, scheduled or leased, and dead those with the most dead ones.
+type SourceOrder string
+
+// SourceSummary defines model for SourceSummary.
+type SourceSummary struct {
+	// Consumers The entries in its list of consumers.
+	//
+	// Examples: 2
+	Consumers int64 `json:"consumers"`
+
+	// Counts Exact up to 10,000, and at most 10 s old above that.
+	Counts Counts `json:"counts"`
+
+	// Path The queue or subscription.
+	//
+	// Examples: queues/orders
+	Path string `json:"path"`
+
+	// Paused Whether it hands out nothing.
+	Paused bool `json:"paused"`
+
+	// PushFailingSince Set if no call of its push has succeeded since then.
+	PushFailingSince *time.Time `json:"push_failing_since,omitempty"`
+
+	// PushState Set if it has a push.
+	PushState *PushState `json:"push_state,omitempty"`
+
+	// Selector A subscription's selector.
+	Selector *string `json:"selector,omitempty"`
+
+	// WaitingSince Since when its oldest message has been due. Dead ones are left out.
+	WaitingSince *time.Time `json:"waiting_since,omitempty"`
+}
+
+// SourceSummaryPage defines model for SourceSummaryPage.
+type SourceSummaryPage struct {
+	// Items Those on this page, in order.
+	Items []SourceSummary `json:"items"`
+
+	// Next Pass it as after to get the next page. The last page has none.
+	Next *string `json:"next,omitempty"`
+}
 
 // Stats defines model for Stats.
 type Stats struct {
@@ -2904,6 +3072,9 @@ type Problem404 = Problem
 // Problem409 defines model for Problem409.
 type Problem409 = Problem
 
+// Problem412 defines model for Problem412.
+type Problem412 = Problem
+
 // Problem413 defines model for Problem413.
 type Problem413 = Problem
 
@@ -3178,6 +3349,30 @@ type ApplySettingsParams struct {
 
 	// Force Prune even what has messages.
 	Force *bool `form:"force,omitempty" json:"force,omitempty"`
+}
+
+// ListSourcesParams defines parameters for ListSources.
+type ListSourcesParams struct {
+	// Limit The most items on the page. The default is 100.
+	Limit *int64 `form:"limit,omitempty" json:"limit,omitempty"`
+
+	// After The next of the page before.
+	After *string `form:"after,omitempty" json:"after,omitempty"`
+
+	// Search Only those whose names, or whose topics' names, have this in them, in any case.
+	Search *string `form:"search,omitempty" json:"search,omitempty"`
+
+	// Sort The default is path.
+	Sort *SourceOrder `form:"sort,omitempty" json:"sort,omitempty"`
+
+	// Topic Only the subscriptions of the topic with this name.
+	Topic *string `form:"topic,omitempty" json:"topic,omitempty"`
+
+	// WithPlugin Only those that name this plugin.
+	WithPlugin *string `form:"with_plugin,omitempty" json:"with_plugin,omitempty"`
+
+	// DeadLetterTo Only those that forward their dead messages to this destination.
+	DeadLetterTo *string `form:"dead_letter_to,omitempty" json:"dead_letter_to,omitempty"`
 }
 
 // FindSubscriptionsParams defines parameters for FindSubscriptions.
@@ -3982,6 +4177,11 @@ type ClientInterface interface {
 	// Corresponds with GET /v1/audit (the `ListAudit` operationId).
 	ListAudit(ctx context.Context, params *ListAuditParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// GetCaller Show who the caller is, and its scopes
+	//
+	// Corresponds with GET /v1/caller (the `GetCaller` operationId).
+	GetCaller(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ListConnections List connections
 	//
 	// The caller's own, or with the scope admin everyone's.
@@ -4082,6 +4282,13 @@ type ClientInterface interface {
 	// Corresponds with POST /v1/nack (the `Nack` operationId).
 	Nack(ctx context.Context, params *NackParams, body NackJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// GetOverview Sum up all queues and subscriptions, and name those that need attention
+	//
+	// It covers those that the caller may browse.
+	//
+	// Corresponds with GET /v1/overview (the `GetOverview` operationId).
+	GetOverview(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ListPlugins List plugins by name
 	//
 	// Corresponds with GET /v1/plugins (the `ListPlugins` operationId).
@@ -4099,7 +4306,7 @@ type ClientInterface interface {
 
 	// PutPluginWithBody Upload or replace a plugin
 	//
-	// A replacement takes effect on every gateway, with no stream dropped.
+	// A replacement takes effect on every gateway, with no stream dropped. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -4160,7 +4367,7 @@ type ClientInterface interface {
 
 	// PutQueueWithBody Create a queue, or change its settings
 	//
-	// Changes only the settings that the request names, so an empty PUT is harmless.
+	// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -4169,7 +4376,7 @@ type ClientInterface interface {
 
 	// PutQueue Create a queue, or change its settings
 	//
-	// Changes only the settings that the request names, so an empty PUT is harmless.
+	// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -4241,7 +4448,7 @@ type ClientInterface interface {
 
 	// PutQueueIntakeWithBody Give a queue a URL that a third party can post to
 	//
-	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -4250,7 +4457,7 @@ type ClientInterface interface {
 
 	// PutQueueIntake Give a queue a URL that a third party can post to
 	//
-	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -4323,7 +4530,7 @@ type ClientInterface interface {
 
 	// PutQueuePushWithBody Have a queue's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -4332,7 +4539,7 @@ type ClientInterface interface {
 
 	// PutQueuePush Have a queue's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -4428,7 +4635,7 @@ type ClientInterface interface {
 
 	// PutQueueScheduleWithBody Have a message sent to a queue at set times
 	//
-	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -4437,7 +4644,7 @@ type ClientInterface interface {
 
 	// PutQueueSchedule Have a message sent to a queue at set times
 	//
-	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -4513,6 +4720,13 @@ type ClientInterface interface {
 	// Corresponds with PUT /v1/settings (the `ApplySettings` operationId).
 	ApplySettings(ctx context.Context, params *ApplySettingsParams, body ApplySettingsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// ListSources List queues and subscriptions together, with how they fare
+	//
+	// It lists those that the caller may browse.
+	//
+	// Corresponds with GET /v1/sources (the `ListSources` operationId).
+	ListSources(ctx context.Context, params *ListSourcesParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// FindSubscriptions Find subscriptions by their alias
 	//
 	// Corresponds with GET /v1/subscriptions (the `FindSubscriptions` operationId).
@@ -4571,7 +4785,7 @@ type ClientInterface interface {
 
 	// PutTopicWithBody Create a topic, or change its settings
 	//
-	// Changes only the settings that the request names, so an empty PUT is harmless.
+	// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -4580,7 +4794,7 @@ type ClientInterface interface {
 
 	// PutTopic Create a topic, or change its settings
 	//
-	// Changes only the settings that the request names, so an empty PUT is harmless.
+	// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -4613,7 +4827,7 @@ type ClientInterface interface {
 
 	// PutTopicIntakeWithBody Give a topic a URL that a third party can post to
 	//
-	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -4622,7 +4836,7 @@ type ClientInterface interface {
 
 	// PutTopicIntake Give a topic a URL that a third party can post to
 	//
-	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -4673,7 +4887,7 @@ type ClientInterface interface {
 
 	// PutTopicScheduleWithBody Have a message sent to a topic at set times
 	//
-	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -4682,7 +4896,7 @@ type ClientInterface interface {
 
 	// PutTopicSchedule Have a message sent to a topic at set times
 	//
-	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -4731,7 +4945,7 @@ type ClientInterface interface {
 
 	// PutSubscriptionWithBody Create a subscription, or change its settings
 	//
-	// Changes only the settings that the request names, so an empty PUT is harmless.
+	// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -4740,7 +4954,7 @@ type ClientInterface interface {
 
 	// PutSubscription Create a subscription, or change its settings
 	//
-	// Changes only the settings that the request names, so an empty PUT is harmless.
+	// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -4852,7 +5066,7 @@ type ClientInterface interface {
 
 	// PutSubscriptionPushWithBody Have a subscription's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -4861,7 +5075,7 @@ type ClientInterface interface {
 
 	// PutSubscriptionPush Have a subscription's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -5026,6 +5240,21 @@ func (c *Client) Ack(ctx context.Context, params *AckParams, body AckJSONRequest
 // Corresponds with GET /v1/audit (the `ListAudit` operationId).
 func (c *Client) ListAudit(ctx context.Context, params *ListAuditParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewListAuditRequest(c.Server, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetCaller Show who the caller is, and its scopes
+//
+// Corresponds with GET /v1/caller (the `GetCaller` operationId).
+func (c *Client) GetCaller(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetCallerRequest(c.Server)
 	if err != nil {
 		return nil, err
 	}
@@ -5276,6 +5505,23 @@ func (c *Client) Nack(ctx context.Context, params *NackParams, body NackJSONRequ
 	return c.Client.Do(req)
 }
 
+// GetOverview Sum up all queues and subscriptions, and name those that need attention
+//
+// It covers those that the caller may browse.
+//
+// Corresponds with GET /v1/overview (the `GetOverview` operationId).
+func (c *Client) GetOverview(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetOverviewRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // ListPlugins List plugins by name
 //
 // Corresponds with GET /v1/plugins (the `ListPlugins` operationId).
@@ -5323,7 +5569,7 @@ func (c *Client) GetPlugin(ctx context.Context, name string, reqEditors ...Reque
 
 // PutPluginWithBody Upload or replace a plugin
 //
-// A replacement takes effect on every gateway, with no stream dropped.
+// A replacement takes effect on every gateway, with no stream dropped. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type.
 //
@@ -5474,7 +5720,7 @@ func (c *Client) GetQueue(ctx context.Context, queue string, reqEditors ...Reque
 
 // PutQueueWithBody Create a queue, or change its settings
 //
-// Changes only the settings that the request names, so an empty PUT is harmless.
+// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type.
 //
@@ -5493,7 +5739,7 @@ func (c *Client) PutQueueWithBody(ctx context.Context, queue string, contentType
 
 // PutQueue Create a queue, or change its settings
 //
-// Changes only the settings that the request names, so an empty PUT is harmless.
+// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -5665,7 +5911,7 @@ func (c *Client) GetQueueIntake(ctx context.Context, queue string, name string, 
 
 // PutQueueIntakeWithBody Give a queue a URL that a third party can post to
 //
-// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type.
 //
@@ -5684,7 +5930,7 @@ func (c *Client) PutQueueIntakeWithBody(ctx context.Context, queue string, name 
 
 // PutQueueIntake Give a queue a URL that a third party can post to
 //
-// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -5847,7 +6093,7 @@ func (c *Client) GetQueuePush(ctx context.Context, queue string, reqEditors ...R
 
 // PutQueuePushWithBody Have a queue's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type.
 //
@@ -5866,7 +6112,7 @@ func (c *Client) PutQueuePushWithBody(ctx context.Context, queue string, content
 
 // PutQueuePush Have a queue's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -6082,7 +6328,7 @@ func (c *Client) GetQueueSchedule(ctx context.Context, queue string, name string
 
 // PutQueueScheduleWithBody Have a message sent to a queue at set times
 //
-// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type.
 //
@@ -6101,7 +6347,7 @@ func (c *Client) PutQueueScheduleWithBody(ctx context.Context, queue string, nam
 
 // PutQueueSchedule Have a message sent to a queue at set times
 //
-// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -6277,6 +6523,23 @@ func (c *Client) ApplySettings(ctx context.Context, params *ApplySettingsParams,
 	return c.Client.Do(req)
 }
 
+// ListSources List queues and subscriptions together, with how they fare
+//
+// It lists those that the caller may browse.
+//
+// Corresponds with GET /v1/sources (the `ListSources` operationId).
+func (c *Client) ListSources(ctx context.Context, params *ListSourcesParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListSourcesRequest(c.Server, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // FindSubscriptions Find subscriptions by their alias
 //
 // Corresponds with GET /v1/subscriptions (the `FindSubscriptions` operationId).
@@ -6415,7 +6678,7 @@ func (c *Client) GetTopic(ctx context.Context, topic string, reqEditors ...Reque
 
 // PutTopicWithBody Create a topic, or change its settings
 //
-// Changes only the settings that the request names, so an empty PUT is harmless.
+// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type.
 //
@@ -6434,7 +6697,7 @@ func (c *Client) PutTopicWithBody(ctx context.Context, topic string, contentType
 
 // PutTopic Create a topic, or change its settings
 //
-// Changes only the settings that the request names, so an empty PUT is harmless.
+// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -6517,7 +6780,7 @@ func (c *Client) GetTopicIntake(ctx context.Context, topic string, name string, 
 
 // PutTopicIntakeWithBody Give a topic a URL that a third party can post to
 //
-// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type.
 //
@@ -6536,7 +6799,7 @@ func (c *Client) PutTopicIntakeWithBody(ctx context.Context, topic string, name 
 
 // PutTopicIntake Give a topic a URL that a third party can post to
 //
-// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -6657,7 +6920,7 @@ func (c *Client) GetTopicSchedule(ctx context.Context, topic string, name string
 
 // PutTopicScheduleWithBody Have a message sent to a topic at set times
 //
-// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type.
 //
@@ -6676,7 +6939,7 @@ func (c *Client) PutTopicScheduleWithBody(ctx context.Context, topic string, nam
 
 // PutTopicSchedule Have a message sent to a topic at set times
 //
-// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -6795,7 +7058,7 @@ func (c *Client) GetSubscription(ctx context.Context, topic string, subscription
 
 // PutSubscriptionWithBody Create a subscription, or change its settings
 //
-// Changes only the settings that the request names, so an empty PUT is harmless.
+// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type.
 //
@@ -6814,7 +7077,7 @@ func (c *Client) PutSubscriptionWithBody(ctx context.Context, topic string, subs
 
 // PutSubscription Create a subscription, or change its settings
 //
-// Changes only the settings that the request names, so an empty PUT is harmless.
+// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -7066,7 +7329,7 @@ func (c *Client) GetSubscriptionPush(ctx context.Context, topic string, subscrip
 
 // PutSubscriptionPushWithBody Have a subscription's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type.
 //
@@ -7085,7 +7348,7 @@ func (c *Client) PutSubscriptionPushWithBody(ctx context.Context, topic string, 
 
 // PutSubscriptionPush Have a subscription's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -7487,6 +7750,33 @@ func NewListAuditRequest(server string, params *ListAuditParams) (*http.Request,
 			rawQueryFragments = append(rawQueryFragments, encoded)
 		}
 		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetCallerRequest constructs an http.Request for the GetCaller method
+func NewGetCallerRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/caller"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
 	}
 
 	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
@@ -8056,6 +8346,33 @@ func NewNackRequestWithBody(server string, params *NackParams, contentType strin
 	}
 
 	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewGetOverviewRequest constructs an http.Request for the GetOverview method
+func NewGetOverviewRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/overview"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
 
 	return req, nil
 }
@@ -10452,6 +10769,132 @@ func NewApplySettingsRequestWithBody(server string, params *ApplySettingsParams,
 	}
 
 	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewListSourcesRequest constructs an http.Request for the ListSources method
+func NewListSourcesRequest(server string, params *ListSourcesParams) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/v1/sources"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Limit != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "limit", *params.Limit, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.After != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "after", *params.After, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Search != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "search", *params.Search, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Sort != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "sort", *params.Sort, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Topic != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "topic", *params.Topic, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.WithPlugin != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "with_plugin", *params.WithPlugin, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.DeadLetterTo != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "dead_letter_to", *params.DeadLetterTo, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
 
 	return req, nil
 }
@@ -13175,6 +13618,13 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /v1/audit (the `ListAudit` operationId).
 	ListAuditWithResponse(ctx context.Context, params *ListAuditParams, reqEditors ...RequestEditorFn) (*ListAuditResponse, error)
 
+	// GetCallerWithResponse Show who the caller is, and its scopes
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/caller (the `GetCaller` operationId).
+	GetCallerWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetCallerResponse, error)
+
 	// ListConnectionsWithResponse List connections
 	//
 	// The caller's own, or with the scope admin everyone's.
@@ -13287,6 +13737,15 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /v1/nack (the `Nack` operationId).
 	NackWithResponse(ctx context.Context, params *NackParams, body NackJSONRequestBody, reqEditors ...RequestEditorFn) (*NackResponse, error)
 
+	// GetOverviewWithResponse Sum up all queues and subscriptions, and name those that need attention
+	//
+	// It covers those that the caller may browse.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/overview (the `GetOverview` operationId).
+	GetOverviewWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetOverviewResponse, error)
+
 	// ListPluginsWithResponse List plugins by name
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -13310,7 +13769,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutPluginWithBodyWithResponse Upload or replace a plugin
 	//
-	// A replacement takes effect on every gateway, with no stream dropped.
+	// A replacement takes effect on every gateway, with no stream dropped. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13379,7 +13838,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutQueueWithBodyWithResponse Create a queue, or change its settings
 	//
-	// Changes only the settings that the request names, so an empty PUT is harmless.
+	// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13388,7 +13847,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutQueueWithResponse Create a queue, or change its settings
 	//
-	// Changes only the settings that the request names, so an empty PUT is harmless.
+	// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13472,7 +13931,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutQueueIntakeWithBodyWithResponse Give a queue a URL that a third party can post to
 	//
-	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13481,7 +13940,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutQueueIntakeWithResponse Give a queue a URL that a third party can post to
 	//
-	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13560,7 +14019,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutQueuePushWithBodyWithResponse Have a queue's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13569,7 +14028,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutQueuePushWithResponse Have a queue's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13671,7 +14130,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutQueueScheduleWithBodyWithResponse Have a message sent to a queue at set times
 	//
-	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13680,7 +14139,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutQueueScheduleWithResponse Have a message sent to a queue at set times
 	//
-	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13762,6 +14221,15 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with PUT /v1/settings (the `ApplySettings` operationId).
 	ApplySettingsWithResponse(ctx context.Context, params *ApplySettingsParams, body ApplySettingsJSONRequestBody, reqEditors ...RequestEditorFn) (*ApplySettingsResponse, error)
 
+	// ListSourcesWithResponse List queues and subscriptions together, with how they fare
+	//
+	// It lists those that the caller may browse.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /v1/sources (the `ListSources` operationId).
+	ListSourcesWithResponse(ctx context.Context, params *ListSourcesParams, reqEditors ...RequestEditorFn) (*ListSourcesResponse, error)
+
 	// FindSubscriptionsWithResponse Find subscriptions by their alias
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -13828,7 +14296,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutTopicWithBodyWithResponse Create a topic, or change its settings
 	//
-	// Changes only the settings that the request names, so an empty PUT is harmless.
+	// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13837,7 +14305,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutTopicWithResponse Create a topic, or change its settings
 	//
-	// Changes only the settings that the request names, so an empty PUT is harmless.
+	// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13876,7 +14344,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutTopicIntakeWithBodyWithResponse Give a topic a URL that a third party can post to
 	//
-	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13885,7 +14353,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutTopicIntakeWithResponse Give a topic a URL that a third party can post to
 	//
-	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+	// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13942,7 +14410,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutTopicScheduleWithBodyWithResponse Have a message sent to a topic at set times
 	//
-	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -13951,7 +14419,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutTopicScheduleWithResponse Have a message sent to a topic at set times
 	//
-	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+	// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -14008,7 +14476,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutSubscriptionWithBodyWithResponse Create a subscription, or change its settings
 	//
-	// Changes only the settings that the request names, so an empty PUT is harmless.
+	// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -14017,7 +14485,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutSubscriptionWithResponse Create a subscription, or change its settings
 	//
-	// Changes only the settings that the request names, so an empty PUT is harmless.
+	// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -14141,7 +14609,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutSubscriptionPushWithBodyWithResponse Have a subscription's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -14150,7 +14618,7 @@ type ClientWithResponsesInterface interface {
 
 	// PutSubscriptionPushWithResponse Have a subscription's messages pushed to a service
 	//
-	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+	// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -14544,6 +15012,103 @@ func (r ListAuditResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r ListAuditResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+// GetCallerResponse503Headers the declared response headers of an HTTP 503 response for GetCaller
+type GetCallerResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type GetCallerResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Caller
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *GetCallerResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetCallerResponse) GetJSON200() *Caller {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r GetCallerResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r GetCallerResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r GetCallerResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r GetCallerResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r GetCallerResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r GetCallerResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r GetCallerResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r GetCallerResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetCallerResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetCallerResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetCallerResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -15590,6 +16155,103 @@ func (r NackResponse) ContentType() string {
 	return ""
 }
 
+// GetOverviewResponse503Headers the declared response headers of an HTTP 503 response for GetOverview
+type GetOverviewResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type GetOverviewResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Overview
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *GetOverviewResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetOverviewResponse) GetJSON200() *Overview {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r GetOverviewResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r GetOverviewResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r GetOverviewResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r GetOverviewResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r GetOverviewResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r GetOverviewResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r GetOverviewResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r GetOverviewResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetOverviewResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetOverviewResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetOverviewResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // ListPluginsResponse503Headers the declared response headers of an HTTP 503 response for ListPlugins
 type ListPluginsResponse503Headers struct {
 	RetryAfter *int64
@@ -15901,6 +16563,8 @@ type PutPluginResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON412 the response for an HTTP 412 `application/problem+json` response
+	ApplicationProblemJSON412 *Problem412
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -15943,6 +16607,11 @@ func (r PutPluginResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r PutPluginResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON412 returns the response for an HTTP 412 `application/problem+json` response
+func (r PutPluginResponse) GetApplicationProblemJSON412() *Problem412 {
+	return r.ApplicationProblemJSON412
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -16631,6 +17300,8 @@ type PutQueueResponse struct {
 	ApplicationProblemJSON404 *Problem404
 	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
 	ApplicationProblemJSON409 *Problem409
+	// ApplicationProblemJSON412 the response for an HTTP 412 `application/problem+json` response
+	ApplicationProblemJSON412 *Problem412
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -16678,6 +17349,11 @@ func (r PutQueueResponse) GetApplicationProblemJSON404() *Problem404 {
 // GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
 func (r PutQueueResponse) GetApplicationProblemJSON409() *Problem409 {
 	return r.ApplicationProblemJSON409
+}
+
+// GetApplicationProblemJSON412 returns the response for an HTTP 412 `application/problem+json` response
+func (r PutQueueResponse) GetApplicationProblemJSON412() *Problem412 {
+	return r.ApplicationProblemJSON412
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -17558,6 +18234,8 @@ type PutQueueIntakeResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON412 the response for an HTTP 412 `application/problem+json` response
+	ApplicationProblemJSON412 *Problem412
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -17600,6 +18278,11 @@ func (r PutQueueIntakeResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r PutQueueIntakeResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON412 returns the response for an HTTP 412 `application/problem+json` response
+func (r PutQueueIntakeResponse) GetApplicationProblemJSON412() *Problem412 {
+	return r.ApplicationProblemJSON412
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -17903,6 +18586,8 @@ type MoveFromQueueResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -17940,6 +18625,11 @@ func (r MoveFromQueueResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r MoveFromQueueResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r MoveFromQueueResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -18014,6 +18704,8 @@ type PurgeQueueResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -18051,6 +18743,11 @@ func (r PurgeQueueResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r PurgeQueueResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r PurgeQueueResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -18314,6 +19011,8 @@ type PutQueuePushResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON412 the response for an HTTP 412 `application/problem+json` response
+	ApplicationProblemJSON412 *Problem412
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -18356,6 +19055,11 @@ func (r PutQueuePushResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r PutQueuePushResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON412 returns the response for an HTTP 412 `application/problem+json` response
+func (r PutQueuePushResponse) GetApplicationProblemJSON412() *Problem412 {
+	return r.ApplicationProblemJSON412
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -19209,6 +19913,8 @@ type PutQueueScheduleResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON412 the response for an HTTP 412 `application/problem+json` response
+	ApplicationProblemJSON412 *Problem412
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -19251,6 +19957,11 @@ func (r PutQueueScheduleResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r PutQueueScheduleResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON412 returns the response for an HTTP 412 `application/problem+json` response
+func (r PutQueueScheduleResponse) GetApplicationProblemJSON412() *Problem412 {
+	return r.ApplicationProblemJSON412
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -19973,6 +20684,103 @@ func (r ApplySettingsResponse) ContentType() string {
 	return ""
 }
 
+// ListSourcesResponse503Headers the declared response headers of an HTTP 503 response for ListSources
+type ListSourcesResponse503Headers struct {
+	RetryAfter *int64
+}
+
+type ListSourcesResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *SourceSummaryPage
+	// ApplicationProblemJSON400 the response for an HTTP 400 `application/problem+json` response
+	ApplicationProblemJSON400 *Problem400
+	// ApplicationProblemJSON401 the response for an HTTP 401 `application/problem+json` response
+	ApplicationProblemJSON401 *Problem401
+	// ApplicationProblemJSON403 the response for an HTTP 403 `application/problem+json` response
+	ApplicationProblemJSON403 *Problem403
+	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
+	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON422 the response for an HTTP 422 `application/problem+json` response
+	ApplicationProblemJSON422 *Problem422
+	// ApplicationProblemJSON500 the response for an HTTP 500 `application/problem+json` response
+	ApplicationProblemJSON500 *Problem500
+	// ApplicationProblemJSON503 the response for an HTTP 503 `application/problem+json` response
+	ApplicationProblemJSON503 *Problem503
+	// Headers503 the parsed response headers for an HTTP 503 response
+	Headers503 *ListSourcesResponse503Headers
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListSourcesResponse) GetJSON200() *SourceSummaryPage {
+	return r.JSON200
+}
+
+// GetApplicationProblemJSON400 returns the response for an HTTP 400 `application/problem+json` response
+func (r ListSourcesResponse) GetApplicationProblemJSON400() *Problem400 {
+	return r.ApplicationProblemJSON400
+}
+
+// GetApplicationProblemJSON401 returns the response for an HTTP 401 `application/problem+json` response
+func (r ListSourcesResponse) GetApplicationProblemJSON401() *Problem401 {
+	return r.ApplicationProblemJSON401
+}
+
+// GetApplicationProblemJSON403 returns the response for an HTTP 403 `application/problem+json` response
+func (r ListSourcesResponse) GetApplicationProblemJSON403() *Problem403 {
+	return r.ApplicationProblemJSON403
+}
+
+// GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
+func (r ListSourcesResponse) GetApplicationProblemJSON404() *Problem404 {
+	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON422 returns the response for an HTTP 422 `application/problem+json` response
+func (r ListSourcesResponse) GetApplicationProblemJSON422() *Problem422 {
+	return r.ApplicationProblemJSON422
+}
+
+// GetApplicationProblemJSON500 returns the response for an HTTP 500 `application/problem+json` response
+func (r ListSourcesResponse) GetApplicationProblemJSON500() *Problem500 {
+	return r.ApplicationProblemJSON500
+}
+
+// GetApplicationProblemJSON503 returns the response for an HTTP 503 `application/problem+json` response
+func (r ListSourcesResponse) GetApplicationProblemJSON503() *Problem503 {
+	return r.ApplicationProblemJSON503
+}
+
+// GetBody returns the raw response body bytes
+func (r ListSourcesResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListSourcesResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListSourcesResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListSourcesResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // FindSubscriptionsResponse503Headers the declared response headers of an HTTP 503 response for FindSubscriptions
 type FindSubscriptionsResponse503Headers struct {
 	RetryAfter *int64
@@ -20612,6 +21420,8 @@ type PutTopicResponse struct {
 	ApplicationProblemJSON404 *Problem404
 	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
 	ApplicationProblemJSON409 *Problem409
+	// ApplicationProblemJSON412 the response for an HTTP 412 `application/problem+json` response
+	ApplicationProblemJSON412 *Problem412
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -20659,6 +21469,11 @@ func (r PutTopicResponse) GetApplicationProblemJSON404() *Problem404 {
 // GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
 func (r PutTopicResponse) GetApplicationProblemJSON409() *Problem409 {
 	return r.ApplicationProblemJSON409
+}
+
+// GetApplicationProblemJSON412 returns the response for an HTTP 412 `application/problem+json` response
+func (r PutTopicResponse) GetApplicationProblemJSON412() *Problem412 {
+	return r.ApplicationProblemJSON412
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -21144,6 +21959,8 @@ type PutTopicIntakeResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON412 the response for an HTTP 412 `application/problem+json` response
+	ApplicationProblemJSON412 *Problem412
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -21186,6 +22003,11 @@ func (r PutTopicIntakeResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r PutTopicIntakeResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON412 returns the response for an HTTP 412 `application/problem+json` response
+func (r PutTopicIntakeResponse) GetApplicationProblemJSON412() *Problem412 {
+	return r.ApplicationProblemJSON412
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -21810,6 +22632,8 @@ type PutTopicScheduleResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON412 the response for an HTTP 412 `application/problem+json` response
+	ApplicationProblemJSON412 *Problem412
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -21852,6 +22676,11 @@ func (r PutTopicScheduleResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r PutTopicScheduleResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON412 returns the response for an HTTP 412 `application/problem+json` response
+func (r PutTopicScheduleResponse) GetApplicationProblemJSON412() *Problem412 {
+	return r.ApplicationProblemJSON412
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -22457,6 +23286,8 @@ type PutSubscriptionResponse struct {
 	ApplicationProblemJSON404 *Problem404
 	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
 	ApplicationProblemJSON409 *Problem409
+	// ApplicationProblemJSON412 the response for an HTTP 412 `application/problem+json` response
+	ApplicationProblemJSON412 *Problem412
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -22504,6 +23335,11 @@ func (r PutSubscriptionResponse) GetApplicationProblemJSON404() *Problem404 {
 // GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
 func (r PutSubscriptionResponse) GetApplicationProblemJSON409() *Problem409 {
 	return r.ApplicationProblemJSON409
+}
+
+// GetApplicationProblemJSON412 returns the response for an HTTP 412 `application/problem+json` response
+func (r PutSubscriptionResponse) GetApplicationProblemJSON412() *Problem412 {
+	return r.ApplicationProblemJSON412
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -23195,6 +24031,8 @@ type MoveFromSubscriptionResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -23232,6 +24070,11 @@ func (r MoveFromSubscriptionResponse) GetApplicationProblemJSON403() *Problem403
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r MoveFromSubscriptionResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r MoveFromSubscriptionResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -23306,6 +24149,8 @@ type PurgeSubscriptionResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -23343,6 +24188,11 @@ func (r PurgeSubscriptionResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r PurgeSubscriptionResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r PurgeSubscriptionResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -23606,6 +24456,8 @@ type PutSubscriptionPushResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON412 the response for an HTTP 412 `application/problem+json` response
+	ApplicationProblemJSON412 *Problem412
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -23648,6 +24500,11 @@ func (r PutSubscriptionPushResponse) GetApplicationProblemJSON403() *Problem403 
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r PutSubscriptionPushResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON412 returns the response for an HTTP 412 `application/problem+json` response
+func (r PutSubscriptionPushResponse) GetApplicationProblemJSON412() *Problem412 {
+	return r.ApplicationProblemJSON412
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -24474,6 +25331,19 @@ func (c *ClientWithResponses) ListAuditWithResponse(ctx context.Context, params 
 	return ParseListAuditResponse(rsp)
 }
 
+// GetCallerWithResponse Show who the caller is, and its scopes
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/caller (the `GetCaller` operationId).
+func (c *ClientWithResponses) GetCallerWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetCallerResponse, error) {
+	rsp, err := c.GetCaller(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetCallerResponse(rsp)
+}
+
 // ListConnectionsWithResponse List connections
 //
 // The caller's own, or with the scope admin everyone's.
@@ -24670,6 +25540,21 @@ func (c *ClientWithResponses) NackWithResponse(ctx context.Context, params *Nack
 	return ParseNackResponse(rsp)
 }
 
+// GetOverviewWithResponse Sum up all queues and subscriptions, and name those that need attention
+//
+// It covers those that the caller may browse.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/overview (the `GetOverview` operationId).
+func (c *ClientWithResponses) GetOverviewWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetOverviewResponse, error) {
+	rsp, err := c.GetOverview(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetOverviewResponse(rsp)
+}
+
 // ListPluginsWithResponse List plugins by name
 //
 // Returns a wrapper object for the known response body format(s).
@@ -24711,7 +25596,7 @@ func (c *ClientWithResponses) GetPluginWithResponse(ctx context.Context, name st
 
 // PutPluginWithBodyWithResponse Upload or replace a plugin
 //
-// A replacement takes effect on every gateway, with no stream dropped.
+// A replacement takes effect on every gateway, with no stream dropped. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -24834,7 +25719,7 @@ func (c *ClientWithResponses) GetQueueWithResponse(ctx context.Context, queue st
 
 // PutQueueWithBodyWithResponse Create a queue, or change its settings
 //
-// Changes only the settings that the request names, so an empty PUT is harmless.
+// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -24849,7 +25734,7 @@ func (c *ClientWithResponses) PutQueueWithBodyWithResponse(ctx context.Context, 
 
 // PutQueueWithResponse Create a queue, or change its settings
 //
-// Changes only the settings that the request names, so an empty PUT is harmless.
+// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -24993,7 +25878,7 @@ func (c *ClientWithResponses) GetQueueIntakeWithResponse(ctx context.Context, qu
 
 // PutQueueIntakeWithBodyWithResponse Give a queue a URL that a third party can post to
 //
-// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25008,7 +25893,7 @@ func (c *ClientWithResponses) PutQueueIntakeWithBodyWithResponse(ctx context.Con
 
 // PutQueueIntakeWithResponse Give a queue a URL that a third party can post to
 //
-// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25141,7 +26026,7 @@ func (c *ClientWithResponses) GetQueuePushWithResponse(ctx context.Context, queu
 
 // PutQueuePushWithBodyWithResponse Have a queue's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25156,7 +26041,7 @@ func (c *ClientWithResponses) PutQueuePushWithBodyWithResponse(ctx context.Conte
 
 // PutQueuePushWithResponse Have a queue's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25330,7 +26215,7 @@ func (c *ClientWithResponses) GetQueueScheduleWithResponse(ctx context.Context, 
 
 // PutQueueScheduleWithBodyWithResponse Have a message sent to a queue at set times
 //
-// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25345,7 +26230,7 @@ func (c *ClientWithResponses) PutQueueScheduleWithBodyWithResponse(ctx context.C
 
 // PutQueueScheduleWithResponse Have a message sent to a queue at set times
 //
-// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25487,6 +26372,21 @@ func (c *ClientWithResponses) ApplySettingsWithResponse(ctx context.Context, par
 	return ParseApplySettingsResponse(rsp)
 }
 
+// ListSourcesWithResponse List queues and subscriptions together, with how they fare
+//
+// It lists those that the caller may browse.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /v1/sources (the `ListSources` operationId).
+func (c *ClientWithResponses) ListSourcesWithResponse(ctx context.Context, params *ListSourcesParams, reqEditors ...RequestEditorFn) (*ListSourcesResponse, error) {
+	rsp, err := c.ListSources(ctx, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListSourcesResponse(rsp)
+}
+
 // FindSubscriptionsWithResponse Find subscriptions by their alias
 //
 // Returns a wrapper object for the known response body format(s).
@@ -25601,7 +26501,7 @@ func (c *ClientWithResponses) GetTopicWithResponse(ctx context.Context, topic st
 
 // PutTopicWithBodyWithResponse Create a topic, or change its settings
 //
-// Changes only the settings that the request names, so an empty PUT is harmless.
+// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25616,7 +26516,7 @@ func (c *ClientWithResponses) PutTopicWithBodyWithResponse(ctx context.Context, 
 
 // PutTopicWithResponse Create a topic, or change its settings
 //
-// Changes only the settings that the request names, so an empty PUT is harmless.
+// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25685,7 +26585,7 @@ func (c *ClientWithResponses) GetTopicIntakeWithResponse(ctx context.Context, to
 
 // PutTopicIntakeWithBodyWithResponse Give a topic a URL that a third party can post to
 //
-// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25700,7 +26600,7 @@ func (c *ClientWithResponses) PutTopicIntakeWithBodyWithResponse(ctx context.Con
 
 // PutTopicIntakeWithResponse Give a topic a URL that a third party can post to
 //
-// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+// Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25799,7 +26699,7 @@ func (c *ClientWithResponses) GetTopicScheduleWithResponse(ctx context.Context, 
 
 // PutTopicScheduleWithBodyWithResponse Have a message sent to a topic at set times
 //
-// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25814,7 +26714,7 @@ func (c *ClientWithResponses) PutTopicScheduleWithBodyWithResponse(ctx context.C
 
 // PutTopicScheduleWithResponse Have a message sent to a topic at set times
 //
-// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+// Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25913,7 +26813,7 @@ func (c *ClientWithResponses) GetSubscriptionWithResponse(ctx context.Context, t
 
 // PutSubscriptionWithBodyWithResponse Create a subscription, or change its settings
 //
-// Changes only the settings that the request names, so an empty PUT is harmless.
+// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -25928,7 +26828,7 @@ func (c *ClientWithResponses) PutSubscriptionWithBodyWithResponse(ctx context.Co
 
 // PutSubscriptionWithResponse Create a subscription, or change its settings
 //
-// Changes only the settings that the request names, so an empty PUT is harmless.
+// Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -26136,7 +27036,7 @@ func (c *ClientWithResponses) GetSubscriptionPushWithResponse(ctx context.Contex
 
 // PutSubscriptionPushWithBodyWithResponse Have a subscription's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -26151,7 +27051,7 @@ func (c *ClientWithResponses) PutSubscriptionPushWithBodyWithResponse(ctx contex
 
 // PutSubscriptionPushWithResponse Have a subscription's messages pushed to a service
 //
-// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+// Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -26561,6 +27461,94 @@ func ParseListAuditResponse(rsp *http.Response) (*ListAuditResponse, error) {
 	switch {
 	case rsp.StatusCode == 503:
 		var headers ListAuditResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
+// ParseGetCallerResponse parses an HTTP response from a GetCallerWithResponse call
+func ParseGetCallerResponse(rsp *http.Response) (*GetCallerResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetCallerResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Caller
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers GetCallerResponse503Headers
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value int64
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
@@ -27533,6 +28521,94 @@ func ParseNackResponse(rsp *http.Response) (*NackResponse, error) {
 	return response, nil
 }
 
+// ParseGetOverviewResponse parses an HTTP response from a GetOverviewWithResponse call
+func ParseGetOverviewResponse(rsp *http.Response) (*GetOverviewResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetOverviewResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Overview
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers GetOverviewResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
 // ParseListPluginsResponse parses an HTTP response from a ListPluginsWithResponse call
 func ParseListPluginsResponse(rsp *http.Response) (*ListPluginsResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -27855,6 +28931,13 @@ func ParsePutPluginResponse(rsp *http.Response) (*PutPluginResponse, error) {
 			return nil, err
 		}
 		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 412:
+		var dest Problem412
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON412 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
@@ -28530,6 +29613,13 @@ func ParsePutQueueResponse(rsp *http.Response) (*PutQueueResponse, error) {
 			return nil, err
 		}
 		response.ApplicationProblemJSON409 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 412:
+		var dest Problem412
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON412 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
@@ -29384,6 +30474,13 @@ func ParsePutQueueIntakeResponse(rsp *http.Response) (*PutQueueIntakeResponse, e
 		}
 		response.ApplicationProblemJSON404 = &dest
 
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 412:
+		var dest Problem412
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON412 = &dest
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -29700,6 +30797,13 @@ func ParseMoveFromQueueResponse(rsp *http.Response) (*MoveFromQueueResponse, err
 		}
 		response.ApplicationProblemJSON404 = &dest
 
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -29801,6 +30905,13 @@ func ParsePurgeQueueResponse(rsp *http.Response) (*PurgeQueueResponse, error) {
 			return nil, err
 		}
 		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
@@ -30082,6 +31193,13 @@ func ParsePutQueuePushResponse(rsp *http.Response) (*PutQueuePushResponse, error
 			return nil, err
 		}
 		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 412:
+		var dest Problem412
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON412 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
@@ -30915,6 +32033,13 @@ func ParsePutQueueScheduleResponse(rsp *http.Response) (*PutQueueScheduleRespons
 		}
 		response.ApplicationProblemJSON404 = &dest
 
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 412:
+		var dest Problem412
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON412 = &dest
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -31583,6 +32708,94 @@ func ParseApplySettingsResponse(rsp *http.Response) (*ApplySettingsResponse, err
 	return response, nil
 }
 
+// ParseListSourcesResponse parses an HTTP response from a ListSourcesWithResponse call
+func ParseListSourcesResponse(rsp *http.Response) (*ListSourcesResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListSourcesResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest SourceSummaryPage
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 400:
+		var dest Problem400
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON400 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 401:
+		var dest Problem401
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON401 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 403:
+		var dest Problem403
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON403 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 404:
+		var dest Problem404
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 422:
+		var dest Problem422
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON422 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 500:
+		var dest Problem500
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON500 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 503:
+		var dest Problem503
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON503 = &dest
+
+	}
+
+	switch {
+	case rsp.StatusCode == 503:
+		var headers ListSourcesResponse503Headers
+		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
+			var value int64
+			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"}); err != nil {
+				return nil, err
+			}
+			headers.RetryAfter = &value
+		}
+		response.Headers503 = &headers
+	}
+
+	return response, nil
+}
+
 // ParseFindSubscriptionsResponse parses an HTTP response from a FindSubscriptionsWithResponse call
 func ParseFindSubscriptionsResponse(rsp *http.Response) (*FindSubscriptionsResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -32212,6 +33425,13 @@ func ParsePutTopicResponse(rsp *http.Response) (*PutTopicResponse, error) {
 		}
 		response.ApplicationProblemJSON409 = &dest
 
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 412:
+		var dest Problem412
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON412 = &dest
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -32699,6 +33919,13 @@ func ParsePutTopicIntakeResponse(rsp *http.Response) (*PutTopicIntakeResponse, e
 			return nil, err
 		}
 		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 412:
+		var dest Problem412
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON412 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
@@ -33321,6 +34548,13 @@ func ParsePutTopicScheduleResponse(rsp *http.Response) (*PutTopicScheduleRespons
 		}
 		response.ApplicationProblemJSON404 = &dest
 
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 412:
+		var dest Problem412
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON412 = &dest
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -33924,6 +35158,13 @@ func ParsePutSubscriptionResponse(rsp *http.Response) (*PutSubscriptionResponse,
 			return nil, err
 		}
 		response.ApplicationProblemJSON409 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 412:
+		var dest Problem412
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON412 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
@@ -34599,6 +35840,13 @@ func ParseMoveFromSubscriptionResponse(rsp *http.Response) (*MoveFromSubscriptio
 		}
 		response.ApplicationProblemJSON404 = &dest
 
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -34700,6 +35948,13 @@ func ParsePurgeSubscriptionResponse(rsp *http.Response) (*PurgeSubscriptionRespo
 			return nil, err
 		}
 		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
@@ -34981,6 +36236,13 @@ func ParsePutSubscriptionPushResponse(rsp *http.Response) (*PutSubscriptionPushR
 			return nil, err
 		}
 		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 412:
+		var dest Problem412
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON412 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413

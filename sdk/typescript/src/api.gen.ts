@@ -75,6 +75,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/caller": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show who the caller is, and its scopes */
+        get: operations["getCaller"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/connections": {
         parameters: {
             query?: never;
@@ -212,6 +229,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/overview": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Sum up all queues and subscriptions, and name those that need attention
+         * @description It covers those that the caller may browse.
+         */
+        get: operations["getOverview"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/plugins": {
         parameters: {
             query?: never;
@@ -240,7 +277,7 @@ export interface paths {
         get: operations["getPlugin"];
         /**
          * Upload or replace a plugin
-         * @description A replacement takes effect on every gateway, with no stream dropped.
+         * @description A replacement takes effect on every gateway, with no stream dropped. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
          */
         put: operations["putPlugin"];
         post?: never;
@@ -317,7 +354,7 @@ export interface paths {
         get: operations["getQueue"];
         /**
          * Create a queue, or change its settings
-         * @description Changes only the settings that the request names, so an empty PUT is harmless.
+         * @description Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
          */
         put: operations["putQueue"];
         post?: never;
@@ -440,7 +477,7 @@ export interface paths {
         get: operations["getQueueIntake"];
         /**
          * Give a queue a URL that a third party can post to
-         * @description Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+         * @description Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
          */
         put: operations["putQueueIntake"];
         post?: never;
@@ -526,7 +563,7 @@ export interface paths {
         get: operations["getQueuePush"];
         /**
          * Have a queue's messages pushed to a service
-         * @description Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+         * @description Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
          */
         put: operations["putQueuePush"];
         post?: never;
@@ -648,7 +685,7 @@ export interface paths {
         get: operations["getQueueSchedule"];
         /**
          * Have a message sent to a queue at set times
-         * @description Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+         * @description Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
          */
         put: operations["putQueueSchedule"];
         post?: never;
@@ -757,6 +794,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/sources": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List queues and subscriptions together, with how they fare
+         * @description It lists those that the caller may browse.
+         */
+        get: operations["listSources"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/subscriptions": {
         parameters: {
             query?: never;
@@ -826,7 +883,7 @@ export interface paths {
         get: operations["getTopic"];
         /**
          * Create a topic, or change its settings
-         * @description Changes only the settings that the request names, so an empty PUT is harmless.
+         * @description Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
          */
         put: operations["putTopic"];
         post?: never;
@@ -885,7 +942,7 @@ export interface paths {
         get: operations["getTopicIntake"];
         /**
          * Give a topic a URL that a third party can post to
-         * @description Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale.
+         * @description Changes only the settings that the request names, and keeps the URL. A POST to that needs no key. It gets 201 once its body is committed as a message, also if it is a redelivery, and 401 if its signature is bad or stale. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
          */
         put: operations["putTopicIntake"];
         post?: never;
@@ -964,7 +1021,7 @@ export interface paths {
         get: operations["getTopicSchedule"];
         /**
          * Have a message sent to a topic at set times
-         * @description Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes.
+         * @description Changes only the settings that the request names. The next tick stays, unless cron or time_zone changes. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
          */
         put: operations["putTopicSchedule"];
         post?: never;
@@ -1043,7 +1100,7 @@ export interface paths {
         get: operations["getSubscription"];
         /**
          * Create a subscription, or change its settings
-         * @description Changes only the settings that the request names, so an empty PUT is harmless.
+         * @description Changes only the settings that the request names, so an empty PUT is harmless. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
          */
         put: operations["putSubscription"];
         post?: never;
@@ -1209,7 +1266,7 @@ export interface paths {
         get: operations["getSubscriptionPush"];
         /**
          * Have a subscription's messages pushed to a service
-         * @description Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one.
+         * @description Changes only the settings that the request names, and resumes a push that is paused or backing off. Unless it is given a secret, the first response alone holds one. With the header If-None-Match: * it only creates, and with If-Match: * it only changes.
          */
         put: operations["putSubscriptionPush"];
         post?: never;
@@ -1455,6 +1512,22 @@ export interface components {
          * @enum {string}
          */
         BodyType: "none" | "text" | "bytes" | "map" | "stream" | "object";
+        Caller: {
+            /** @description Why a token has no scopes. */
+            hint?: string;
+            /**
+             * @description A key's name, or oidc: and a token's subject. Empty on a gateway without keys.
+             * @example billing
+             */
+            name: string;
+            /**
+             * @description What it may do.
+             * @example [
+             *       "browse:queues/*"
+             *     ]
+             */
+            scopes: string[];
+        };
         ClosingEvent: {
             /** @description Why the stream ends. */
             data: components["schemas"]["Notice"];
@@ -1463,6 +1536,16 @@ export interface components {
              * @enum {string}
              */
             event: "closing";
+        };
+        Concern: {
+            /**
+             * Format: int64
+             * @description How many sources have it.
+             * @example 1
+             */
+            count: number;
+            /** @description The first five. */
+            worst: components["schemas"]["SourceSummary"][];
         };
         Connection: {
             /** @description The name of the caller that opened it. */
@@ -1572,6 +1655,8 @@ export interface components {
              * @example 1
              */
             count: number;
+            /** @description From the dry run of a redrive, a purge or a move: the greatest id among them. */
+            last_id?: string;
         };
         Counts: {
             /**
@@ -1661,6 +1746,18 @@ export interface components {
         /** @description For a setting, {from, to}, or the word changed if it is secret. */
         Detail: {
             [key: string]: unknown;
+        };
+        DryRunResult: {
+            /**
+             * Format: int64
+             * @description As the dry run gave it.
+             */
+            count: number;
+            /**
+             * @description As the dry run gave it.
+             * @example ID:000000000000002a
+             */
+            last_id?: string;
         };
         /** @description The JSON on an event's data line: a Message if it has no event line, a Problem if that says problem, and a Notice for ready, gap and closing. */
         EventData: components["schemas"]["Message"] | components["schemas"]["Problem"] | components["schemas"]["Notice"];
@@ -1982,6 +2079,8 @@ export interface components {
             body_type: components["schemas"]["BodyType"];
             /** @description As it was sent. */
             content_type?: string;
+            /** @description If it was made by forwarding, a redrive or a move, the id of the message that it is a copy of. */
+            copy_of?: string;
             /** @description Ties a reply to its request. */
             correlation_id?: string;
             /** @description Set on the forwarded copy of a dead message. */
@@ -2082,6 +2181,16 @@ export interface components {
             arrived: number;
             /**
              * Format: int64
+             * @description Messages that were ready, scheduled or leased at the last count before its end. It is left out if the database was not yet keeping these.
+             */
+            backlog?: number;
+            /**
+             * Format: int64
+             * @description Messages that were dead at that count.
+             */
+            dead?: number;
+            /**
+             * Format: int64
              * @description Deliveries that were nacked or whose leases lapsed.
              */
             failed: number;
@@ -2097,6 +2206,8 @@ export interface components {
              * @example true
              */
             all?: boolean;
+            /** @description The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict. */
+            counted?: components["schemas"]["DryRunResult"];
             /** @description Count, and change nothing. */
             dry_run?: boolean;
             /** @description These messages. */
@@ -2218,6 +2329,36 @@ export interface components {
              */
             type?: string;
         };
+        Overview: {
+            /** @description The sums over all queues and subscriptions. */
+            counts: components["schemas"]["Counts"];
+            /** @description The sources with dead messages, those with the most first. */
+            dead: components["schemas"]["Concern"];
+            /** @description The sources whose push is failing, the longest first. */
+            failing_pushes: components["schemas"]["Concern"];
+            /**
+             * Format: int64
+             * @description How many there are.
+             * @example 12
+             */
+            queues: number;
+            /**
+             * Format: int64
+             * @description How many there are.
+             * @example 5
+             */
+            subscriptions: number;
+            /**
+             * Format: int64
+             * @description How many there are.
+             * @example 2
+             */
+            topics: number;
+            /** @description The sources with ready messages and no consumer, those with the most first. */
+            unconsumed: components["schemas"]["Concern"];
+            /** @description The sources in which a message has been due for over a minute, the longest first. */
+            waiting: components["schemas"]["Concern"];
+        };
         Plugin: {
             /** @description Whether it exports postern_filter. */
             filter: boolean;
@@ -2317,6 +2458,8 @@ export interface components {
              * @example there is no queue queues/ordres; check the name, or create it with PUT /v1/queues/ordres
              */
             detail: string;
+            /** @description For the test of a plugin, what it logged before it failed. */
+            logs?: components["schemas"]["PluginLog"][];
             /** @description For a fault in a settings file, its place as a JSON Pointer. */
             pointer?: string;
             /**
@@ -2346,7 +2489,7 @@ export interface components {
          * @description The kind of a problem.
          * @enum {string}
          */
-        ProblemCode: "conflict" | "connection_lost" | "forbidden" | "in_use" | "internal" | "invalid" | "invalid_plugin" | "invalid_selector" | "lease_lost" | "malformed" | "method_not_allowed" | "not_found" | "outcome_unknown" | "plugin_failed" | "quota_exceeded" | "too_large" | "unauthenticated" | "unavailable" | "unsupported_type";
+        ProblemCode: "conflict" | "connection_lost" | "forbidden" | "in_use" | "internal" | "invalid" | "invalid_plugin" | "invalid_selector" | "lease_lost" | "malformed" | "method_not_allowed" | "not_found" | "outcome_unknown" | "plugin_failed" | "precondition_failed" | "quota_exceeded" | "too_large" | "unauthenticated" | "unavailable" | "unsupported_type";
         ProblemEvent: {
             /** @description What has failed. */
             data: components["schemas"]["Problem"];
@@ -2372,6 +2515,8 @@ export interface components {
         PurgeRequest: {
             /** @description Every message. */
             all?: boolean;
+            /** @description The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict. */
+            counted?: components["schemas"]["DryRunResult"];
             /** @description Count, and change nothing. */
             dry_run?: boolean;
             /** @description These messages. */
@@ -2391,6 +2536,11 @@ export interface components {
              * @example 16
              */
             concurrency: number;
+            /**
+             * Format: date-time
+             * @description Set if a call failed then, and none has succeeded since.
+             */
+            failing_since?: string;
             /** @description What a call looks like. */
             format: components["schemas"]["PushFormat"];
             /** @description Why a call last failed, since the last PUT. */
@@ -2479,6 +2629,8 @@ export interface components {
              * @description The most calls at once, over all gateways. The default is 16.
              */
             concurrency?: number;
+            /** @description Ignored. */
+            readonly failing_since?: string;
             /** @description What a call looks like. The default is message. */
             format?: components["schemas"]["PushFormat"];
             /** @description Sent with every call, and never shown again. They replace all the earlier ones. */
@@ -2871,6 +3023,8 @@ export interface components {
             problems?: components["schemas"]["Problem"][];
         };
         RedriveRequest: {
+            /** @description The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict. */
+            counted?: components["schemas"]["DryRunResult"];
             /** @description Count, and change nothing. */
             dry_run?: boolean;
             /**
@@ -3141,6 +3295,48 @@ export interface components {
          * @enum {string}
          */
         SortOrder: "name" | "backlog";
+        /**
+         * @description backlog puts first those with the most messages that are ready, scheduled or leased, and dead those with the most dead ones.
+         * @enum {string}
+         */
+        SourceOrder: "backlog" | "dead" | "path";
+        SourceSummary: {
+            /**
+             * Format: int64
+             * @description The entries in its list of consumers.
+             * @example 2
+             */
+            consumers: number;
+            /** @description Exact up to 10,000, and at most 10 s old above that. */
+            counts: components["schemas"]["Counts"];
+            /**
+             * @description The queue or subscription.
+             * @example queues/orders
+             */
+            path: string;
+            /** @description Whether it hands out nothing. */
+            paused: boolean;
+            /**
+             * Format: date-time
+             * @description Set if no call of its push has succeeded since then.
+             */
+            push_failing_since?: string;
+            /** @description Set if it has a push. */
+            push_state?: components["schemas"]["PushState"];
+            /** @description A subscription's selector. */
+            selector?: string;
+            /**
+             * Format: date-time
+             * @description Since when its oldest message has been due. Dead ones are left out.
+             */
+            waiting_since?: string;
+        };
+        SourceSummaryPage: {
+            /** @description Those on this page, in order. */
+            items: components["schemas"]["SourceSummary"][];
+            /** @description Pass it as after to get the next page. The last page has none. */
+            next?: string;
+        };
         Stats: {
             /** @description The last hour, oldest first. */
             minutes: components["schemas"]["Minute"][];
@@ -3661,6 +3857,15 @@ export interface components {
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
+        /** @description A problem with the code precondition_failed. */
+        Problem412: {
+            headers: {
+                [name: string]: unknown;
+            };
+            content: {
+                "application/problem+json": components["schemas"]["Problem"];
+            };
+        };
         /** @description A problem with the code too_large. */
         Problem413: {
             headers: {
@@ -3873,6 +4078,41 @@ export interface operations {
                      *     }
                      */
                     "application/json": components["schemas"]["AuditEntryPage"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
+    getCaller: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "name": "billing",
+                     *       "scopes": [
+                     *         "browse:queues/*"
+                     *       ]
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Caller"];
                 };
             };
             400: components["responses"]["Problem400"];
@@ -4341,6 +4581,110 @@ export interface operations {
             503: components["responses"]["Problem503"];
         };
     };
+    getOverview: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "counts": {
+                     *         "dead": 0,
+                     *         "leased": 0,
+                     *         "ready": 0,
+                     *         "scheduled": 0
+                     *       },
+                     *       "dead": {
+                     *         "count": 1,
+                     *         "worst": [
+                     *           {
+                     *             "consumers": 2,
+                     *             "counts": {
+                     *               "dead": 0,
+                     *               "leased": 0,
+                     *               "ready": 0,
+                     *               "scheduled": 0
+                     *             },
+                     *             "path": "queues/orders",
+                     *             "paused": false
+                     *           }
+                     *         ]
+                     *       },
+                     *       "failing_pushes": {
+                     *         "count": 1,
+                     *         "worst": [
+                     *           {
+                     *             "consumers": 2,
+                     *             "counts": {
+                     *               "dead": 0,
+                     *               "leased": 0,
+                     *               "ready": 0,
+                     *               "scheduled": 0
+                     *             },
+                     *             "path": "queues/orders",
+                     *             "paused": false
+                     *           }
+                     *         ]
+                     *       },
+                     *       "queues": 12,
+                     *       "subscriptions": 5,
+                     *       "topics": 2,
+                     *       "unconsumed": {
+                     *         "count": 1,
+                     *         "worst": [
+                     *           {
+                     *             "consumers": 2,
+                     *             "counts": {
+                     *               "dead": 0,
+                     *               "leased": 0,
+                     *               "ready": 0,
+                     *               "scheduled": 0
+                     *             },
+                     *             "path": "queues/orders",
+                     *             "paused": false
+                     *           }
+                     *         ]
+                     *       },
+                     *       "waiting": {
+                     *         "count": 1,
+                     *         "worst": [
+                     *           {
+                     *             "consumers": 2,
+                     *             "counts": {
+                     *               "dead": 0,
+                     *               "leased": 0,
+                     *               "ready": 0,
+                     *               "scheduled": 0
+                     *             },
+                     *             "path": "queues/orders",
+                     *             "paused": false
+                     *           }
+                     *         ]
+                     *       }
+                     *     }
+                     */
+                    "application/json": components["schemas"]["Overview"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
     listPlugins: {
         parameters: {
             query?: {
@@ -4491,6 +4835,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            412: components["responses"]["Problem412"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -4971,6 +5316,7 @@ export interface operations {
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
             409: components["responses"]["Problem409"];
+            412: components["responses"]["Problem412"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -5402,6 +5748,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            412: components["responses"]["Problem412"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -5638,6 +5985,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -5687,6 +6035,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -5803,6 +6152,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            412: components["responses"]["Problem412"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -6288,6 +6638,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            412: components["responses"]["Problem412"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -6664,6 +7015,65 @@ export interface operations {
             503: components["responses"]["Problem503"];
         };
     };
+    listSources: {
+        parameters: {
+            query?: {
+                /** @description The most items on the page. The default is 100. */
+                limit?: number;
+                /** @description The next of the page before. */
+                after?: string;
+                /** @description Only those whose names, or whose topics' names, have this in them, in any case. */
+                search?: string;
+                /** @description The default is path. */
+                sort?: components["schemas"]["SourceOrder"];
+                /** @description Only the subscriptions of the topic with this name. */
+                topic?: string;
+                /** @description Only those that name this plugin. */
+                with_plugin?: string;
+                /** @description Only those that forward their dead messages to this destination. */
+                dead_letter_to?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    /**
+                     * @example {
+                     *       "items": [
+                     *         {
+                     *           "consumers": 2,
+                     *           "counts": {
+                     *             "dead": 0,
+                     *             "leased": 0,
+                     *             "ready": 0,
+                     *             "scheduled": 0
+                     *           },
+                     *           "path": "queues/orders",
+                     *           "paused": false
+                     *         }
+                     *       ]
+                     *     }
+                     */
+                    "application/json": components["schemas"]["SourceSummaryPage"];
+                };
+            };
+            400: components["responses"]["Problem400"];
+            401: components["responses"]["Problem401"];
+            403: components["responses"]["Problem403"];
+            404: components["responses"]["Problem404"];
+            422: components["responses"]["Problem422"];
+            500: components["responses"]["Problem500"];
+            503: components["responses"]["Problem503"];
+        };
+    };
     findSubscriptions: {
         parameters: {
             query: {
@@ -6992,6 +7402,7 @@ export interface operations {
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
             409: components["responses"]["Problem409"];
+            412: components["responses"]["Problem412"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -7258,6 +7669,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            412: components["responses"]["Problem412"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -7664,6 +8076,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            412: components["responses"]["Problem412"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -8105,6 +8518,7 @@ export interface operations {
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
             409: components["responses"]["Problem409"];
+            412: components["responses"]["Problem412"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -8510,6 +8924,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -8564,6 +8979,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -8690,6 +9106,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            412: components["responses"]["Problem412"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
