@@ -14,7 +14,6 @@ import (
 	"github.com/chromedp/chromedp"
 )
 
-// patience is how long any one step may take before the test fails.
 const patience = time.Minute
 
 // Browser is a headless Chromium.
@@ -25,6 +24,7 @@ func Start(t testing.TB) *Browser {
 	t.Helper()
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.DisableGPU,
+		chromedp.IgnoreCertErrors, // tests make their own certificates
 		chromedp.Flag("disable-quic", true),
 		chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), // as root it will not start otherwise
@@ -44,7 +44,9 @@ func Start(t testing.TB) *Browser {
 type Page struct {
 	// Context is for chromedp's own functions.
 	Context context.Context
-	t       testing.TB
+	// Patience is how long any one step may take before the test fails.
+	Patience time.Duration
+	t        testing.TB
 }
 
 // Open loads url in a new tab, which closes at the end of the test.
@@ -56,7 +58,7 @@ func (b *Browser) Open(t testing.TB, url string) *Page {
 	if err := chromedp.Do(ctx); err != nil {
 		t.Fatal(err)
 	}
-	p := &Page{Context: ctx, t: t}
+	p := &Page{Context: ctx, Patience: patience, t: t}
 	p.Do(chromedp.Navigate(url))
 	return p
 }
@@ -70,7 +72,7 @@ func (p *Page) Do(steps ...chromedp.Action[chromedp.Void]) {
 // Run returns the result of one of chromedp's actions.
 func Run[T any](p *Page, action chromedp.Action[T]) T {
 	p.t.Helper()
-	ctx, cancel := context.WithTimeout(p.Context, patience)
+	ctx, cancel := context.WithTimeout(p.Context, p.Patience)
 	defer cancel()
 	value, err := chromedp.Run(ctx, action)
 	if err != nil {
@@ -88,10 +90,10 @@ func Eval[T any](p *Page, expression string) T {
 // Await returns once a JavaScript expression is truthy.
 func (p *Page) Await(expression string) {
 	p.t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(p.Patience)
 	for !Eval[bool](p, "Boolean("+expression+")") {
 		if time.Now().After(deadline) {
-			p.t.Fatalf("waited %v for %s\nThe page reads:\n%s", patience, expression, Eval[string](p, "document.body.innerText"))
+			p.t.Fatalf("waited %v for %s\nThe page reads:\n%s", p.Patience, expression, Eval[string](p, "document.body.innerText"))
 		}
 		time.Sleep(20 * time.Millisecond)
 	}

@@ -1,99 +1,119 @@
 import "./styles/console.css";
 import { render } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
-import { go, href, type Route, route } from "./lib/route";
+import { caller, isAdmin, mayUnder } from "./lib/access";
+import { time } from "./lib/format";
+import { outage, watchGateway } from "./lib/gateway";
+import { fits, href, nameOf, type Route, route, sourcePattern } from "./lib/route";
 import { session } from "./lib/session";
 import { useStore } from "./lib/store";
-import { Overlays } from "./ui/dialog";
-import { Empty, Heading } from "./ui/parts";
-import { Destinations } from "./views/destinations";
-import { PluginPage, Plugins } from "./views/plugins";
-import { SignIn } from "./views/signin";
+import { OpenDialog } from "./ui/dialog";
+import { Empty, Heading, Link } from "./ui/parts";
+import { Toast } from "./ui/toast";
+import { AuditPage } from "./views/audit";
+import { CallerPage, SignIn } from "./views/caller";
+import { ConnectionsPage } from "./views/consumers";
+import { FindMessage, FoundPage } from "./views/find";
+import { MessagePage } from "./views/message";
+import { OverviewPage } from "./views/overview";
+import { PluginPage, PluginsPage } from "./views/plugins";
 import { SourcePage } from "./views/source";
 import { TopicPage } from "./views/topic";
-import { TrailPage } from "./views/trail";
-
-// Pages GET their path, so these must match whole: a link to queues/q/stream would consume.
-const name = String.raw`[\p{L}\p{N}][^/]*`;
-const matches = (path: string, pattern: string) => new RegExp(`^(?:${pattern})$`, "u").test(path);
 
 function Page({ path, query }: Route) {
-  const rest = path.slice(path.indexOf("/") + 1);
-  if (path === "") return <Destinations />;
-  if (path === "plugins") return <Plugins />;
-  if (matches(path, `plugins/${name}`)) return <PluginPage name={rest} />;
-  if (matches(path, `messages/${name}`)) return <TrailPage id={rest} />;
-  if (matches(path, `topics/${name}`)) return <TopicPage path={path} query={query} />;
-  if (matches(path, `queues/${name}|topics/${name}/subscriptions/${name}`)) {
-    return <SourcePage path={path} query={query} />;
-  }
+  if (path === "") return <OverviewPage query={query} />;
+  if (path === "connections") return <ConnectionsPage />;
+  if (path === "plugins") return <PluginsPage />;
+  if (path === "audit") return <AuditPage query={query} />;
+  if (path === "caller") return <CallerPage />;
+  if (path === "messages" && query.correlation_id) return <FoundPage correlation={query.correlation_id} />;
+  if (fits(path, "plugins/NAME")) return <PluginPage name={nameOf(path)} />;
+  if (fits(path, "messages/NAME")) return <MessagePage id={nameOf(path)} />;
+  if (fits(path, "topics/NAME")) return <TopicPage path={path} query={query} />;
+  if (fits(path, sourcePattern)) return <SourcePage path={path} query={query} />;
   return (
     <>
       <Heading title="Not found" />
       <section class="card">
         <Empty title="The console has no such page">
-          Start again from the <a href={href("")}>destinations</a>.
+          Start again from the <Link to="">overview</Link>.
         </Empty>
       </section>
     </>
   );
 }
 
-function FindMessage() {
+function Bar({ path }: { path: string }) {
+  const who = caller.get();
+  const sections: [path: string, label: string, offered: boolean][] = [
+    ["", "Overview", Boolean(who)],
+    ["connections", "Connections", mayUnder("", "send", "consume", "manage")],
+    ["plugins", "Plugins", mayUnder("", "send", "consume", "manage", "browse")],
+    ["audit", "Audit", isAdmin()],
+  ];
+  const current = /^(queues|topics|messages)\b/.test(path) ? "" : path.split("/")[0];
   return (
-    <form
-      onSubmit={(event) => {
-        event.preventDefault();
-        go(`messages/${String(new FormData(event.currentTarget).get("id")).trim()}`);
-        event.currentTarget.reset();
-      }}
-    >
-      <input type="search" name="id" aria-label="Find a message by ID" placeholder="Find a message by ID" required />
-    </form>
+    <header class="bar">
+      <a class="brand" href={href("")}>
+        <img src="assets/icon.svg" alt="" /> Postern
+      </a>
+      <nav aria-label="Main">
+        {sections.map(
+          ([section, label, offered]) =>
+            offered && (
+              <a key={section} href={href(section)} aria-current={section === current ? "page" : undefined}>
+                {label}
+              </a>
+            ),
+        )}
+        <a href="docs">API</a>
+      </nav>
+      {mayUnder("", "browse") && <FindMessage />}
+      {session.get().key && (
+        <div class="who">
+          {who?.name && (
+            <a href={href("caller")} title={`Signed in as ${who.name}`}>
+              {who.name}
+            </a>
+          )}
+          <button type="button" class="small" onClick={() => session.set({ key: "" })}>
+            Sign out
+          </button>
+        </div>
+      )}
+    </header>
   );
 }
 
 function Console() {
   const { path, query } = useStore(route);
   const { key, locked, refusal } = useStore(session);
+  const who = useStore(caller);
+  const down = useStore(outage);
   const main = useRef<HTMLElement>(null);
   const shown = useRef(path);
-  // A new page starts at its top, for the eye and for the keyboard.
+  // A new page starts at its top for the keyboard, too.
   useLayoutEffect(() => {
-    if (shown.current === path) return;
+    if (shown.current !== path) main.current?.focus({ preventScroll: true });
     shown.current = path;
-    scrollTo(0, 0);
-    main.current?.focus({ preventScroll: true });
   }, [path]);
-  const plugins = path.startsWith("plugins");
   return (
     <>
-      <header class="bar">
-        <a class="brand" href={href("")}>
-          <img src="assets/icon.svg" alt="" /> Postern
-        </a>
-        <nav aria-label="Main">
-          <a href={href("")} aria-current={plugins || locked ? undefined : "page"}>
-            Destinations
-          </a>
-          <a href={href("plugins")} aria-current={plugins && !locked ? "page" : undefined}>
-            Plugins
-          </a>
-          <a href="docs">API</a>
-        </nav>
-        {!locked && <FindMessage />}
-        {key && (
-          <button type="button" onClick={() => session.set({ key: "" })}>
-            Sign out
-          </button>
-        )}
-      </header>
-      <main ref={main} tabIndex={-1}>
-        {locked ? <SignIn refusal={refusal} /> : <Page key={`${path} ${key}`} path={path} query={query} />}
+      <Bar path={path} />
+      {down && (
+        <p class="outage" role="alert">
+          <b>{down.error.message}</b> {down.lastHeard && `What you see is from ${time(down.lastHeard)} or before. `}
+          Trying again…
+        </p>
+      )}
+      <main ref={main} tabIndex={-1} class={down && "stale"}>
+        {locked ? <SignIn refusal={refusal} /> : who && <Page key={`${path} ${key}`} path={path} query={query} />}
       </main>
-      <Overlays />
+      <OpenDialog />
+      <Toast />
     </>
   );
 }
 
+watchGateway();
 render(<Console />, document.body);

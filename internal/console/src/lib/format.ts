@@ -2,6 +2,7 @@ export const number = (n: number) => n.toLocaleString();
 
 export const plural = (n: number, noun: string) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 
+/** For the console's own words. A name, or text that may start with one, is never changed. */
 export const capital = (text: string) => text.charAt(0).toUpperCase() + text.slice(1);
 
 export function size(bytes: number): string {
@@ -10,10 +11,10 @@ export function size(bytes: number): string {
 }
 
 /** Shows the time of day for today, and the date too for any other. */
-export function time(timestamp: string): string {
+export function time(timestamp: string | number): string {
   const date = new Date(timestamp);
   const today = date.toDateString() === new Date().toDateString();
-  return date.toLocaleString([], today ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
+  return date.toLocaleString([], today ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "medium" });
 }
 
 const units = new Map([
@@ -31,15 +32,17 @@ export function duration(ms: number): string {
 }
 
 /** Reads a duration such as 1.5h as milliseconds. */
-export function parseDuration(label: string, text: string): number {
+export function parseDuration(text: string): number | undefined {
   if (text.trim() === "0") return 0;
   const [, amount, unit = ""] = text.toLowerCase().match(/^\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*$/) ?? [];
   const length = units.get(unit);
-  if (!length) throw new Error(`${label} needs a number and a unit, as in 500ms, 30s, 10m, 12h or 7d.`);
-  return Math.round(Number(amount) * length);
+  return length && Math.round(Number(amount) * length);
 }
 
-export function parseWhole(label: string, text: string): string {
-  if (!/^\s*\d+\s*$/.test(text)) throw new Error(`${label} needs a whole number, in digits alone.`);
-  return BigInt(text).toString();
+/** Writes milliseconds roughly, in the largest unit that they fill. */
+export function roughly(ms: number): string {
+  const [unit, length] = [...units].find(([unit, length]) => ms >= length || unit === "s") ?? ["s", 1000];
+  return `${Math.floor(Math.max(0, ms) / length)}${unit}`;
 }
+
+export const age = (timestamp: string) => roughly(Date.now() - Date.parse(timestamp));

@@ -37,17 +37,6 @@ export function object(fields: Record<string, Json | undefined>): Json {
   return `{${set.map(([name, value]) => `${JSON.stringify(name)}:${value}`).join(",")}}`;
 }
 
-/** Returns what a user typed if it is one JSON value, and undefined if it is blank. */
-export function typed(label: string, text: string): Json | undefined {
-  if (text.trim() === "") return undefined;
-  try {
-    JSON.parse(text);
-  } catch (error) {
-    throw new Error(`${label} is not valid JSON: ${(error as Error).message}`);
-  }
-  return text.trim();
-}
-
 /** Indents a value, unless it is so deeply nested that this would make it huge. */
 export function indent(json: Json): Json {
   const edits = format(json, undefined, { insertSpaces: true, tabSize: 2 });

@@ -1,5 +1,5 @@
 import { createParser } from "eventsource-parser";
-import { type Message, Problem, parseMessage, request, type Schemas } from "./api";
+import { begin, type Message, parseMessage, passing, type Schemas } from "./api";
 import { sleep } from "./load";
 
 export interface Listener {
@@ -32,11 +32,12 @@ export async function tail(
     });
     try {
       const query = { selector, last_event_id: position.id };
-      const response = await request("GET", `${topic}/stream`, { query, signal });
+      const response = await begin("GET", `${topic}/stream`, { query, signal });
       const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-      for (let chunk = await reader?.read(); chunk?.value; chunk = await reader?.read()) parser.feed(chunk.value);
+      const read = () => reader?.read().catch(() => undefined); // a stream that breaks is opened again
+      for (let chunk = await read(); chunk?.value; chunk = await read()) parser.feed(chunk.value);
     } catch (error) {
-      if (error instanceof Problem && error.status < 500) throw error;
+      if (!passing(error)) throw error;
     }
     if (signal.aborted) return;
     listener.connected(false);

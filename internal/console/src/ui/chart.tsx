@@ -1,10 +1,9 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
-import { json, type Schemas, states } from "../lib/api";
-import { backlog, backlogSeconds } from "../lib/backlog";
-import { capital, number, plural } from "../lib/format";
+import { type Counts, get, type Schemas } from "../lib/api";
+import { number, plural } from "../lib/format";
 import { useLoad } from "../lib/load";
-import { Alert } from "./parts";
+import { Progress } from "./parts";
 
 const color = (token: string) => getComputedStyle(document.documentElement).getPropertyValue(`--${token}`);
 const compact = new Intl.NumberFormat(undefined, { notation: "compact" });
@@ -23,10 +22,9 @@ const latest: Summary = (values) => values.at(-1) ?? 0;
 /** A time is centred on its tick, so the chart's right edge would cut off one that is too near. */
 const labelFits = (plot: uPlot, tick: number) => plot.valToPos(tick, "x") < plot.bbox.width / uPlot.pxRatio - 24;
 
-function options(lines: readonly Line[], summary: Summary, width: number, leastSeconds: number): uPlot.Options {
+function options(lines: readonly Line[], summary: Summary, width: number): uPlot.Options {
   const axis = { stroke: () => color("soft"), font: "11px Inter, sans-serif", ticks: { show: false } };
-  const clock = (seconds: number, timeStyle: "short" | "medium") =>
-    new Date(seconds * 1000).toLocaleTimeString([], { timeStyle });
+  const clock = (seconds: number) => new Date(seconds * 1000).toLocaleTimeString([], { timeStyle: "short" });
   return {
     width,
     height,
@@ -34,7 +32,6 @@ function options(lines: readonly Line[], summary: Summary, width: number, leastS
     cursor: { y: false, drag: { x: false } },
     legend: { markers: { width: 0, fill: (_, i) => color(lines[i - 1]?.[1] ?? "soft") } },
     scales: {
-      x: { range: (_, min, max) => [Math.min(min, max - leastSeconds), max] },
       y: { range: (_, __, max) => [0, Math.max(4, max * 1.1)] },
     },
     axes: [
@@ -43,8 +40,7 @@ function options(lines: readonly Line[], summary: Summary, width: number, leastS
         size: 24,
         space: 90,
         grid: { show: false },
-        values: (plot, ticks, _, __, step) =>
-          ticks.map((tick) => (labelFits(plot, tick) ? clock(tick, step < 60 ? "medium" : "short") : "")),
+        values: (plot, ticks) => ticks.map((tick) => (labelFits(plot, tick) ? clock(tick) : "")),
       },
       {
         ...axis,
@@ -77,17 +73,15 @@ interface ChartProps {
   lines: readonly Line[];
   data: uPlot.AlignedData;
   summary: Summary;
-  leastSeconds: number;
-  error?: Error;
 }
 
-function Chart({ title, note, lines, data, summary, leastSeconds, error }: ChartProps) {
+function Chart({ title, note, lines, data, summary }: ChartProps) {
   const element = useRef<HTMLDivElement>(null);
   const [plot, setPlot] = useState<uPlot>();
   useEffect(() => {
     const parent = element.current;
     if (!parent) return;
-    const made = new uPlot(options(lines, summary, parent.clientWidth, leastSeconds), undefined, parent);
+    const made = new uPlot(options(lines, summary, parent.clientWidth), undefined, parent);
     const resizes = new ResizeObserver(() => made.setSize({ width: parent.clientWidth, height }));
     resizes.observe(parent);
     const scheme = matchMedia("(prefers-color-scheme: dark)");
@@ -98,7 +92,7 @@ function Chart({ title, note, lines, data, summary, leastSeconds, error }: Chart
       resizes.disconnect();
       made.destroy();
     };
-  }, [lines, summary, leastSeconds]);
+  }, [lines, summary]);
   useEffect(() => {
     if (data[0].length) plot?.setData(data);
   }, [plot, data]);
@@ -107,8 +101,7 @@ function Chart({ title, note, lines, data, summary, leastSeconds, error }: Chart
       <figcaption>
         <h2>{title}</h2> <small>{note}</small>
       </figcaption>
-      <div ref={element} />
-      <Alert error={error} />
+      <div ref={element} class="plot" />
     </figure>
   );
 }
@@ -119,34 +112,40 @@ const rateLines: Line[] = [
   ["Acked", "good"],
   ["Failed", "dead"],
 ];
-const backlogLines = states.map((state): Line => [capital(state), state]);
+const backlogLines: Line[] = [
+  ["Backlog", "scheduled"],
+  ["Dead", "dead"],
+];
 
-const loadStats = (path: string, signal: AbortSignal) => json<Schemas["Stats"]>("GET", `${path}/stats`, { signal });
+const loadStats = (path: string, signal: AbortSignal) => get<Schemas["Stats"]>(`${path}/stats`, { signal });
 
-export function Charts({ path }: { path: string }) {
+export function Charts({ path, counts }: { path: string; counts: Counts }) {
   const stats = useLoad((signal) => loadStats(path, signal), [path], 5000);
   const minutes = stats.data?.minutes ?? [];
-  const samples = backlog(path);
+  const times = minutes.map((minute) => Date.parse(minute.start) / 1000);
+  // The present minute has the counts that the tiles show, which are newer than the gateways' last sample.
+  const present = { backlog: counts.ready + counts.scheduled + counts.leased, dead: counts.dead };
+  const held = [...minutes.slice(0, -1), present];
   return (
-    <div class="columns">
-      <Chart
-        title="Rate"
-        note="messages a minute, and the hour's totals"
-        lines={rateLines}
-        summary={sum}
-        leastSeconds={60}
-        error={stats.error}
-        data={[minutes.map((m) => Date.parse(m.start) / 1000), ...events.map((event) => minutes.map((m) => m[event]))]}
-      />
-      <Chart
-        title="Backlog"
-        note={`as seen from this tab, up to ${backlogSeconds / 60} minutes`}
-        lines={backlogLines}
-        summary={latest}
-        leastSeconds={30}
-        data={[samples.map((s) => s.at), ...states.map((state) => samples.map((s) => s[state]))]}
-      />
-    </div>
+    <>
+      <div class="columns">
+        <Chart
+          title="Rate"
+          note="messages a minute, and the hour's totals"
+          lines={rateLines}
+          summary={sum}
+          data={[times, ...events.map((event) => minutes.map((minute) => minute[event]))]}
+        />
+        <Chart
+          title="Backlog"
+          note="ready, leased and scheduled, over the last hour"
+          lines={backlogLines}
+          summary={latest}
+          data={[times, held.map((minute) => minute.backlog ?? null), held.map((minute) => minute.dead ?? null)]}
+        />
+      </div>
+      {stats.error && <Progress of={stats} />}
+    </>
   );
 }
 

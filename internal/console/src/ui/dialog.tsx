@@ -1,74 +1,92 @@
-import type { VNode } from "preact";
-import { useEffect, useId, useLayoutEffect, useRef } from "preact/hooks";
-import { takeWarning } from "../lib/api";
-import { reload } from "../lib/load";
+import { Fragment, type VNode } from "preact";
+import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { outage } from "../lib/gateway";
 import { route } from "../lib/route";
-import { session } from "../lib/session";
-import { Store, useStore } from "../lib/store";
+import { remembered } from "../lib/session";
+import { useStore } from "../lib/store";
 import { Form, type FormProps } from "./form";
-import type { Parent } from "./parts";
+import { Alert } from "./parts";
 
-const dialog = new Store<VNode | null>(null);
-const toast = new Store<{ text: string; warning: string; link?: [string, string] } | null>(null);
-
-route.subscribe(() => dialog.set(null));
-session.subscribe(() => dialog.set(null));
-
-/** Reports a change that the gateway has made, and shows its effect. */
-export function done(text: string, link?: [label: string, href: string]) {
-  toast.set({ text, warning: takeWarning(), link });
-  reload();
+interface Open {
+  node: VNode;
+  id: number;
+  /** What had the focus before the first dialog of a series. */
+  opener: Element | null;
+  busy?: boolean;
 }
 
-/** A button that opens the Dialog that is its child. */
-export function Opener(props: { label: string; class?: string; children: VNode }) {
+const dialog = remembered<Open | undefined>(undefined);
+let opened = 0;
+
+route.subscribe(() => dialog.get()?.busy || dialog.set(undefined));
+
+/** Shows a Dialog, in place of any other. */
+export function openDialog(node: VNode) {
+  dialog.set({ node, id: ++opened, opener: dialog.get()?.opener ?? document.activeElement });
+}
+
+/** A button that opens the Dialog that is its child. about tells it from others with the same label. */
+export function Opener(props: { label: string; about?: string; class?: string; children: VNode }) {
+  const name = props.about && `${props.label} ${props.about}`;
   return (
-    <button type="button" class={props.class} onClick={() => dialog.set(props.children)}>
+    <button type="button" class={props.class} aria-label={name} onClick={() => openDialog(props.children)}>
       {props.label}
     </button>
   );
 }
 
-/** A modal form, which closes once it has been submitted without an error. */
-export function Dialog({ title, submit, ...form }: FormProps & Parent & { title: string }) {
+/**
+ * A modal form, which closes once it has been submitted without an error. A request cannot be
+ * called back, so there is no Cancel while one is under way.
+ */
+export function Dialog({ title, submit, children, ...form }: FormProps & { title: string }) {
   const element = useRef<HTMLDialogElement>(null);
   const id = useId();
+  const [own] = useState(dialog.get());
+  const [busy, setBusy] = useState(false);
+  const down = useStore(outage);
   useLayoutEffect(() => element.current?.showModal(), []);
-  const close = () => element.current?.close();
+  const stuck = busy && !down;
+  function close() {
+    if (dialog.get() !== own) return;
+    dialog.set(undefined);
+    element.current?.close();
+    (own?.opener as HTMLElement | null)?.focus();
+  }
+  function mark(busy: boolean) {
+    if (own) own.busy = busy;
+    setBusy(busy);
+  }
   return (
-    <dialog ref={element} aria-labelledby={id} onClose={() => dialog.set(null)}>
+    <dialog
+      ref={element}
+      aria-labelledby={id}
+      onCancel={(event) => stuck && event.preventDefault()}
+      // Browsers let a second Escape, or a phone's Back, close it regardless.
+      onClose={() => (stuck && dialog.get() === own ? element.current?.showModal() : close())}
+    >
       <h2 id={id}>{title}</h2>
       <Form
         {...form}
-        submit={(values, data) => submit(values, data).then(close)}
+        submit={async (values) => {
+          mark(true);
+          await submit(values).finally(() => mark(false));
+          close();
+        }}
         buttons={
-          <button type="button" onClick={close}>
-            Cancel
+          <button type="button" disabled={stuck} onClick={close}>
+            {busy && down ? "Close" : "Cancel"}
           </button>
         }
-      />
+      >
+        {children}
+        {busy && <Alert error={down?.error}>The request may still be carried out, even if you close this.</Alert>}
+      </Form>
     </dialog>
   );
 }
 
-export function Overlays() {
+export function OpenDialog() {
   const open = useStore(dialog);
-  const shown = useStore(toast);
-  useEffect(() => {
-    const timer = shown ? setTimeout(() => toast.set(null), shown.warning ? 30000 : 8000) : undefined;
-    return () => clearTimeout(timer);
-  }, [shown]);
-  return (
-    <>
-      {open}
-      <div role="status">
-        {shown && (
-          <p class="toast">
-            {shown.text} {shown.warning && <strong>Warning: {shown.warning}.</strong>}
-            {shown.link && <a href={shown.link[1]}>{shown.link[0]}</a>}
-          </p>
-        )}
-      </div>
-    </>
-  );
+  return open ? <Fragment key={open.id}>{open.node}</Fragment> : null;
 }

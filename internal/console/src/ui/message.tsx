@@ -1,9 +1,10 @@
+import type { ComponentChildren } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import type { Message } from "../lib/api";
 import { number, plural } from "../lib/format";
 import { indent } from "../lib/json";
 import { href } from "../lib/route";
-import { Facts, type Parent, Time } from "./parts";
+import { Facts, Link, type Parent, Pre, Time } from "./parts";
 
 const shownCharacters = 50_000;
 
@@ -23,7 +24,7 @@ function download(message: Message) {
   URL.revokeObjectURL(link.href);
 }
 
-export function Content({ message }: { message: Message }) {
+export function Content({ message, children }: Parent & { message: Message }) {
   const text = useMemo(() => {
     const whole = bodyText(message);
     return whole === message.body && whole.length < shownCharacters ? indent(whole) : whole;
@@ -32,62 +33,81 @@ export function Content({ message }: { message: Message }) {
   return (
     <div class="content">
       <div class="row spread">
-        <h3>
+        <h2>
           Body <small>{[kind, message.content_type].filter(Boolean).join(" · ")}</small>
-        </h3>
+        </h2>
         {text && (
           <button type="button" class="link" onClick={() => download(message)}>
             Download
           </button>
         )}
       </div>
-      {text ? <pre>{text.slice(0, shownCharacters)}</pre> : <p class="hint">Empty.</p>}
+      {text ? <Pre>{text.slice(0, shownCharacters)}</Pre> : <p class="hint">Empty.</p>}
       {text.length > shownCharacters && (
         <p class="hint">These are the first {number(shownCharacters)} characters. The download has them all.</p>
       )}
       {message.properties.length > 0 && (
         <>
-          <h3>Properties</h3>
+          <h2>Properties</h2>
           <div class="properties">
             <Facts facts={message.properties} />
           </div>
         </>
       )}
+      {children}
     </div>
   );
 }
 
-export function Detail({ message: m, children }: Parent & { message: Message }) {
+function headersOf(m: Message): [string, ComponentChildren][] {
   const at = (timestamp?: string) => timestamp && <Time at={timestamp} />;
-  const link = (path?: string, label = path) => path && <a href={href(path)}>{label}</a>;
+  const link = (path?: string, label = path) => path && <Link to={path}>{label}</Link>;
+  const correlated = m.correlation_id && (
+    <Link to="messages" query={{ correlation_id: m.correlation_id }}>
+      {m.correlation_id}
+    </Link>
+  );
+  return [
+    ["ID", link(`messages/${m.id}`, m.id)],
+    ["Destination", link(m.destination)],
+    ["Sent", at(m.timestamp)],
+    ["Sender", m.sender],
+    ["Type", m.type],
+    ["Priority", m.priority],
+    ["Delivery mode", m.delivery_mode],
+    ["Due", at(m.due_at ?? m.deliver_at)],
+    ["Expires", at(m.expires_at)],
+    ["Lease ends", at(m.lease_expires_at)],
+    ["Deliveries", m.delivery_count || undefined],
+    ["Correlation ID", correlated],
+    ["Reply to", link(m.reply_to)],
+    ["Group", m.group_id],
+    ["Dedup ID", m.dedup_id],
+    ["Trace", m.traceparent],
+    ["Dead copy of", m.dead_letter && link(`messages/${m.dead_letter.id}`, m.dead_letter.id)],
+    ["Died at", link(m.dead_letter?.source)],
+  ];
+}
+
+const reasonOf = (message: Message) => message.last_error ?? message.dead_letter?.reason;
+
+export const firstLine = (text: string) => text.trimStart().split("\n", 1)[0];
+
+export function Detail({ message, children }: Parent & { message: Message }) {
+  const reason = reasonOf(message);
   return (
     <div class="detail">
-      <Content message={m} />
+      <Content message={message}>
+        {reason && (
+          <>
+            <h2>Last error</h2>
+            <Pre>{reason}</Pre>
+          </>
+        )}
+      </Content>
       <div class="content">
-        <h3>Headers</h3>
-        <Facts
-          facts={[
-            ["ID", link(`messages/${m.id}`, m.id)],
-            ["Destination", link(m.destination)],
-            ["Sent", at(m.timestamp)],
-            ["Sender", m.sender],
-            ["Type", m.type],
-            ["Priority", m.priority],
-            ["Delivery mode", m.delivery_mode],
-            ["Due", at(m.deliver_at)],
-            ["Expires", at(m.expires_at)],
-            ["Lease ends", at(m.lease_expires_at)],
-            ["Deliveries", m.delivery_count || undefined],
-            ["Correlation ID", m.correlation_id],
-            ["Reply to", link(m.reply_to)],
-            ["Group", m.group_id],
-            ["Dedup ID", m.dedup_id],
-            ["Trace", m.traceparent],
-            ["Dead copy of", m.dead_letter && link(`messages/${m.dead_letter.id}`, m.dead_letter.id)],
-            ["Died at", link(m.dead_letter?.source)],
-            ["Died of", m.dead_letter?.reason],
-          ]}
-        />
+        <h2>Headers</h2>
+        <Facts facts={headersOf(message)} />
         {children && <div class="row">{children}</div>}
       </div>
     </div>
@@ -97,10 +117,10 @@ export function Detail({ message: m, children }: Parent & { message: Message }) 
 const chips = 3;
 
 /** A line of a list, which opens to show the whole message and the children as its actions. */
-export function MessageRow({ message, children }: Parent & { message: Message }) {
+export function MessageRow({ message, where, children }: Parent & { message: Message; where?: string }) {
   const [open, setOpen] = useState(false);
   const preview = useMemo(() => bodyText(message).slice(0, 240), [message]);
-  const reason = message.last_error ?? message.dead_letter?.reason;
+  const reason = reasonOf(message);
   const { properties, delivery_count } = message;
   return (
     <details class="message" onToggle={(event) => setOpen(event.currentTarget.open)}>
@@ -113,16 +133,18 @@ export function MessageRow({ message, children }: Parent & { message: Message })
           ))}
           {properties.length > chips && <code>+{properties.length - chips}</code>}
         </span>
-        {reason && (
-          <span class="reason">
-            {reason} {delivery_count ? <small>after {plural(delivery_count, "attempt")}</small> : null}
+        {(reason || where) && (
+          <span class="under">
+            {where && <small>{where}</small>}
+            {reason && <span class="reason">{firstLine(reason)}</span>}
+            {reason && delivery_count ? <small>after {plural(delivery_count, "attempt")}</small> : null}
           </span>
         )}
       </summary>
       {open && (
         <Detail message={message}>
           <a class="button small" href={href(`messages/${message.id}`)}>
-            Show deliveries
+            Show timeline
           </a>
           {children}
         </Detail>

@@ -1,10 +1,12 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import { type Counts, encodePath, type Query, type State, states } from "../lib/api";
+import { type Counts, encodePath, NoResponse, type Query, type State, states } from "../lib/api";
 import { capital, number, time } from "../lib/format";
+import { outage } from "../lib/gateway";
 import type { Loaded } from "../lib/load";
 import { href } from "../lib/route";
 import { session } from "../lib/session";
+import { useStore } from "../lib/store";
 
 export interface Parent {
   children?: ComponentChildren;
@@ -40,25 +42,38 @@ export function Badge({ tone = "", children }: Parent & { tone?: string }) {
   return <span class={`badge ${tone}`}>{children}</span>;
 }
 
-export function Alert({ error }: { error?: Error }) {
+export function Link({ to, query, children }: Parent & { to: string; query?: Query }) {
+  return <a href={href(to, query)}>{children ?? to}</a>;
+}
+
+export function Alert({ error, children }: Parent & { error?: Error }) {
   return error ? (
     <p class="alert" role="alert">
-      {capital(error.message)}
+      {error.message} {children}
     </p>
   ) : null;
 }
 
-/** Stands in for data that has not come, or says why what is shown is stale. */
-export function Progress({ of }: { of: Loaded<unknown> }) {
-  return of.error || of.data !== undefined ? <Alert error={of.error} /> : <p class="loading">Loading…</p>;
+/** Stands in for data that has not come, or says why what is shown is old. The banner speaks for an outage. */
+export function Progress({ of: { data, error, at } }: { of: Loaded<unknown> }) {
+  const down = useStore(outage);
+  if (error && !(down && error instanceof NoResponse)) {
+    return <Alert error={error}>{at && <b>This shows how it was at {time(at)}.</b>}</Alert>;
+  }
+  return data === undefined ? <p class="loading">{down ? "Waiting for the gateway…" : "Loading…"}</p> : null;
 }
 
-export function Time({ at }: { at: string }) {
-  return (
+export function Time({ at }: { at?: string }) {
+  return at ? (
     <time dateTime={at} title={at}>
       {time(at)}
     </time>
-  );
+  ) : null;
+}
+
+export function Pre({ children }: Parent) {
+  // biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard must be able to reach it
+  return <pre tabIndex={0}>{children}</pre>;
 }
 
 const meanings: Record<State, string> = {
@@ -83,22 +98,39 @@ export function Tiles({ counts }: { counts: Counts }) {
 }
 
 export interface Tab {
-  label: string;
-  query: Query;
-  current: boolean;
-  count?: number;
+  name: string;
+  label?: string;
+  /** False hides it, as when the caller may not use it. */
+  offered: boolean;
+  query?: Query;
+  /** A count, or a word that calls for a look. */
+  note?: number | string | false;
+  show(): ComponentChildren;
 }
 
-export function Tabs({ path, tabs }: { path: string; tabs: Tab[] }) {
+/** A card that shows the tab which the address names, or else the first. */
+export function Tabs({ path, current, tabs }: { path: string; current?: string; tabs: Tab[] }) {
+  const offered = tabs.filter((tab) => tab.offered);
+  const shown = offered.find((tab) => tab.name === current) ?? offered[0];
+  if (!shown) return null;
   return (
-    <nav class="tabs" aria-label="Sections">
-      {tabs.map((tab) => (
-        <a key={tab.label} href={href(path, tab.query)} aria-current={tab.current ? "page" : undefined}>
-          {tab.label}
-          {tab.count ? <small>{number(tab.count)}</small> : null}
-        </a>
-      ))}
-    </nav>
+    <section class="card">
+      <nav class="tabs" aria-label="Sections">
+        {offered.map(({ name, label, query, note }) => (
+          <a
+            key={name}
+            href={href(path, { tab: name, ...query })}
+            aria-current={name === shown.name ? "page" : undefined}
+          >
+            {label ?? capital(name)}
+            {note ? <small class={typeof note}>{typeof note === "number" ? number(note) : note}</small> : null}
+          </a>
+        ))}
+      </nav>
+      <div key={shown.name} class="panel">
+        {shown.show()}
+      </div>
+    </section>
   );
 }
 
@@ -127,22 +159,20 @@ export function Copyable({ text }: { text: string }) {
   );
 }
 
-export function Empty({ title, command, children }: Parent & { title: string; command?: string }) {
-  return (
-    <div class="empty">
-      <h3>{title}</h3>
-      <p>{children}</p>
-      {command && <Copyable text={command} />}
-    </div>
-  );
+interface EmptyProps extends Parent {
+  title: string;
+  /** A way to fill it from a shell, if the caller may. */
+  command?: string | false;
+  action?: ComponentChildren;
 }
 
-export function More({ onClick }: { onClick(): void }) {
+export function Empty({ title, command, action, children }: EmptyProps) {
   return (
-    <div class="more">
-      <button type="button" onClick={onClick}>
-        Show more
-      </button>
+    <div class="empty">
+      <h2>{title}</h2>
+      <p>{children}</p>
+      {action}
+      {command && <Copyable text={command} />}
     </div>
   );
 }

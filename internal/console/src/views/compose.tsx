@@ -1,9 +1,12 @@
-import { json, type Schemas } from "../lib/api";
-import { parseDuration, parseWhole } from "../lib/format";
-import { type Json, object, typed } from "../lib/json";
+import { may } from "../lib/access";
+import { call, NoResponse, Problem, type Schemas } from "../lib/api";
+import { duration } from "../lib/format";
+import { type Json, members, object } from "../lib/json";
 import { href } from "../lib/route";
-import { Dialog, done, Opener } from "../ui/dialog";
-import { Field, type Values } from "../ui/form";
+import type { Values } from "../lib/values";
+import { Dialog, Opener } from "../ui/dialog";
+import { Field } from "../ui/form";
+import { done } from "../ui/toast";
 
 const headers = [
   ["type", "Type"],
@@ -13,13 +16,28 @@ const headers = [
   ["dedup_id", "Dedup ID"],
 ] as const;
 
-export function MessageFields() {
+/** The fields of a message to send. They begin with those of message, if there is one. A schedule's has no dedup ID. */
+export function MessageFields({ message, scheduled }: { message?: Json; scheduled?: boolean }) {
+  const fields = members(message);
+  const plain: Schemas["OutgoingMessage"] = JSON.parse(message ?? "{}");
+  const written = fields.get("body");
+  const inferred = written === undefined || written.startsWith('"') ? "text" : "object";
+  const type = !plain.body_type || plain.body_type === "none" ? inferred : plain.body_type;
+  const span = (ms?: number) => (typeof ms === "number" ? duration(ms) : "");
   return (
     <>
-      <Field label="Body" name="body" rows={5} code placeholder="two pizzas" />
+      <Field
+        label="Body"
+        name="body"
+        value={written && (type === "text" || type === "bytes") ? String(plain.body ?? "") : written}
+        rows={4}
+        code
+        placeholder="two pizzas"
+      />
       <Field
         label="Body type"
         name="body_type"
+        value={type}
         wide
         choices={[
           ["text", "Text"],
@@ -32,6 +50,7 @@ export function MessageFields() {
       <Field
         label="Properties"
         name="properties"
+        value={fields.get("properties")}
         rows={2}
         code
         placeholder='{"region": "eu", "qty": 2, "price": 9.0}'
@@ -40,49 +59,83 @@ export function MessageFields() {
       <details class="wide">
         <summary>Headers</summary>
         <div class="form">
-          <Field label="Priority" name="priority" placeholder="4" hint="From 0 to 9, which goes first." />
-          <Field label="Delay" name="delay_ms" placeholder="none" hint="Such as 30s or 10m." />
-          <Field label="Time to live" name="ttl_ms" placeholder="the destination's" />
-          {headers.map(([name, label]) => (
-            <Field key={name} label={label} name={name} />
-          ))}
+          <Field
+            label="Priority"
+            name="priority"
+            value={`${plain.priority ?? ""}`}
+            placeholder="4"
+            hint="From 0 to 9, which goes first."
+          />
+          <Field
+            label="Delay"
+            name="delay_ms"
+            value={span(plain.delay_ms)}
+            placeholder="none"
+            hint="Such as 30s or 10m."
+          />
+          <Field label="Time to live" name="ttl_ms" value={span(plain.ttl_ms)} placeholder="the destination's" />
+          {headers.map(
+            ([name, label]) =>
+              !(scheduled && name === "dedup_id") && (
+                <Field key={name} label={label} name={name} value={plain[name] ?? ""} />
+              ),
+          )}
         </div>
       </details>
     </>
   );
 }
 
-/** Reads MessageFields. */
-export function composed(values: Values): Json {
-  const given = (name: string, write: (text: string) => Json | undefined) =>
-    values(name) === "" ? undefined : write(values(name));
-  const type = values("body_type");
-  const body = given("body", (text) => {
-    if (type === "text") return JSON.stringify(text);
-    return type === "bytes" ? JSON.stringify(text.replace(/\s/g, "")) : typed("The body", text);
-  });
-  return object({
-    body,
-    body_type: body && JSON.stringify(type),
-    properties: typed("The properties field", values("properties")),
-    priority: given("priority", (text) => parseWhole("Priority", text)),
-    delay_ms: given("delay_ms", (text) => String(parseDuration("Delay", text))),
-    ttl_ms: given("ttl_ms", (text) => String(parseDuration("Time to live", text))),
-    ...Object.fromEntries(headers.map(([name]) => [name, given(name, JSON.stringify)])),
-  });
+/** Reads MessageFields. What was not edited stays exactly as it is in message, with or without a field. */
+export function composed(values: Values, message?: Json): Json {
+  const fields: Record<string, Json | undefined> = Object.fromEntries(members(message));
+  const read = (name: string, value: () => Json | undefined) => {
+    if (values.changed(name)) fields[name] = values.raw(name) === "" ? undefined : value();
+  };
+  if (values.changed("body") || values.changed("body_type")) {
+    const [type, text] = [values.raw("body_type"), values.raw("body")];
+    if (type === "text" || type === "bytes")
+      fields.body = text ? JSON.stringify(type === "text" ? text : text.replace(/\s/g, "")) : undefined;
+    else fields.body = values.json("body");
+    fields.body_type = fields.body && JSON.stringify(type);
+  }
+  read("properties", () => values.json("properties"));
+  read("priority", () => values.whole("priority", 0, 9n));
+  for (const name of ["delay_ms", "ttl_ms"]) read(name, () => values.duration(name));
+  for (const [name] of headers) read(name, () => JSON.stringify(values.raw(name)));
+  return object(fields);
+}
+
+/** The Idempotency-Key of each send that has not been confirmed. To send it again, even from a new dialog, is to repeat it. */
+const unconfirmed = new Map<string, string>();
+
+async function send(destination: string, values: Values) {
+  const body = object({ messages: `[${composed(values)}]` });
+  const request = `${destination} ${body}`;
+  const key = unconfirmed.get(request) ?? `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+  unconfirmed.set(request, key);
+  const reply = await call("POST", `${destination}/send`, { body, headers: { "Idempotency-Key": key } }).catch(
+    (error) => {
+      if (!(error instanceof NoResponse || (error instanceof Problem && error.document.code === "outcome_unknown")))
+        throw error;
+      throw new Error(
+        "No confirmation came, so the message may or may not have been sent. Press Send again: unchanged, and within the destination's dedup window, it is stored only once.",
+      );
+    },
+  );
+  unconfirmed.delete(request);
+  const [sent] = (JSON.parse(reply.text) as Schemas["SendResult"]).messages;
+  if (!sent || sent.dropped) throw new Error("This temporary destination has gone, so the message was dropped.");
+  const text =
+    sent.duplicate && values.raw("dedup_id") ? "Not sent again: that dedup ID has been used." : "Message sent.";
+  done(text, reply, ["Show timeline", href(`messages/${sent.id}`)]);
 }
 
 export function SendButton({ destination, label = "Send message" }: { destination: string; label?: string }) {
-  async function send(values: Values) {
-    const body = object({ messages: `[${composed(values)}]` });
-    const [sent] = (await json<Schemas["SendResult"]>("POST", `${destination}/send`, { body })).messages;
-    if (!sent || sent.dropped) throw new Error("This temporary destination has gone, so the message was dropped.");
-    const text = sent.duplicate ? "Not sent again: that dedup ID has been used." : "Message sent.";
-    done(text, ["Show deliveries", href(`messages/${sent.id}`)]);
-  }
+  if (!may(destination, "send")) return null;
   return (
     <Opener label={label} class="primary">
-      <Dialog title={`Send to ${destination}`} action="Send" submit={send}>
+      <Dialog title={`Send to ${destination}`} action="Send" submit={(values) => send(destination, values)}>
         <MessageFields />
       </Dialog>
     </Opener>

@@ -1,16 +1,20 @@
-import { useState } from "preact/hooks";
-import { json, list, type Message, parseMessage, request, type Schemas, text } from "../lib/api";
+import { isAdmin, seesEverything } from "../lib/access";
+import { call, change, create, get, refused, type Schemas } from "../lib/api";
 import { size } from "../lib/format";
-import { members, object, typed } from "../lib/json";
 import { live, useLoad } from "../lib/load";
-import { go, href } from "../lib/route";
-import { Dialog, done, Opener } from "../ui/dialog";
-import { Field, Form, type Values } from "../ui/form";
-import { Content } from "../ui/message";
-import { Badge, curl, Empty, Facts, Heading, More, Progress, Time } from "../ui/parts";
-import { composed, MessageFields } from "./compose";
+import { go } from "../lib/route";
+import type { Values } from "../lib/values";
+import { Dialog, Opener, openDialog } from "../ui/dialog";
+import { Field } from "../ui/form";
+import { List, Table, Toolbar, usePage } from "../ui/list";
+import { Alert, Badge, curl, Empty, Facts, Heading, Link, Progress, Time } from "../ui/parts";
+import { done } from "../ui/toast";
+import { Sources, useAffected } from "./sources";
+import { Trial } from "./trial";
 
 type Plugin = Schemas["Plugin"];
+
+const wasm = { "Content-Type": "application/wasm" };
 
 function Roles({ plugin }: { plugin: Plugin }) {
   return (
@@ -20,109 +24,131 @@ function Roles({ plugin }: { plugin: Plugin }) {
   );
 }
 
-function UploadButton({ name }: { name?: string }) {
-  async function upload(values: Values, data: FormData) {
-    const file = data.get("module") as File;
-    const path = `plugins/${name ?? (values("name").trim() || file.name.replace(/\.wasm$/i, ""))}`;
-    const { status } = await request("PUT", path, { body: file, headers: { "Content-Type": "application/wasm" } });
-    go(path);
-    done(status === 201 ? "Plugin uploaded." : "Plugin replaced.");
+function ModuleField() {
+  return <Field label="WebAssembly module" name="module" type="file" accept=".wasm" wide required />;
+}
+
+function moduleOf(values: Values): File {
+  return (values.control("module") as HTMLInputElement).files?.[0] ?? values.refuse("module", "is needed.");
+}
+
+async function upload(values: Values) {
+  const file = moduleOf(values);
+  const name = values.text("name") ? values.name("name") : file.name.replace(/\.wasm$/i, "");
+  try {
+    done("Plugin uploaded.", await create(`plugins/${name}`, file, wasm));
+    go(`plugins/${name}`);
+  } catch (error) {
+    if (!refused(error, 412)) throw error;
+    openDialog(<ReplaceDialog name={name} file={file} />);
+  }
+}
+
+function ReplaceDialog({ name, file }: { name: string; file?: File }) {
+  const { loaded, names } = useAffected({ with_plugin: name });
+  async function replace(values: Values) {
+    done("Plugin replaced.", await change(`plugins/${name}`, file ?? moduleOf(values), wasm));
+    go(`plugins/${name}`);
   }
   return (
-    <Opener label={name ? "Replace module" : "Upload plugin"} class={name ? "" : "primary"}>
-      <Dialog title={name ? `Replace ${name}` : "Upload a plugin"} action="Upload" submit={upload}>
-        <Field label="WebAssembly module" name="module" type="file" accept=".wasm" wide required />
-        {!name && (
-          <Field label="Name" name="name" hint="Blank takes the file's name. A plugin of that name is replaced." wide />
-        )}
-      </Dialog>
-    </Opener>
+    <Dialog
+      title={`Replace ${name}?`}
+      action="Replace"
+      danger
+      disabled={!loaded.data && !loaded.error}
+      submit={replace}
+    >
+      <p class="wide">
+        {file && "A plugin of that name exists. "}Its present module will be lost, and the new one runs at once for
+        every consumer that names it.
+      </p>
+      {names && (
+        <p class="alert mild">
+          It is in use by {names}. Messages that the new module filters out there are not delivered.
+        </p>
+      )}
+      <Alert error={loaded.error} />
+      {!file && <ModuleField />}
+    </Dialog>
   );
 }
 
-export function Plugins() {
-  const [pages, setPages] = useState(1);
-  const loaded = useLoad((signal) => list<Plugin>("plugins", pages, { signal }), [pages], live);
-  const plugins = loaded.data?.items;
+function DeleteDialog({ name }: { name: string }) {
+  const { loaded, names } = useAffected({ with_plugin: name });
+  async function remove() {
+    const reply = await call("DELETE", `plugins/${name}`);
+    go("plugins");
+    done(`Deleted ${name}.`, reply);
+  }
+  return (
+    <Dialog title={`Delete ${name}?`} action="Delete" danger disabled={!loaded.data || Boolean(names)} submit={remove}>
+      <p class="wide">Its module will be lost, and consumers that name it will be refused.</p>
+      {names && <p class="alert mild">It is in use by {names}. Take it out of their settings first.</p>}
+      <Alert error={loaded.error} />
+    </Dialog>
+  );
+}
+
+export function PluginsPage() {
+  const plugins = usePage<Plugin>("plugins");
+  const empty = (
+    <Empty
+      title="No plugins yet"
+      command={isAdmin() && curl("-T redact.wasm -H 'Content-Type: application/wasm'", "plugins/redact")}
+    >
+      A plugin is a WebAssembly module that filters or transforms messages on their way to a consumer.
+    </Empty>
+  );
   return (
     <>
       <Heading title="Plugins">
-        <UploadButton />
+        {isAdmin() && (
+          <Opener label="Upload plugin" class="primary">
+            <Dialog title="Upload a plugin" action="Upload" submit={upload}>
+              <ModuleField />
+              <Field label="Name" name="name" hint="Blank takes the file's name." wide />
+            </Dialog>
+          </Opener>
+        )}
       </Heading>
-      <Progress of={loaded} />
-      {plugins && (
-        <section class="card">
-          {plugins.length > 0 ? (
-            <table>
-              <thead>
-                <tr>
-                  <th>Plugin</th>
-                  <th>Role</th>
-                  <th>Size</th>
-                  <th>Uploaded</th>
-                </tr>
-              </thead>
-              <tbody>
-                {plugins.map((plugin) => (
-                  <tr key={plugin.name}>
-                    <th scope="row">
-                      <a href={href(`plugins/${plugin.name}`)}>{plugin.name}</a>
-                    </th>
-                    <td>
-                      <Roles plugin={plugin} />
-                    </td>
-                    <td>{size(plugin.size)}</td>
-                    <td>
-                      <Time at={plugin.updated_at} />
-                    </td>
-                  </tr>
-                ))}
-              </tbody>
-            </table>
-          ) : (
-            <Empty
-              title="No plugins yet"
-              command={curl("-T redact.wasm -H 'Content-Type: application/wasm'", "plugins/redact")}
-            >
-              A plugin is a WebAssembly module that filters or transforms messages on their way to a consumer.
-            </Empty>
+      <section class="card">
+        <List of={plugins} empty={empty}>
+          {(rows) => (
+            <Table
+              rows={rows}
+              id={({ name }) => name}
+              columns={[
+                ["Plugin", ({ name }) => <Link to={`plugins/${name}`}>{name}</Link>],
+                ["Role", (plugin) => <Roles plugin={plugin} />],
+                ["Size", (plugin) => size(plugin.size)],
+                ["Uploaded", (plugin) => <Time at={plugin.updated_at} />],
+              ]}
+            />
           )}
-          {loaded.data?.more && <More onClick={() => setPages(pages + 1)} />}
-        </section>
-      )}
+        </List>
+      </section>
     </>
   );
 }
 
-type Outcome = Omit<Schemas["PluginTestResult"], "message"> & { message?: Message };
-
 export function PluginPage({ name }: { name: string }) {
-  const path = `plugins/${name}`;
-  const loaded = useLoad((signal) => json<Plugin>("GET", path, { signal }), [path]);
+  const loaded = useLoad((signal) => get<Plugin>(`plugins/${name}`, { signal }), [name], live);
   const plugin = loaded.data;
-  const [outcome, setOutcome] = useState<Outcome>();
-  async function test(values: Values) {
-    setOutcome(undefined);
-    const body = object({ message: composed(values), config: typed("The config", values("config")) });
-    const response = await text("POST", `${path}/test`, { body });
-    const message = members(response).get("message");
-    setOutcome({ ...JSON.parse(response), message: message && parseMessage(message) });
-  }
-  async function remove() {
-    await request("DELETE", path);
-    go("plugins");
-    done(`Deleted ${name}.`);
-  }
+  const unused = (
+    <Empty title={`No source ${seesEverything() ? "" : "that you may browse "}uses it`}>
+      Add it in the settings of a queue or a subscription. A consumer can also name it for itself.
+    </Empty>
+  );
   return (
     <>
       <Heading title={name} trail={[["Plugins", "plugins"]]} badges={plugin && <Roles plugin={plugin} />}>
-        {plugin && (
+        {plugin && isAdmin() && (
           <>
-            <UploadButton name={name} />
+            <Opener label="Replace module">
+              <ReplaceDialog name={name} />
+            </Opener>
             <Opener label="Delete plugin" class="risky">
-              <Dialog title={`Delete ${name}?`} action="Delete" danger submit={remove}>
-                <p class="wide">Consumers that name it will be refused.</p>
-              </Dialog>
+              <DeleteDialog name={name} />
             </Opener>
           </>
         )}
@@ -139,41 +165,12 @@ export function PluginPage({ name }: { name: string }) {
               ]}
             />
           </section>
-          <div class="columns">
-            <section class="card padded">
-              <h2>Test with a message</h2>
-              <Form action="Run test" submit={test}>
-                <Field label="Config" name="config" rows={2} code hint="JSON, if the plugin takes any." />
-                <MessageFields />
-              </Form>
-            </section>
-            <section class="card padded" aria-label="Result" aria-live="polite">
-              {outcome ? (
-                <Result {...outcome} />
-              ) : (
-                <Empty title="No result yet">A test sends and stores nothing.</Empty>
-              )}
-            </section>
-          </div>
+          <section class="card" aria-label="Used by">
+            <Toolbar title="Used by" />
+            <Sources query={{ with_plugin: name }} empty={unused} />
+          </section>
+          <Trial plugin={plugin} />
         </>
-      )}
-    </>
-  );
-}
-
-function Result({ keep, message, logs }: Outcome) {
-  return (
-    <>
-      <div class="row">
-        <h2>Result</h2>
-        <Badge tone={keep ? "good" : "leased"}>{keep ? "Kept" : "Filtered out"}</Badge>
-      </div>
-      {message && <Content message={message} />}
-      {logs.length > 0 && (
-        <div class="content">
-          <h3>Log</h3>
-          <pre>{logs.map(({ level, text }) => `${level.padEnd(5)} ${text}`).join("\n")}</pre>
-        </div>
       )}
     </>
   );

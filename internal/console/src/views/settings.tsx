@@ -1,186 +1,213 @@
-import { useState } from "preact/hooks";
-import { refused, request, type Schemas, text } from "../lib/api";
-import { duration, parseDuration, parseWhole } from "../lib/format";
-import { type Json, members, object, typed } from "../lib/json";
-import { destinationOf, go, type Kind, kindOf, nameOf } from "../lib/route";
-import { Dialog, done, Opener } from "../ui/dialog";
-import { Field, Form, type Values } from "../ui/form";
+import { isTemporary, may } from "../lib/access";
+import { change, page, type Schemas } from "../lib/api";
+import { duration } from "../lib/format";
+import { type Json, object } from "../lib/json";
+import { useLoad } from "../lib/load";
+import { kindOf } from "../lib/route";
+import { remembered } from "../lib/session";
+import { changes, groups, type PluginUse, shown } from "../lib/settings";
+import { useStore } from "../lib/store";
+import type { Values } from "../lib/values";
+import { Dialog, Opener, openDialog } from "../ui/dialog";
+import { Field, Form } from "../ui/form";
+import { Link, Progress, type Tab } from "../ui/parts";
+import { done } from "../ui/toast";
+import { DeleteDialog, itsMessages } from "./lifecycle";
 
-/** How a setting's JSON appears in a field, and how it is read back. A blank field is off. */
-interface Codec {
-  show(value: Json): string;
-  read(label: string, text: string): Json;
-  choices?: [string, string][];
-  rows?: number;
+type Draft = Record<string, string>;
+
+/** The text of each field that has been edited and not saved, by path. Every other field shows what the gateway holds. */
+const drafts = remembered(new Map<string, Draft>());
+
+function setDraft(path: string, draft: Draft) {
+  const others = [...drafts.get()].filter(([other]) => other !== path);
+  drafts.set(new Map(Object.keys(draft).length > 0 ? [...others, [path, draft]] : others));
 }
 
-const span: Codec = {
-  show: (value) => (value === "0" ? "" : duration(Number(value))),
-  read: (label, text) => String(parseDuration(label, text.trim() || "0")),
-};
-const whole: Codec = {
-  show: (value) => (value === "0" ? "" : value),
-  read: (label, text) => parseWhole(label, text.trim() || "0"),
-};
-const words: Codec = { show: JSON.parse, read: (_, text) => JSON.stringify(text.trim()) };
-const choice = (...choices: [Json, string][]): Codec => ({ show: (value) => value, read: (_, text) => text, choices });
-const structure = (off: Json): Codec => ({
-  show: (value) => (value === off ? "" : value),
-  read: (label, text) => typed(label, text) ?? off,
-  rows: 2,
-});
+addEventListener("beforeunload", (event) => drafts.get().size > 0 && event.preventDefault());
 
-type Name = keyof (Schemas["QueueSettings"] & Schemas["SubscriptionSettings"]) | `backoff.${keyof Schemas["Backoff"]}`;
-type Setting = [name: Name, label: string, codec: Codec, hint: string];
-
-const groups: Record<string, Setting[]> = {
-  Delivery: [
-    ["selector", "Selector", { ...words, rows: 2 }, "Only messages that match arrive. Changing it keeps the backlog."],
-    ["paused", "State", choice(["false", "Delivering"], ["true", "Paused"]), "Paused, it still accepts messages."],
-    ["lease_ms", "Lease", span, "The time a consumer has to settle a message."],
-    ["max_in_flight", "Most in flight", whole, "Over all consumers. 1 gives strict order."],
-    ["plugins", "Plugins", structure("[]"), 'Applied for every consumer: [{"name": "redact", "config": {…}}]'],
-  ],
-  Failure: [
-    ["max_deliveries", "Most deliveries", whole, "After this many, a message is dead."],
-    ["backoff.min_ms", "First retry after", span, "The wait doubles with each failure."],
-    ["backoff.max_ms", "Longest wait", span, "The wait grows no further."],
-    ["dead_letter_to", "Forward dead messages to", words, "A destination, such as queues/dead."],
-    ["dead_letter_expired", "Expired messages", choice(["false", "Are dropped"], ["true", "Become dead"]), ""],
-    ["group_on_dead", "A dead message's group", choice(['"continue"', "Continues"], ['"block"', "Is blocked"]), ""],
-  ],
-  Retention: [
-    ["default_ttl_ms", "Default time to live", span, "For messages that name none."],
-    ["history_ms", "History", span, "How long finished messages stay."],
-    ["dedup_window_ms", "Dedup window", span, "How long a dedup ID is remembered."],
-    ["idle_timeout_ms", "Delete when idle for", span, "With nobody consuming or waiting."],
-  ],
-  Limits: [
-    ["max_messages", "Most messages", whole, "Sends beyond this backlog are refused."],
-    ["max_bytes", "Most bytes", whole, "Sends beyond this backlog are refused."],
-    [
-      "flow_control",
-      "Flow control",
-      structure("{}"),
-      'Slows senders: {"messages": {"high": 10000, "low": 5000}, "min_rate": 10, "max_rate": 1000}',
-    ],
-  ],
-};
-
-/** The text of each field that the description has a setting for. */
-function shown(description: Json): Map<Name, string> {
-  const values = members(description);
-  for (const [name, value] of members(values.get("backoff"))) values.set(`backoff.${name}`, value);
-  return new Map(
-    Object.values(groups)
-      .flat()
-      .flatMap(([name, , codec]) => {
-        const value = values.get(name);
-        return value === undefined ? [] : [[name, codec.show(value)]];
-      }),
-  );
+interface Props {
+  path: string;
+  /** Undefined if the caller may not read it. */
+  description?: Json;
+  stored(description: Json): void;
 }
 
-export function Settings({ path, description }: { path: string; description: Json }) {
-  const [saved, setSaved] = useState(() => shown(description));
-  // Only what was edited is sent, so that another person's change to another setting survives.
+export function useSettingsTab(props: Props): Tab {
+  const { path, description } = props;
+  return {
+    name: "settings",
+    offered: description !== undefined || may(path, "manage"),
+    note: useStore(drafts).has(path) && "unsaved",
+    show: () => <Settings {...props} />,
+  };
+}
+
+type Described = Partial<Schemas["Queue"] & Schemas["Subscription"]>;
+
+/** What a change would destroy, now or later. */
+function losses(path: string, before: Described, after: Described): string[] {
+  const messages = itsMessages(before.counts);
+  const { idle_timeout_ms: idle, history_ms: history, auto_delete } = after;
+  return [
+    idle &&
+      `Once nobody has consumed from ${path} for ${duration(idle)}, it will be deleted with ${messages}. Sending to it does not keep it.`,
+    auto_delete && `When the last attachment to ${path} ends, it will be deleted with ${messages}.`,
+    history !== undefined &&
+      history < (before.history_ms ?? 0) &&
+      `Messages that finished more than ${duration(history)} ago will be removed, and can no longer be found or replayed.`,
+  ].filter((loss) => typeof loss === "string");
+}
+
+function Settings({ path, description, stored }: Props) {
+  const draft = useStore(drafts).get(path) ?? {};
+  const edited = Object.keys(draft);
+  const before: Described = JSON.parse(description ?? "{}");
+  const texts = shown(description ?? "{}");
+  if (kindOf(path) === "topic" && !isTemporary(path)) texts.delete("idle_timeout_ms");
+  const readOnly = !may(path, "manage");
+
   async function save(values: Values) {
-    const changes: Record<string, Json> = {};
-    const backoff: Record<string, Json> = {};
-    for (const [name, label, codec] of Object.values(groups).flat()) {
-      if (!saved.has(name) || values(name) === saved.get(name)) continue;
-      const [outer = name, inner] = name.split(".");
-      if (inner) backoff[inner] = codec.read(label, values(name));
-      changes[outer] = inner ? object(backoff) : codec.read(label, values(name));
+    if (edited.length === 0) return done("Nothing to save: no field has been edited.");
+    const body = object(changes(values, edited));
+    async function commit() {
+      const reply = await change(path, body);
+      stored(reply.text);
+      // What was typed while the request was under way is still unsaved.
+      setDraft(
+        path,
+        Object.fromEntries(Object.entries(drafts.get().get(path) ?? {}).filter(([name, text]) => draft[name] !== text)),
+      );
+      done("Settings saved.", reply);
     }
-    await text("PUT", path, { body: object(changes) });
-    setSaved(new Map([...saved.keys()].map((name) => [name, values(name)])));
-    done("Settings saved.");
+    const lost = losses(path, before, JSON.parse(body));
+    if (lost.length === 0) return commit();
+    openDialog(
+      <Dialog title="Save, and let messages be deleted?" action="Save" danger submit={commit}>
+        {lost.map((loss) => (
+          <p key={loss} class="alert mild">
+            {loss}
+          </p>
+        ))}
+      </Dialog>,
+    );
   }
-  const [initial] = useState(saved);
+
+  const buttons = (
+    <>
+      <Opener label={`Delete ${kindOf(path)}`} class="risky apart">
+        <DeleteDialog path={path} counts={before.counts} deleted={() => setDraft(path, {})} />
+      </Opener>
+      {edited.length > 0 && (
+        <button
+          type="button"
+          onClick={({ currentTarget: { form } }) => {
+            form?.dispatchEvent(new Event("reset"));
+            form?.querySelector<HTMLElement>("[type=submit]")?.focus();
+            setDraft(path, {});
+          }}
+        >
+          Discard
+        </button>
+      )}
+    </>
+  );
   return (
     <div class="settings">
-      <Form action="Save changes" submit={save} buttons={<DeleteButton path={path} />}>
-        {Object.entries(groups)
-          .map(([title, settings]) => [title, settings.filter(([name]) => initial.has(name))] as const)
-          .filter(([, settings]) => settings.length > 0)
-          .map(([title, settings]) => (
-            <section key={title} class="wide">
-              <h3>{title}</h3>
-              <div class="form">
-                {settings.map(([name, label, { choices, rows }, hint]) => (
-                  <Field
-                    key={name}
-                    {...{ name, label, hint, choices, rows }}
-                    value={initial.get(name)}
-                    code={Boolean(rows)}
-                    placeholder="off"
-                  />
-                ))}
-              </div>
-            </section>
-          ))}
+      <Form action="Save changes" submit={save} buttons={buttons} readOnly={readOnly} disabled={!description}>
+        {readOnly && <p class="hint wide">Changing these needs the scope manage:{path}.</p>}
+        {!description && <p class="hint wide">Reading the settings needs the scope browse:{path}.</p>}
+        {Object.entries(groups).map(([title, all]) => {
+          const fields = all.flatMap(([name, label, { choices, rows, blank }, hint]) => {
+            const value = draft[name] ?? texts.get(name);
+            const edit = (text: string) => setDraft(path, { ...drafts.get().get(path), [name]: text });
+            if (value === undefined) return [];
+            if (name === "plugins") return <PluginFields key={name} {...{ value, edit, readOnly }} />;
+            return (
+              <Field
+                key={name}
+                {...{ name, label, hint, choices, rows, value, edit }}
+                edited={name in draft}
+                code={Boolean(rows)}
+                placeholder={blank}
+              />
+            );
+          });
+          return (
+            fields.length > 0 && (
+              <section key={title} class="wide">
+                <h2>{title}</h2>
+                <div class="form">{fields}</div>
+              </section>
+            )
+          );
+        })}
       </Form>
     </div>
   );
 }
 
-function DeleteButton({ path }: { path: string }) {
-  const kind = kindOf(path);
-  async function remove(values: Values) {
-    if (values("name").trim() !== nameOf(path)) throw new Error(`To delete it, type its name: ${nameOf(path)}`);
-    await request("DELETE", path);
-    go(kind === "subscription" ? destinationOf(path) : "");
-    done(`Deleted ${path}.`);
-  }
-  return (
-    <Opener label={`Delete ${kind}`} class="risky apart">
-      <Dialog title={`Delete ${path}?`} action="Delete" danger submit={remove}>
-        <p class="wide">Its {kind === "topic" && "subscriptions and "}messages go with it. This cannot be undone.</p>
-        <Field label="Type its name to confirm" name="name" placeholder={nameOf(path)} wide required />
-      </Dialog>
-    </Opener>
+function PluginFields({ value, edit, readOnly }: { value: string; edit(text: string): void; readOnly: boolean }) {
+  const uses: PluginUse[] = JSON.parse(value);
+  const loaded = useLoad(
+    (signal) => page<Schemas["Plugin"]>("plugins", { query: { limit: "1000" }, signal }),
+    [],
+    15_000,
   );
-}
-
-const purposes: Record<Kind, string> = {
-  queue: "A queue gives each message to one consumer.",
-  topic: "A topic gives each message to all of its subscriptions and live listeners.",
-  subscription: "A subscription keeps the topic's messages from now on, and is consumed like a queue.",
-};
-
-/** Creates something in a collection, such as queues or topics/events/subscriptions. */
-export function CreateButton({ collection, primary }: { collection: string; primary?: boolean }) {
-  const kind = kindOf(`${collection}/`);
-  async function create(values: Values) {
-    const name = values("name").trim();
-    if (!/^[\p{L}\p{N}][^/]*$/u.test(name)) throw new Error("A name starts with a letter or digit, and has no slash.");
-    const path = `${collection}/${name}`;
-    // PUT would change one that exists. A key that may not look gets the response from PUT itself.
-    const existing = await request("GET", path).catch((error) => {
-      if (!refused(error, 404) && !refused(error, 403)) throw error;
-    });
-    if (existing) throw new Error(`There is already a ${kind} named ${name}.`);
-    await request("PUT", path, { body: JSON.stringify({ selector: values("selector") || undefined }) });
-    go(path);
-    done(`Created ${path}.`);
-  }
+  const names = loaded.data?.items.map(({ name }) => name) ?? [];
+  const splice = (i: number, removed: number, ...added: PluginUse[]) =>
+    edit(JSON.stringify(uses.toSpliced(i, removed, ...added)));
   return (
-    <Opener label={`New ${kind}`} class={primary ? "primary" : ""}>
-      <Dialog title={`New ${kind}`} action="Create" submit={create}>
-        <p class="wide">{purposes[kind]}</p>
-        <Field label="Name" name="name" hint="Letters, digits, dots, underscores and hyphens." wide required />
-        {kind === "subscription" && (
+    <div class="wide stack">
+      {uses.map(([name, config], i) => (
+        <div key={i} class="use">
           <Field
-            label="Selector"
-            name="selector"
-            placeholder="region = 'eu'"
-            hint="Blank takes every message."
-            code
-            wide
+            label={`Plugin ${i + 1}`}
+            name={`plugin ${i}`}
+            value={name}
+            choices={[...new Set([...names, name])].map((name) => [name, name])}
+            edit={(name) => splice(i, 1, [name, config])}
           />
+          <Field
+            label={`Config of plugin ${i + 1}`}
+            name={`config ${i}`}
+            value={config}
+            placeholder="JSON, if it takes any"
+            rows={1}
+            code
+            edit={(config) => splice(i, 1, [name, config])}
+          />
+          {!readOnly && (
+            <div class="row">
+              <button
+                type="button"
+                aria-label={`Move up plugin ${i + 1}`}
+                disabled={i === 0}
+                onClick={() => splice(i - 1, 2, ...uses.slice(i - 1, i + 1).reverse())}
+              >
+                Move up
+              </button>
+              <button type="button" aria-label={`Remove plugin ${i + 1}`} onClick={() => splice(i, 1)}>
+                Remove
+              </button>
+            </div>
+          )}
+        </div>
+      ))}
+      {loaded.error && <Progress of={loaded} />}
+      <div class="row">
+        {!readOnly && names[0] && (
+          <button type="button" onClick={() => splice(uses.length, 0, [names[0] ?? "", ""])}>
+            Add plugin
+          </button>
         )}
-      </Dialog>
-    </Opener>
+        <small>
+          {uses.length > 0
+            ? "They run in this order, for every consumer."
+            : "None filters or transforms these messages."}{" "}
+          {loaded.data && names.length === 0 && !readOnly && <Link to="plugins">None has been uploaded.</Link>}
+        </small>
+      </div>
+    </div>
   );
 }

@@ -1,33 +1,63 @@
-import { type Query, refused, type Source, states, text } from "../lib/api";
-import { remember } from "../lib/backlog";
+import { isAdmin, may, mayUnder } from "../lib/access";
+import { call, type Query, type Source, states } from "../lib/api";
 import { capital } from "../lib/format";
 import { live, useLoad } from "../lib/load";
 import { destinationOf, kindOf, nameOf } from "../lib/route";
 import { Charts } from "../ui/chart";
-import { Badge, Heading, Progress, Tabs, Tiles } from "../ui/parts";
+import { Badge, Heading, Progress, type Tab, Tabs, Tiles } from "../ui/parts";
+import { Audit } from "./audit";
 import { Browse } from "./browse";
 import { SendButton } from "./compose";
-import { PushTab } from "./push";
-import { Settings } from "./settings";
+import { Consumers } from "./consumers";
+import { Intakes } from "./intakes";
+import { usePushTab } from "./push";
+import { Schedules } from "./schedules";
+import { useSettingsTab } from "./settings";
+
+/** Follows the JSON of a queue, topic or subscription. It is null for a caller who may use it and not look at it. */
+export function useDescription(path: string) {
+  const blind = !may(path, "browse") && mayUnder(path, "send", "consume", "manage", "browse");
+  return useLoad(async (signal) => (blind ? null : (await call("GET", path, { signal })).text), [path, blind], live);
+}
+
+/** The tabs that queues and topics have, for what sends to them. */
+export const feedTabs = (path: string, schedules?: number): Tab[] => [
+  { name: "schedules", offered: may(path, "browse"), note: schedules, show: () => <Schedules destination={path} /> },
+  { name: "intakes", offered: may(path, "send", "manage"), show: () => <Intakes destination={path} /> },
+];
+
+export const auditTab = (path: string): Tab => ({
+  name: "audit",
+  offered: isAdmin(),
+  show: () => <Audit query={{ under: path }} />,
+});
 
 /** The page of a queue or a subscription. */
-export function SourcePage({ path, query }: { path: string; query: Query }) {
-  const loaded = useLoad(
-    async (signal) => {
-      const description = await text("GET", path, { signal });
-      const source: Source = JSON.parse(description);
-      remember(source);
-      return { source, description };
-    },
-    [path],
-    live,
-  );
-  const data = refused(loaded.error, 404) ? undefined : loaded.data;
+export function SourcePage({ path, query: { tab, selector = "" } }: { path: string; query: Query }) {
+  const loaded = useDescription(path);
+  const description = loaded.data ?? undefined;
+  const source: (Source & { schedule_count?: number; selector?: string }) | undefined =
+    description && JSON.parse(description);
   const destination = destinationOf(path);
-  const trail: [string, string][] = [["Destinations", ""]];
+  const trail: [string, string][] = [["Overview", ""]];
   if (destination !== path) trail.push([nameOf(destination), destination]);
-  const { tab = "ready", selector = "" } = query;
-  const state = states.find((name) => name === tab);
+  const tabs: Tab[] = [
+    ...states.map((state) => ({
+      name: state,
+      offered: Boolean(source),
+      note: source?.counts[state],
+      show: () => <Browse path={path} state={state} selector={selector} count={source?.counts[state] ?? 0} />,
+    })),
+    {
+      name: "consumers",
+      offered: Boolean(source),
+      show: () => <Consumers path={path} exclusive={source?.exclusive} />,
+    },
+    usePushTab(path, source?.paused),
+    ...(destination === path ? feedTabs(path, source?.schedule_count) : []),
+    useSettingsTab({ path, description, stored: loaded.set }),
+    auditTab(path),
+  ];
   return (
     <>
       <Heading
@@ -36,36 +66,22 @@ export function SourcePage({ path, query }: { path: string; query: Query }) {
         badges={
           <>
             <Badge>{capital(kindOf(path))}</Badge>
-            {data?.source.paused && <Badge tone="leased">Paused</Badge>}
+            {source?.exclusive && <Badge>Exclusive</Badge>}
+            {source?.paused && <Badge tone="leased">Paused</Badge>}
+            {source?.selector && <code class="hint clipped">{source.selector}</code>}
           </>
         }
       >
-        {!refused(loaded.error, 404) && (
+        {loaded.data !== undefined && (
           <SendButton destination={destination} label={destination === path ? undefined : "Send to topic"} />
         )}
       </Heading>
       <Progress of={loaded} />
-      {data && (
-        <>
-          <Tiles counts={data.source.counts} />
-          <Charts path={path} />
-          <section class="card">
-            <Tabs
-              path={path}
-              tabs={[...states, "push", "settings"].map((name, i) => ({
-                label: capital(name),
-                query: { tab: name, selector },
-                current: name === tab,
-                count: states[i] && data.source.counts[states[i]],
-              }))}
-            />
-            {state && (
-              <Browse key={state} path={path} state={state} selector={selector} count={data.source.counts[state]} />
-            )}
-            {tab === "push" && <PushTab source={path} />}
-            {tab === "settings" && <Settings path={path} description={data.description} />}
-          </section>
-        </>
+      {loaded.data === null && <p class="hint">Its counts and messages need the scope browse:{path}.</p>}
+      {source && <Tiles counts={source.counts} />}
+      {source && <Charts path={path} counts={source.counts} />}
+      {loaded.data !== undefined && (
+        <Tabs path={path} current={tab} tabs={tabs.map((tab) => ({ ...tab, query: { selector } }))} />
       )}
     </>
   );

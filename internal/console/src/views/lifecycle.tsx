@@ -1,0 +1,94 @@
+// Creating and deleting queues, topics and subscriptions.
+import { may, mayUnder } from "../lib/access";
+import { type Counts, call, create, states } from "../lib/api";
+import { number, plural } from "../lib/format";
+import { destinationOf, go, type Kind, kindOf, nameOf } from "../lib/route";
+import { FieldError, type Values } from "../lib/values";
+import { Dialog, Opener } from "../ui/dialog";
+import { Field } from "../ui/form";
+import { Alert } from "../ui/parts";
+import { done } from "../ui/toast";
+import { useAffected } from "./sources";
+
+const purposes: Record<Kind, string> = {
+  queue: "A queue gives each message to one consumer.",
+  topic: "A topic gives each message to all of its subscriptions and live listeners.",
+  subscription: "A subscription keeps the topic's messages from now on, and is consumed like a queue.",
+};
+
+export function NameField() {
+  return <Field label="Name" name="name" hint="Letters, digits, dots, underscores and hyphens." wide required />;
+}
+
+/** Creates something in a collection, such as queues or topics/events/subscriptions. */
+export function CreateButton({ collection, primary }: { collection: string; primary?: boolean }) {
+  const kind = kindOf(`${collection}/`);
+  async function submit(values: Values) {
+    const path = `${collection}/${values.name("name")}`;
+    if (!may(path, "manage")) throw new FieldError("name", `That name needs the scope manage:${path}.`);
+    const reply = await create(path, JSON.stringify({ selector: values.text("selector") || undefined }));
+    go(path);
+    done(`Created ${path}.`, reply);
+  }
+  if (!mayUnder(`${collection}/`, "manage")) return null;
+  return (
+    <Opener label={`New ${kind}`} class={primary ? "primary" : ""}>
+      <Dialog title={`New ${kind}`} action="Create" submit={submit}>
+        <p class="wide">{purposes[kind]}</p>
+        <NameField />
+        {kind === "subscription" && (
+          <Field
+            label="Selector"
+            name="selector"
+            placeholder="region = 'eu'"
+            hint="Blank takes every message."
+            code
+            wide
+          />
+        )}
+      </Dialog>
+    </Opener>
+  );
+}
+
+/** Words what a source holds, as in "its 3 messages (2 ready, 1 dead)". */
+export function itsMessages(counts?: Counts): string {
+  const held = states.flatMap((state) => (counts?.[state] ? [[counts[state], state] as const] : []));
+  if (held.length === 0) return "its messages";
+  const total = held.reduce((sum, [n]) => sum + n, 0);
+  return `its ${plural(total, "message")} (${held.map(([n, state]) => `${number(n)} ${state}`).join(", ")})`;
+}
+
+export function DeleteDialog({ path, counts, deleted }: { path: string; counts?: Counts; deleted(): void }) {
+  const kind = kindOf(path);
+  const { loaded, names, caveat } = useAffected({ dead_letter_to: path });
+  async function remove(values: Values) {
+    if (values.text("name") !== nameOf(path))
+      throw new FieldError("name", `To delete it, type its name: ${nameOf(path)}`);
+    const reply = await call("DELETE", path);
+    deleted();
+    go(kind === "subscription" ? destinationOf(path) : "");
+    done(`Deleted ${path}.`, reply);
+  }
+  const others = {
+    queue: "history, push, schedules and intakes",
+    topic: "subscriptions, schedules and intakes",
+    subscription: "push",
+  };
+  return (
+    <Dialog title={`Delete ${path}?`} action="Delete" danger disabled={!loaded.data && !loaded.error} submit={remove}>
+      <p class="wide">
+        This also deletes {itsMessages(counts)}, and its {others[kind]}. It cannot be undone.
+      </p>
+      {names && (
+        <p class="alert mild">
+          Dead messages are forwarded here from {names}. From now on they will stay where they die, and nothing that
+          consumes from here will see them.
+        </p>
+      )}
+      {kind !== "subscription" && caveat && <p class="wide">Dead messages may be forwarded here. {caveat}</p>}
+      <Alert error={loaded.error} />
+      <Field label="Type its name to confirm" name="name" placeholder={nameOf(path)} wide required />
+    </Dialog>
+  );
+}
