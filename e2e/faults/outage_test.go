@@ -139,6 +139,23 @@ func TestSilentConnectionsAreReplacedWhileNewOnesWork(t *testing.T) {
 	g.client.SendText(t, plain, "served")
 }
 
+// The old primary's host has died, and comes first in the URL. Nothing may wait for it.
+func TestASilentHostDoesNotHideTheNewPrimary(t *testing.T) {
+	t.Parallel()
+	r := newPair(t, 1)
+	g := r.gateways[0]
+	g.Env = append(g.Env, "PGCONNECT_TIMEOUT=3600")
+	g.Restart()
+	g.client.Put(t, plain, nil)
+
+	r.silenceDatabase()
+	r.primary.Crash(t)
+	apitest.Eventually(t, func() bool { return strings.Contains(g.Logs(), "not listening") }, "the gateway to start looking")
+	r.promote()
+	r.await(`SELECT count(*) > 0 FROM pg_stat_activity WHERE application_name = 'postern listener'`)
+	apitest.Eventually(t, func() bool { return g.client.Do(t, "POST", plain+"/messages", "1").Status/100 == 2 }, "a send to be confirmed")
+}
+
 func sitOut(t *testing.T, begin func(*pair) (end func())) {
 	r := newPair(t, 1)
 	r.gateways[0].Restart()

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"runtime"
 	"strings"
 	"sync"
@@ -29,7 +30,7 @@ const ProbeTimeout = 3 * time.Second
 // DB is a pool of connections, and the lifetime of the background work that uses it.
 type DB struct {
 	Log     *slog.Logger
-	Config  *pgx.ConnConfig // for connections outside the pool
+	Hosts   *Hosts          // for connections outside the pool, which follows them to the primary
 	Pooler  bool            // the URL leads to a pooler, so sessions are not trusted to keep anything
 	Closing context.Context // ends with Close
 
@@ -49,7 +50,7 @@ func Open(ctx context.Context, url string, log *slog.Logger) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &DB{Log: cmp.Or(log, slog.Default()), Config: config.ConnConfig, released: NewSignal()}
+	d := &DB{Log: cmp.Or(log, slog.Default()), Hosts: NewHosts(config.ConnConfig), released: NewSignal()}
 	if d.Pooler, err = pooler.InBetween(ctx, config.ConnConfig); err != nil {
 		return nil, fmt.Errorf("connect to the database: %w", err)
 	}
@@ -64,6 +65,7 @@ func Open(ctx context.Context, url string, log *slog.Logger) (*DB, error) {
 			return err
 		}
 	}
+	config.BeforeConnect = d.Hosts.latestFirst
 	d.Closing, d.stop = context.WithCancel(context.Background())
 	if d.pool, err = pgxpool.NewWithConfig(d.Closing, config); err != nil {
 		return nil, fmt.Errorf("connect to the database: %w", err)
@@ -176,6 +178,13 @@ func ParseURL(url string) (*pgxpool.Config, error) {
 	conn := config.ConnConfig
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, ProbeTimeout)
+	// pgx dials again to cancel a statement. If the host has died, that would keep a place in the pool for 15 s.
+	dial, timeout := conn.DialFunc, conn.ConnectTimeout
+	conn.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return dial(ctx, network, address)
+	}
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "postern")
 	conn.OnNotice = noteCancelledWait
 	conn.RuntimeParams["client_encoding"] = "UTF8"

@@ -17,8 +17,9 @@ const probeEvery = 3 * time.Second
 // listen keeps one connection listening until the DB is closed.
 func (w *Wakeups) listen(config *pgx.ConnConfig) {
 	config.RuntimeParams["application_name"] += " listener"
+	hosts := db.NewHosts(config)
 	for wait := time.Duration(0); w.db.Pause(wait, nil); wait = min(2*wait+50*time.Millisecond, time.Second) {
-		conn, err := pgx.ConnectConfig(w.db.Closing, config)
+		conn, err := hosts.Connect(w.db.Closing)
 		if err == nil {
 			wait = 0
 			err = w.listenOn(conn)

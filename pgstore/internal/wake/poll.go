@@ -87,7 +87,7 @@ func (p *poller) poll(ctx context.Context) (err error) {
 		}
 	}()
 	if p.conn == nil {
-		if p.conn, err = pgx.ConnectConfig(ctx, p.db.Config); err != nil {
+		if p.conn, err = p.db.Hosts.Connect(ctx); err != nil {
 			return err
 		}
 	}
