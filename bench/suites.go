@@ -46,6 +46,7 @@ var suites = []suite{
 	{name: "isolation", title: "Unrelated queues beside one source's heavy work", run: (*bench).isolation, long: true},
 	{name: "report", title: "Batches, with a long report open", run: (*bench).longReport, long: true},
 	{name: "report-groups", title: "Batches in 1,000 groups, with a long report open", run: (*bench).longReportWithGroups, long: true},
+	{name: "standby", title: "Batches, with a long report open on a synchronous standby", run: (*bench).standbyReports, long: true},
 	{name: "writer", title: "Batches, with an unrelated write transaction open", run: (*bench).openWriter, long: true},
 	{name: "soak", title: "Memory and the database's size under a steady load, with a short history", run: (*bench).soakTest, long: true},
 }

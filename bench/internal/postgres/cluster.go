@@ -16,6 +16,8 @@ import (
 	"github.com/postern/postern/internal/localpg"
 )
 
+const maxConnections = "300"
+
 // Cluster has the settings of Postern's private PostgreSQL, fsync included.
 type Cluster struct {
 	PID     int
@@ -32,7 +34,7 @@ func Start(ctx context.Context, dir, binDir string) (*Cluster, error) {
 	c := &Cluster{port: proc.FreePort()}
 	var err error
 	c.server, err = localpg.Start(ctx, localpg.Config{DataDir: dir, BinDir: binDir, Port: c.port, Settings: map[string]string{
-		"max_connections":          "300",
+		"max_connections":          maxConnections,
 		"shared_preload_libraries": "pg_stat_statements",
 		"pg_stat_statements.track": "none",
 	}})
