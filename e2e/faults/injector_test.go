@@ -12,6 +12,7 @@ import (
 type injector struct {
 	*workload
 	random   *rand.Rand
+	summary  *summary
 	silenced []*link // that a gateway may still be waiting on
 }
 

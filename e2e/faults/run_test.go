@@ -1,7 +1,6 @@
 package faults
 
 import (
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -34,34 +33,7 @@ type plan struct {
 // their history, and logs a summary.
 func (w *workload) run(p plan) {
 	t, began := w.t, time.Now()
-	in := &injector{workload: w, random: rand.New(rand.NewPCG(w.seed, 0))}
-	injected, total := map[string]int{}, 0
-	for name, n := range p.earlier {
-		injected[name], total = n, total+n
-	}
-	in.awaitCalm()
-	w.awaitUnbrokenWork()
-	for deck, dealt := shuffled(in.random, p.deck), 0; !t.Failed(); deck, dealt = deck[1:], dealt+1 {
-		if dealt >= len(p.deck) && total >= p.faults && w.confirmed.Load() >= p.messages {
-			break
-		}
-		if len(deck) == 0 {
-			for _, f := range p.deck {
-				deck = append(deck, slices.Repeat([]fault{f}, f.share)...)
-			}
-			deck = shuffled(in.random, deck)
-		}
-		f, g := deck[0], pick(in.random, w.gateways)
-		t.Logf("%s %7d confirmed; %s (%d)", clock(time.Now()), w.confirmed.Load(), f.name, g.number)
-		f.inject(in, g)
-		injected[f.name]++
-		total++
-		// Each fault must meet traffic.
-		next := w.confirmed.Load() + int64(*rate/2)
-		apitest.Eventually(t, func() bool { return w.confirmed.Load() >= next }, "sends to be confirmed after: %s", f.name)
-	}
-	t.Logf("%s %7d confirmed; draining", clock(time.Now()), w.confirmed.Load())
-	in.awaitCalm()
+	s := w.inject(p)
 	h := w.finish()
 	t.Logf("%s %7d confirmed; checking", clock(time.Now()), w.confirmed.Load())
 
@@ -72,21 +44,57 @@ func (w *workload) run(p plan) {
 			}
 		}
 	}
-	violations, c := 0, newChecker(h)
+	c := newChecker(h)
 	for rule, found := range c.check() {
-		violations += len(found)
+		s.Violations += len(found)
 		t.Errorf("%d violations of %q:\n%s", len(found), rule, strings.Join(found[:min(len(found), 10)], "\n"))
 	}
-	var summary strings.Builder
-	fmt.Fprintf(&summary, "Seed %d, %v: %d confirmed persistent messages, %d faults, %d violations.\n",
-		w.seed, time.Since(began).Round(time.Second), w.confirmed.Load(), total, violations)
-	for _, counts := range []map[string]int{injected, tally(t, c)} {
-		summary.WriteString("\n")
-		for _, name := range slices.Sorted(maps.Keys(counts)) {
-			fmt.Fprintf(&summary, "%9d  %s\n", counts[name], name)
-		}
+	s.Seed, s.Messages, s.Seconds = w.seed, w.confirmed.Load(), time.Since(began).Seconds()
+	maps.Copy(s.Tally, tally(t, c))
+	s.report(t)
+}
+
+// inject returns once the plan is fulfilled and its faults are over.
+func (w *workload) inject(p plan) *summary {
+	t := w.t
+	in := &injector{workload: w, random: rand.New(rand.NewPCG(w.seed, 0)), summary: newSummary()}
+	for name, n := range p.earlier {
+		in.summary.Faults[name] = faultTotal{Times: n}
 	}
-	t.Log("\n" + summary.String())
+	in.awaitCalm()
+	w.awaitUnbrokenWork()
+	for deck, dealt := shuffled(in.random, p.deck), 0; !t.Failed(); deck, dealt = deck[1:], dealt+1 {
+		if dealt >= len(p.deck) && in.summary.faults() >= p.faults {
+			break
+		}
+		if len(deck) == 0 {
+			for _, f := range p.deck {
+				deck = append(deck, slices.Repeat([]fault{f}, f.share)...)
+			}
+			deck = shuffled(in.random, deck)
+		}
+		f, g, began := deck[0], pick(in.random, w.gateways), time.Now()
+		t.Logf("%s %7d confirmed; %s (%d)", clock(began), w.confirmed.Load(), f.name, g.number)
+		f.inject(in, g)
+		in.summary.addFault(f.name, time.Since(began))
+		// Each fault must meet traffic, and the messages are spread over the faults.
+		share := p.messages * int64(in.summary.faults()) / int64(max(p.faults, len(p.deck), in.summary.faults()))
+		w.awaitConfirmed(max(share, w.confirmed.Load()+int64(*rate/2)), f.name)
+	}
+	if !t.Failed() {
+		w.awaitConfirmed(p.messages, "the last fault")
+	}
+	t.Logf("%s %7d confirmed; draining", clock(time.Now()), w.confirmed.Load())
+	in.awaitCalm()
+	return in.summary
+}
+
+// awaitConfirmed waits for a total, for as long as sends are being confirmed at some pace.
+func (w *workload) awaitConfirmed(total int64, after string) {
+	for w.confirmed.Load() < total {
+		next := min(total, w.confirmed.Load()+int64(*rate/2))
+		apitest.Eventually(w.t, func() bool { return w.confirmed.Load() >= next }, "sends to be confirmed after: %s", after)
+	}
 }
 
 func shuffled(random *rand.Rand, deck []fault) []fault {

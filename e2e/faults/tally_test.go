@@ -52,6 +52,9 @@ func tally(t *testing.T, checked *checker) map[string]int {
 		}
 	}
 	counts["SDK sends that needed no request of their own"] = max(counts["SDK sends"]-h.sdkRequests, 0)
+	if len(h.failovers) == 0 {
+		delete(counts, "live gaps") // nothing else may cause one
+	}
 	for name, n := range counts {
 		if n == 0 {
 			t.Errorf("the run had no %s", name)

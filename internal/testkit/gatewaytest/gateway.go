@@ -39,6 +39,7 @@ type Gateway struct {
 	Client *http.Client
 
 	t       testing.TB
+	wrapper []string
 	args    []string
 	logPath string
 	process *child.Process
@@ -74,19 +75,31 @@ func New(t testing.TB, databaseURL string, flags ...string) *Gateway {
 	} else if !slices.ContainsFunc(flags, func(flag string) bool { return strings.HasPrefix(flag, "--data-dir") }) {
 		args = append(args, "--data-dir", t.TempDir())
 	}
+	return newGateway(t, addr, append(args, flags...), databaseURL == "")
+}
+
+// NewOnHost is like [New], for a gateway that takes all its settings from Env and is reached
+// at addr. wrapper is the start of a command that turns into the program on that host.
+func NewOnHost(t testing.TB, addr string, wrapper []string) *Gateway {
+	g := newGateway(t, addr, []string{"serve"}, false)
+	g.wrapper = wrapper
+	return g
+}
+
+func newGateway(t testing.TB, addr string, args []string, privateDatabase bool) *Gateway {
 	g := &Gateway{
 		URL:     "http://" + addr,
 		Addr:    addr,
 		Client:  &http.Client{Timeout: 10 * time.Second},
 		t:       t,
-		args:    append(args, flags...),
+		args:    args,
 		logPath: filepath.Join(t.TempDir(), "gateway.log"),
 	}
 	t.Cleanup(func() {
 		if g.process == nil {
 			return
 		}
-		if databaseURL == "" {
+		if privateDatabase {
 			// Its PostgreSQL has to stop before the directory can go.
 			g.Resume()
 			g.Terminate()
@@ -122,7 +135,8 @@ func (g *Gateway) Launch() {
 	if binary == "" {
 		binary = Binary(g.t)
 	}
-	cmd := exec.Command(binary, g.args...)
+	command := slices.Concat(g.wrapper, []string{binary}, g.args)
+	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Env = append(Environ(), g.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	if g.process, err = child.Start(cmd, syscall.SIGKILL); err != nil {

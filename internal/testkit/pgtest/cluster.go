@@ -29,7 +29,13 @@ type Cluster struct {
 // unless settings say otherwise. It is removed when the test ends.
 func NewCluster(t testing.TB, settings map[string]string) *Cluster {
 	t.Helper()
-	config := localpg.Config{DataDir: t.TempDir(), Settings: map[string]string{"max_connections": "300"}}
+	return NewClusterIn(t, t.TempDir(), settings)
+}
+
+// NewClusterIn is like [NewCluster], with its files in a directory of the caller's.
+func NewClusterIn(t testing.TB, dir string, settings map[string]string) *Cluster {
+	t.Helper()
+	config := localpg.Config{DataDir: dir, Settings: map[string]string{"max_connections": "300"}}
 	maps.Copy(config.Settings, settings)
 	return newCluster(t, config)
 }
