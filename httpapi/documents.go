@@ -1,31 +1,21 @@
 package httpapi
 
 import (
-	"bytes"
-	"cmp"
-	_ "embed"
-	"encoding/json"
-	"fmt"
-	"html/template"
 	"net/http"
-	"slices"
-	"strings"
 	"sync"
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/postern/postern/internal/apidocs"
 	"github.com/postern/postern/internal/console"
 )
 
-//go:embed docs.html
-var docsTemplate string
-
 var htmlType = []string{"text/html; charset=utf-8"}
 
-// documentRoutes serves the OpenAPI document, as JSON and as a page. Each is
-// made when it is first asked for.
+// documentRoutes serves the OpenAPI document, the schema of a settings file, and the API
+// reference. Each document is made when it is first asked for.
 func (a *api) documentRoutes() {
-	serve := func(path string, contentType []string, render func(*huma.OpenAPI) ([]byte, error)) {
+	serveJSON := func(path string, render func(*huma.OpenAPI) ([]byte, error)) {
 		document := sync.OnceValues(func() ([]byte, error) { return render(publish()) })
 		a.serve("GET "+path, public, func(c *call) error {
 			body, err := document()
@@ -33,32 +23,17 @@ func (a *api) documentRoutes() {
 				return err
 			}
 			c.w.Header().Set("Content-Security-Policy", console.Policy)
-			return c.respondBytes(http.StatusOK, contentType, body)
+			return c.respondBytes(http.StatusOK, jsonType, body)
 		})
 	}
-	serve("/openapi.json", jsonType, marshalSpec)
-	serve("/settings.schema.json", jsonType, settingsSchema)
-	serve("/docs", htmlType, renderDocs)
-}
+	serveJSON("/openapi.json", marshalSpec)
+	serveJSON("/settings.schema.json", settingsSchema)
 
-func renderDocs(spec *huma.OpenAPI) ([]byte, error) {
-	page, err := template.New("docs").Funcs(template.FuncMap{
-		"operations": func(tag string) []*huma.Operation { return tagged(spec, tag) },
-		"refName":    func(ref string) string { return strings.TrimPrefix(ref, schemaPrefix) },
-		"title":      func(tag *huma.Tag) any { return cmp.Or[any](tag.Extensions[displayName], tag.Name) },
-		"json":       func(value any) (string, error) { text, err := json.Marshal(value); return string(text), err },
-		"has":        slices.Contains[[]string],
-		"isSchema":   func(value any) bool { _, ok := value.(*huma.Schema); return ok },
-		"whole":      func(bound *float64) string { return fmt.Sprintf("%.0f", *bound) },
-	}).Parse(docsTemplate)
-	if err != nil {
-		return nil, err
+	a.serve("GET /docs", public, func(c *call) error {
+		c.w.Header().Set("Content-Security-Policy", apidocs.Policy)
+		return c.respondBytes(http.StatusOK, htmlType, apidocs.Page)
+	})
+	for name, asset := range apidocs.Assets() {
+		a.serve("GET /docs/"+name, public, func(c *call) error { return c.respondAsset(asset) })
 	}
-	var out bytes.Buffer
-	err = page.Execute(&out, spec)
-	return out.Bytes(), err
-}
-
-func tagged(spec *huma.OpenAPI, tag string) []*huma.Operation {
-	return slices.DeleteFunc(operations(spec), func(op *huma.Operation) bool { return !slices.Contains(op.Tags, tag) })
 }

@@ -5,13 +5,14 @@ import (
 	"log/slog"
 	"net/http/httptest"
 	"os"
-	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/postern/postern/httpapi"
+	"github.com/postern/postern/internal/apidocs"
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/telemetry"
 	"github.com/postern/postern/internal/testkit/apitest"
@@ -21,19 +22,10 @@ func TestDocumentsAreServed(t *testing.T) {
 	t.Parallel()
 	g := start(t)
 	equal(t, "/openapi.json", string(g.Get(t, "/openapi.json").Body), string(must(httpapi.Spec())))
-	page := string(g.Get(t, "/docs").Body)
-	for _, methods := range spec().Paths {
-		for _, op := range methods {
-			if !strings.Contains(page, `id="`+op.OperationID+`"`) {
-				t.Errorf("/docs lacks %s", op.OperationID)
-			}
-		}
-	}
-	for _, link := range regexp.MustCompile(`(?:href|src)="([^"]*)"`).FindAllStringSubmatch(page, -1) {
-		if anchor, ok := strings.CutPrefix(link[1], "#"); !ok {
-			g.Get(t, "/"+strings.TrimPrefix(link[1], "./")) // fails unless the link is relative, and leads somewhere
-		} else if !strings.Contains(page, `id="`+anchor+`"`) {
-			t.Errorf("/docs links to %s", link[1])
+	equal(t, "the policy of /docs", g.Get(t, "/docs").Header.Get("Content-Security-Policy"), apidocs.Policy)
+	for name := range apidocs.Assets() {
+		if len(g.Get(t, "/docs/"+name).Body) == 0 {
+			t.Errorf("/docs/%s is empty", name)
 		}
 	}
 }
@@ -80,6 +72,19 @@ func TestEveryJSONBodyHasAnExampleThatFitsItsSchema(t *testing.T) {
 				check(response.Content, "paths", path, method, "responses", status)
 			}
 		}
+	}
+}
+
+func TestEveryProblemResponseHasAnExampleOfItsStatus(t *testing.T) {
+	t.Parallel()
+	type content map[string]struct{ Example apitest.Problem }
+	responses := apitest.Decode[struct {
+		Components struct {
+			Responses map[string]struct{ Content content }
+		}
+	}](t, must(httpapi.Spec())).Components.Responses
+	for name, response := range responses {
+		equal(t, "the example's status", "Problem"+strconv.Itoa(response.Content["application/problem+json"].Example.Status), name)
 	}
 }
 

@@ -24,7 +24,7 @@ type importInput struct {
 }
 
 type importResult struct {
-	Count      int64 `json:"count" example:"1" doc:"How many messages it has stored."`
+	Count      int64 `json:"count" example:"2" doc:"How many messages it has stored."`
 	Duplicates int64 `json:"duplicates" doc:"How many it has passed over, because they were imported here in the last seven days."`
 }
 

@@ -53,9 +53,7 @@ func publish() *huma.OpenAPI {
 				spec.Components.Responses["Problem"+status] = problemResponse(p.registry, code)
 			}
 			for mediaType, media := range response.Content {
-				if media.Example = p.example(media.Schema); slices.Contains(op.Tags, tagConsuming) {
-					addReceipts(media.Example)
-				}
+				p.illustrateResponse(op, mediaType, media)
 				if mediaType == eventStreamType {
 					// Generators take the schema for that of an event's data. This one is of a whole event.
 					media.Extensions = map[string]any{"x-event-schema": p.of(streamEvent{})}
@@ -89,12 +87,14 @@ func (p publisher) publishParameter(parameter *huma.Param) {
 }
 
 func (p publisher) publishRequest(op *huma.Operation) {
+	for mediaType, media := range op.RequestBody.Content {
+		p.illustrateRequest(op, mediaType, media)
+	}
 	media := op.RequestBody.Content[jsonType[0]]
 	if media == nil {
 		return
 	}
 	op.RequestBody.Required = len(p.resolve(media.Schema).Required) > 0
-	media.Example = p.example(media.Schema)
 	p.close(media.Schema)
 	p.refuse(op.OperationID, media.Schema)
 }
@@ -153,42 +153,4 @@ func extend(s *huma.Schema, keywords map[string]any) {
 		s.Extensions = map[string]any{}
 	}
 	maps.Copy(s.Extensions, keywords)
-}
-
-// example builds a value from the examples of its fields. It has the fields that are required or have one.
-func (p publisher) example(s *huma.Schema) any {
-	if s.Examples != nil {
-		return s.Examples[0]
-	}
-	switch s = p.resolve(s); {
-	case s.Examples != nil:
-		return s.Examples[0]
-	case s.AnyOf != nil:
-		return p.example(s.AnyOf[0])
-	case s.Enum != nil:
-		return s.Enum[0]
-	case s.Format == "date-time":
-		return "2030-01-31T09:00:00Z"
-	case s.Type == huma.TypeArray:
-		return []any{p.example(s.Items)}
-	case s.Type == huma.TypeObject:
-		fields := map[string]any{}
-		for name, field := range s.Properties {
-			if field.Examples != nil || slices.Contains(s.Required, name) {
-				fields[name] = p.example(field)
-			}
-		}
-		return fields
-	}
-	return map[string]any{huma.TypeString: "", huma.TypeBoolean: false, huma.TypeInteger: 0, huma.TypeNumber: 0}[s.Type]
-}
-
-// addReceipts is for the examples of messages that come with a lease.
-func addReceipts(example any) {
-	fields, _ := example.(map[string]any)
-	if messages, ok := fields["messages"].([]any); ok {
-		addReceipts(messages[0])
-	} else if fields["delivery_count"] != nil {
-		fields["receipt"] = "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri"
-	}
 }

@@ -151,6 +151,7 @@ func problemResponse(schemas registry, status int) *huma.Response {
 		Description: "A problem with the code " + strings.Join(codes, " or ") + ".",
 		Content:     content(problemType[0], schemas.of(problem{})),
 	}
+	response.Content[problemType[0]].Example = problemOf(exampleProblems[status])
 	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
 		response.Headers = map[string]*huma.Param{"Retry-After": {Description: "Seconds to wait.", Schema: schemas.of(int64(0))}}
 	}

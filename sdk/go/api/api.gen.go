@@ -1082,7 +1082,7 @@ type HeartbeatRequest struct {
 type ImportResult struct {
 	// Count How many messages it has stored.
 	//
-	// Examples: 1
+	// Examples: 2
 	Count int64 `json:"count"`
 
 	// Duplicates How many it has passed over, because they were imported here in the last seven days.

@@ -1845,7 +1845,7 @@ export interface components {
             /**
              * Format: int64
              * @description How many messages it has stored.
-             * @example 1
+             * @example 2
              */
             count: number;
             /**
@@ -3818,6 +3818,15 @@ export interface components {
                 [name: string]: unknown;
             };
             content: {
+                /**
+                 * @example {
+                 *       "type": "https://github.com/postern/postern/blob/main/docs/errors.md#malformed",
+                 *       "title": "Malformed request",
+                 *       "status": 400,
+                 *       "code": "malformed",
+                 *       "detail": "the JSON does not parse on line 1 (byte 1): unexpected EOF"
+                 *     }
+                 */
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
@@ -3827,6 +3836,15 @@ export interface components {
                 [name: string]: unknown;
             };
             content: {
+                /**
+                 * @example {
+                 *       "type": "https://github.com/postern/postern/blob/main/docs/errors.md#unauthenticated",
+                 *       "title": "Not authenticated",
+                 *       "status": 401,
+                 *       "code": "unauthenticated",
+                 *       "detail": "the key is wrong or has been revoked; check it, or make another with postern key create"
+                 *     }
+                 */
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
@@ -3836,6 +3854,15 @@ export interface components {
                 [name: string]: unknown;
             };
             content: {
+                /**
+                 * @example {
+                 *       "type": "https://github.com/postern/postern/blob/main/docs/errors.md#forbidden",
+                 *       "title": "Forbidden",
+                 *       "status": 403,
+                 *       "code": "forbidden",
+                 *       "detail": "shop lacks the scope consume:queues/orders; use a key or token that has it"
+                 *     }
+                 */
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
@@ -3845,6 +3872,15 @@ export interface components {
                 [name: string]: unknown;
             };
             content: {
+                /**
+                 * @example {
+                 *       "type": "https://github.com/postern/postern/blob/main/docs/errors.md#not_found",
+                 *       "title": "Not found",
+                 *       "status": 404,
+                 *       "code": "not_found",
+                 *       "detail": "there is no queue queues/ordres; check the name, or create it with PUT /v1/queues/ordres"
+                 *     }
+                 */
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
@@ -3854,6 +3890,15 @@ export interface components {
                 [name: string]: unknown;
             };
             content: {
+                /**
+                 * @example {
+                 *       "type": "https://github.com/postern/postern/blob/main/docs/errors.md#in_use",
+                 *       "title": "In use",
+                 *       "status": 409,
+                 *       "code": "in_use",
+                 *       "detail": "queues/orders has leased messages, so nothing has been deleted"
+                 *     }
+                 */
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
@@ -3863,6 +3908,15 @@ export interface components {
                 [name: string]: unknown;
             };
             content: {
+                /**
+                 * @example {
+                 *       "type": "https://github.com/postern/postern/blob/main/docs/errors.md#precondition_failed",
+                 *       "title": "Precondition failed",
+                 *       "status": 412,
+                 *       "code": "precondition_failed",
+                 *       "detail": "queues/orders exists, and If-None-Match says that it must not"
+                 *     }
+                 */
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
@@ -3872,6 +3926,15 @@ export interface components {
                 [name: string]: unknown;
             };
             content: {
+                /**
+                 * @example {
+                 *       "type": "https://github.com/postern/postern/blob/main/docs/errors.md#too_large",
+                 *       "title": "Too large",
+                 *       "status": 413,
+                 *       "code": "too_large",
+                 *       "detail": "the body is over this route's limit of 8 MiB"
+                 *     }
+                 */
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
@@ -3881,6 +3944,15 @@ export interface components {
                 [name: string]: unknown;
             };
             content: {
+                /**
+                 * @example {
+                 *       "type": "https://github.com/postern/postern/blob/main/docs/errors.md#unsupported_type",
+                 *       "title": "Unsupported type",
+                 *       "status": 415,
+                 *       "code": "unsupported_type",
+                 *       "detail": "the Content-Encoding \"br\" is not read; send the body with gzip, or uncompressed"
+                 *     }
+                 */
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
@@ -3890,6 +3962,15 @@ export interface components {
                 [name: string]: unknown;
             };
             content: {
+                /**
+                 * @example {
+                 *       "type": "https://github.com/postern/postern/blob/main/docs/errors.md#invalid",
+                 *       "title": "Invalid request",
+                 *       "status": 422,
+                 *       "code": "invalid",
+                 *       "detail": "max is 0; it must be from 1 to 1000"
+                 *     }
+                 */
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
@@ -3901,6 +3982,15 @@ export interface components {
                 [name: string]: unknown;
             };
             content: {
+                /**
+                 * @example {
+                 *       "type": "https://github.com/postern/postern/blob/main/docs/errors.md#quota_exceeded",
+                 *       "title": "Quota exceeded",
+                 *       "status": 429,
+                 *       "code": "quota_exceeded",
+                 *       "detail": "queues/orders has reached its quota of 1000 unfinished messages (max_messages)"
+                 *     }
+                 */
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
@@ -3910,6 +4000,15 @@ export interface components {
                 [name: string]: unknown;
             };
             content: {
+                /**
+                 * @example {
+                 *       "type": "https://github.com/postern/postern/blob/main/docs/errors.md#internal",
+                 *       "title": "Internal error",
+                 *       "status": 500,
+                 *       "code": "internal",
+                 *       "detail": "the gateway failed; its log has the cause"
+                 *     }
+                 */
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
@@ -3921,6 +4020,15 @@ export interface components {
                 [name: string]: unknown;
             };
             content: {
+                /**
+                 * @example {
+                 *       "type": "https://github.com/postern/postern/blob/main/docs/errors.md#unavailable",
+                 *       "title": "Unavailable",
+                 *       "status": 503,
+                 *       "code": "unavailable",
+                 *       "detail": "the request was cut short; try again"
+                 *     }
+                 */
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
@@ -4518,7 +4626,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    /** @example  */
+                    /** @example two pizzas */
                     "*/*": components["schemas"]["RawContent"];
                 };
             };
@@ -4896,7 +5004,6 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    /** @example  */
                     "*/*": components["schemas"]["RawContent"];
                 };
             };
@@ -5511,7 +5618,10 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    /** @example  */
+                    /**
+                     * @example {"body":{"item":"pizza"},"body_type":"object","delivery_count":0,"delivery_mode":"persistent","destination":"queues/orders","id":"ID:000000000000002a","priority":4,"source":"queues/orders","state":"ready","timestamp":"2030-01-31T09:00:00Z"}
+                     *     {"body":{"item":"pizza"},"body_type":"object","delivery_count":0,"delivery_mode":"persistent","destination":"queues/orders","id":"ID:000000000000002b","priority":4,"source":"queues/orders","state":"ready","timestamp":"2030-01-31T09:00:00Z"}
+                     */
                     "application/x-ndjson": components["schemas"]["ExportLines"];
                 };
             };
@@ -5542,6 +5652,10 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {"body":{"item":"pizza"},"body_type":"object","delivery_count":0,"delivery_mode":"persistent","destination":"queues/orders","id":"ID:000000000000002a","priority":4,"source":"queues/orders","state":"ready","timestamp":"2030-01-31T09:00:00Z"}
+                 *     {"body":{"item":"pizza"},"body_type":"object","delivery_count":0,"delivery_mode":"persistent","destination":"queues/orders","id":"ID:000000000000002b","priority":4,"source":"queues/orders","state":"ready","timestamp":"2030-01-31T09:00:00Z"}
+                 */
                 "application/x-ndjson": string;
             };
         };
@@ -5554,7 +5668,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "count": 1,
+                     *       "count": 2,
                      *       "duplicates": 0
                      *     }
                      */
@@ -5603,7 +5717,7 @@ export interface operations {
                      * @example {
                      *       "items": [
                      *         {
-                     *           "destination": "topics/github",
+                     *           "destination": "queues/orders",
                      *           "headers": [
                      *             "X-GitHub-Event"
                      *           ],
@@ -5654,7 +5768,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "destination": "topics/github",
+                     *       "destination": "queues/orders",
                      *       "headers": [
                      *         "X-GitHub-Event"
                      *       ],
@@ -5697,6 +5811,7 @@ export interface operations {
             content: {
                 /**
                  * @example {
+                 *       "secret": "the secret that GitHub was given",
                  *       "verify": "github"
                  *     }
                  */
@@ -5712,7 +5827,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "destination": "topics/github",
+                     *       "destination": "queues/orders",
                      *       "headers": [
                      *         "X-GitHub-Event"
                      *       ],
@@ -5732,7 +5847,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "destination": "topics/github",
+                     *       "destination": "queues/orders",
                      *       "headers": [
                      *         "X-GitHub-Event"
                      *       ],
@@ -5908,7 +6023,9 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /** @example two pizzas */
                 "application/octet-stream": string;
+                /** @example two pizzas */
                 "*/*": string;
             };
         };
@@ -6482,7 +6599,7 @@ export interface operations {
                      *       "items": [
                      *         {
                      *           "cron": "30 6 * * MON-FRI",
-                     *           "destination": "queues/reports",
+                     *           "destination": "queues/orders",
                      *           "message": {
                      *             "body": "make the report"
                      *           },
@@ -6535,7 +6652,7 @@ export interface operations {
                     /**
                      * @example {
                      *       "cron": "30 6 * * MON-FRI",
-                     *       "destination": "queues/reports",
+                     *       "destination": "queues/orders",
                      *       "message": {
                      *         "body": "make the report"
                      *       },
@@ -6599,7 +6716,7 @@ export interface operations {
                     /**
                      * @example {
                      *       "cron": "30 6 * * MON-FRI",
-                     *       "destination": "queues/reports",
+                     *       "destination": "queues/orders",
                      *       "message": {
                      *         "body": "make the report"
                      *       },
@@ -6621,7 +6738,7 @@ export interface operations {
                     /**
                      * @example {
                      *       "cron": "30 6 * * MON-FRI",
-                     *       "destination": "queues/reports",
+                     *       "destination": "queues/orders",
                      *       "message": {
                      *         "body": "make the report"
                      *       },
@@ -7463,6 +7580,10 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {"body":{"item":"pizza"},"body_type":"object","delivery_count":0,"delivery_mode":"persistent","destination":"topics/prices","id":"ID:000000000000002a","priority":4,"source":"queues/orders","state":"ready","timestamp":"2030-01-31T09:00:00Z"}
+                 *     {"body":{"item":"pizza"},"body_type":"object","delivery_count":0,"delivery_mode":"persistent","destination":"topics/prices","id":"ID:000000000000002b","priority":4,"source":"queues/orders","state":"ready","timestamp":"2030-01-31T09:00:00Z"}
+                 */
                 "application/x-ndjson": string;
             };
         };
@@ -7475,7 +7596,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "count": 1,
+                     *       "count": 2,
                      *       "duplicates": 0
                      *     }
                      */
@@ -7524,7 +7645,7 @@ export interface operations {
                      * @example {
                      *       "items": [
                      *         {
-                     *           "destination": "topics/github",
+                     *           "destination": "topics/prices",
                      *           "headers": [
                      *             "X-GitHub-Event"
                      *           ],
@@ -7575,7 +7696,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "destination": "topics/github",
+                     *       "destination": "topics/prices",
                      *       "headers": [
                      *         "X-GitHub-Event"
                      *       ],
@@ -7618,6 +7739,7 @@ export interface operations {
             content: {
                 /**
                  * @example {
+                 *       "secret": "the secret that GitHub was given",
                  *       "verify": "github"
                  *     }
                  */
@@ -7633,7 +7755,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "destination": "topics/github",
+                     *       "destination": "topics/prices",
                      *       "headers": [
                      *         "X-GitHub-Event"
                      *       ],
@@ -7653,7 +7775,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "destination": "topics/github",
+                     *       "destination": "topics/prices",
                      *       "headers": [
                      *         "X-GitHub-Event"
                      *       ],
@@ -7763,7 +7885,9 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /** @example two pizzas */
                 "application/octet-stream": string;
+                /** @example two pizzas */
                 "*/*": string;
             };
         };
@@ -7920,7 +8044,7 @@ export interface operations {
                      *       "items": [
                      *         {
                      *           "cron": "30 6 * * MON-FRI",
-                     *           "destination": "queues/reports",
+                     *           "destination": "topics/prices",
                      *           "message": {
                      *             "body": "make the report"
                      *           },
@@ -7973,7 +8097,7 @@ export interface operations {
                     /**
                      * @example {
                      *       "cron": "30 6 * * MON-FRI",
-                     *       "destination": "queues/reports",
+                     *       "destination": "topics/prices",
                      *       "message": {
                      *         "body": "make the report"
                      *       },
@@ -8037,7 +8161,7 @@ export interface operations {
                     /**
                      * @example {
                      *       "cron": "30 6 * * MON-FRI",
-                     *       "destination": "queues/reports",
+                     *       "destination": "topics/prices",
                      *       "message": {
                      *         "body": "make the report"
                      *       },
@@ -8059,7 +8183,7 @@ export interface operations {
                     /**
                      * @example {
                      *       "cron": "30 6 * * MON-FRI",
-                     *       "destination": "queues/reports",
+                     *       "destination": "topics/prices",
                      *       "message": {
                      *         "body": "make the report"
                      *       },
@@ -8738,7 +8862,10 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    /** @example  */
+                    /**
+                     * @example {"body":{"item":"pizza"},"body_type":"object","delivery_count":0,"delivery_mode":"persistent","destination":"topics/prices","id":"ID:000000000000002a","priority":4,"source":"topics/prices/subscriptions/audit","state":"ready","timestamp":"2030-01-31T09:00:00Z"}
+                     *     {"body":{"item":"pizza"},"body_type":"object","delivery_count":0,"delivery_mode":"persistent","destination":"topics/prices","id":"ID:000000000000002b","priority":4,"source":"topics/prices/subscriptions/audit","state":"ready","timestamp":"2030-01-31T09:00:00Z"}
+                     */
                     "application/x-ndjson": components["schemas"]["ExportLines"];
                 };
             };
@@ -8774,6 +8901,10 @@ export interface operations {
         };
         requestBody?: {
             content: {
+                /**
+                 * @example {"body":{"item":"pizza"},"body_type":"object","delivery_count":0,"delivery_mode":"persistent","destination":"topics/prices","id":"ID:000000000000002a","priority":4,"source":"topics/prices/subscriptions/audit","state":"ready","timestamp":"2030-01-31T09:00:00Z"}
+                 *     {"body":{"item":"pizza"},"body_type":"object","delivery_count":0,"delivery_mode":"persistent","destination":"topics/prices","id":"ID:000000000000002b","priority":4,"source":"topics/prices/subscriptions/audit","state":"ready","timestamp":"2030-01-31T09:00:00Z"}
+                 */
                 "application/x-ndjson": string;
             };
         };
@@ -8786,7 +8917,7 @@ export interface operations {
                 content: {
                     /**
                      * @example {
-                     *       "count": 1,
+                     *       "count": 2,
                      *       "duplicates": 0
                      *     }
                      */
@@ -8855,10 +8986,10 @@ export interface operations {
                      *           "body_type": "object",
                      *           "delivery_count": 1,
                      *           "delivery_mode": "persistent",
-                     *           "destination": "queues/orders",
+                     *           "destination": "topics/prices",
                      *           "id": "ID:000000000000002a",
                      *           "priority": 4,
-                     *           "source": "queues/orders",
+                     *           "source": "topics/prices/subscriptions/audit",
                      *           "timestamp": "2030-01-31T09:00:00Z"
                      *         }
                      *       ]
@@ -9017,7 +9148,7 @@ export interface operations {
                      * @example {
                      *       "concurrency": 16,
                      *       "format": "message",
-                     *       "source": "queues/orders",
+                     *       "source": "topics/prices/subscriptions/audit",
                      *       "state": "active",
                      *       "timeout_ms": 30000,
                      *       "url": "https://shop.example.com/hooks/orders"
@@ -9074,7 +9205,7 @@ export interface operations {
                      * @example {
                      *       "concurrency": 16,
                      *       "format": "message",
-                     *       "source": "queues/orders",
+                     *       "source": "topics/prices/subscriptions/audit",
                      *       "state": "active",
                      *       "timeout_ms": 30000,
                      *       "url": "https://shop.example.com/hooks/orders"
@@ -9093,7 +9224,7 @@ export interface operations {
                      * @example {
                      *       "concurrency": 16,
                      *       "format": "message",
-                     *       "source": "queues/orders",
+                     *       "source": "topics/prices/subscriptions/audit",
                      *       "state": "active",
                      *       "timeout_ms": 30000,
                      *       "url": "https://shop.example.com/hooks/orders"
@@ -9196,11 +9327,11 @@ export interface operations {
                      *           "body_type": "object",
                      *           "delivery_count": 1,
                      *           "delivery_mode": "persistent",
-                     *           "destination": "queues/orders",
+                     *           "destination": "topics/prices",
                      *           "id": "ID:000000000000002a",
                      *           "priority": 4,
                      *           "receipt": "AAAAAAAAAAEAAAAAAAAAKkv5Ly0PZ3ri",
-                     *           "source": "queues/orders",
+                     *           "source": "topics/prices/subscriptions/audit",
                      *           "timestamp": "2030-01-31T09:00:00Z"
                      *         }
                      *       ]
