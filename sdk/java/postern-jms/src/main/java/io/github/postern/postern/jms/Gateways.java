@@ -1,7 +1,6 @@
 package io.github.postern.postern.jms;
 
 import jakarta.jms.JMSException;
-import jakarta.jms.JMSSecurityException;
 import java.io.IOException;
 import java.net.SocketTimeoutException;
 import java.net.URI;
@@ -61,8 +60,7 @@ final class Gateways {
         failure = e;
       }
       if (!isWorthRepeating(request, failure)) {
-        // A refused key says nothing about what an earlier try did.
-        throw uncertain && failure instanceof JMSSecurityException ? unknown(failure) : failure;
+        throw uncertain && Problems.isTurnedAway(failure) ? unknown(failure) : failure;
       }
       uncertain |= !Problems.is(failure, Problems.UNAVAILABLE);
       if (request.probe && failure.getCause() instanceof SocketTimeoutException) {

@@ -9,6 +9,7 @@ import jakarta.jms.ResourceAllocationException;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
+import java.util.stream.Stream;
 
 /**
  * Turns the API's problems into JMS exceptions. An exception's error code is the problem's {@code
@@ -24,6 +25,7 @@ final class Problems {
   static final String LEASE_LOST = "lease_lost";
   static final String NOT_FOUND = "not_found";
   static final String OUTCOME_UNKNOWN = "outcome_unknown";
+  static final String QUOTA_EXCEEDED = "quota_exceeded";
   static final String TOO_LARGE = "too_large";
   static final String UNAUTHENTICATED = "unauthenticated";
   static final String UNAVAILABLE = "unavailable";
@@ -35,7 +37,7 @@ final class Problems {
       case UNAUTHENTICATED, FORBIDDEN -> new JMSSecurityException(detail, code);
       case NOT_FOUND -> new InvalidDestinationException(detail, code);
       case "invalid_selector" -> new InvalidSelectorException(detail, code);
-      case "quota_exceeded", TOO_LARGE -> new ResourceAllocationException(detail, code);
+      case QUOTA_EXCEEDED, TOO_LARGE -> new ResourceAllocationException(detail, code);
       case CONNECTION_LOST -> new IllegalStateException(detail, code);
       default -> new JMSException(detail, code);
     };
@@ -48,6 +50,21 @@ final class Problems {
   /** Says whether the request may have taken effect although it failed. */
   static boolean isUncertain(JMSException e) {
     return is(e, OUTCOME_UNKNOWN) || is(e, INTERNAL);
+  }
+
+  /**
+   * Says whether a gateway or a proxy may have refused a repeat without regard to earlier tries.
+   */
+  static boolean isTurnedAway(JMSException e) {
+    return Stream.of(
+            UNAUTHENTICATED,
+            FORBIDDEN,
+            QUOTA_EXCEEDED,
+            INTERNAL,
+            "http_401",
+            "http_403",
+            "http_429")
+        .anyMatch(code -> is(e, code));
   }
 
   /** Says whether the fault lay with the gateways or the database, and not with the request. */

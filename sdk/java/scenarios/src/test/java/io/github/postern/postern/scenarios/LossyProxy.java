@@ -21,6 +21,9 @@ final class LossyProxy implements AutoCloseable {
   private final HttpServer server;
   private final ExecutorService threads = Executors.newCachedThreadPool();
   private final AtomicReference<String> toLose = new AtomicReference<>();
+  private final AtomicReference<Refusal> refusal = new AtomicReference<>();
+
+  record Refusal(int status, String body) {}
 
   LossyProxy(Gateway gateway) {
     this.gateway = gateway;
@@ -43,6 +46,11 @@ final class LossyProxy implements AutoCloseable {
     toLose.set("(?s).*(" + regex + ").*");
   }
 
+  /** Gives this in response to the repeat of the send or the commit whose response is lost. */
+  void refuseRepeat(Refusal next) {
+    refusal.set(next);
+  }
+
   boolean hasLost() {
     return toLose.get() == null;
   }
@@ -56,6 +64,12 @@ final class LossyProxy implements AutoCloseable {
               .filter(exchange.getRequestHeaders()::containsKey)
               .flatMap(name -> Stream.of(name, exchange.getRequestHeaders().getFirst(name)))
               .toArray(String[]::new);
+      boolean keyed = exchange.getRequestHeaders().containsKey("Idempotency-Key");
+      Refusal instead = keyed && hasLost() ? refusal.getAndSet(null) : null;
+      if (instead != null) {
+        respond(exchange, instead.status(), instead.body());
+        return;
+      }
       HttpResponse<String> response =
           gateway.call(exchange.getRequestMethod(), path, body, headers);
 
@@ -66,10 +80,14 @@ final class LossyProxy implements AutoCloseable {
           && toLose.compareAndSet(pattern, null)) {
         return;
       }
-      byte[] answer = response.body().getBytes(UTF_8);
-      exchange.sendResponseHeaders(response.statusCode(), answer.length == 0 ? -1 : answer.length);
-      exchange.getResponseBody().write(answer);
+      respond(exchange, response.statusCode(), response.body());
     }
+  }
+
+  private static void respond(HttpExchange exchange, int status, String body) throws IOException {
+    byte[] answer = body.getBytes(UTF_8);
+    exchange.sendResponseHeaders(status, answer.length == 0 ? -1 : answer.length);
+    exchange.getResponseBody().write(answer);
   }
 
   @Override

@@ -3,6 +3,7 @@ package io.github.postern.postern.scenarios;
 import static jakarta.jms.Session.CLIENT_ACKNOWLEDGE;
 import static jakarta.jms.Session.SESSION_TRANSACTED;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import jakarta.jms.Connection;
 import jakarta.jms.JMSException;
@@ -14,6 +15,8 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 
 /** The worst moment for a gateway to fail, which a kill only hits by luck: after its commit. */
 class LostResponsesTest extends Scenario {
@@ -36,6 +39,29 @@ class LostResponsesTest extends Scenario {
   void aSendIsStoredOnce() throws JMSException {
     proxy.loseNext("/send ");
     send(connection.createSession(), input, List.of(0, 1));
+
+    assertThat(receive(input, 2)).containsExactly(0, 1);
+    assertEmpty(input);
+  }
+
+  /** A refusal without a code is a proxy's. */
+  @ParameterizedTest
+  @CsvSource({"401,unauthenticated", "429,quota_exceeded", "500,internal", "403,", "429,"})
+  void aRefusalOfTheRepeatDoesNotSayThatTheFirstTryFailed(int status, String code)
+      throws JMSException {
+    String body = code == null ? "no" : "{\"code\": \"%s\", \"detail\": \"no\"}".formatted(code);
+    Connection onlyProxy = connect(proxy.url());
+
+    proxy.loseNext("/send ");
+    proxy.refuseRepeat(new LossyProxy.Refusal(status, body));
+    assertThatThrownBy(() -> send(onlyProxy.createSession(), input, List.of(0)))
+        .hasFieldOrPropertyWithValue("errorCode", "outcome_unknown");
+
+    Session working = onlyProxy.createSession(SESSION_TRANSACTED);
+    send(working, input, List.of(1));
+    proxy.loseNext("/transactions ");
+    proxy.refuseRepeat(new LossyProxy.Refusal(status, body));
+    assertThatThrownBy(working::commit).hasFieldOrPropertyWithValue("errorCode", "outcome_unknown");
 
     assertThat(receive(input, 2)).containsExactly(0, 1);
     assertEmpty(input);

@@ -50,6 +50,13 @@ class OtherLanguagesTest extends Scenario {
   }
 
   @Test
+  void javaReadsTheDeepestBody() throws Exception {
+    String body = "[".repeat(9997) + "9007199254740993" + "]".repeat(9997);
+
+    assertThat(fromHttp("{\"body\": " + body + "}").getBody(String.class)).isEqualTo(body);
+  }
+
+  @Test
   void javaReadsPlainAndTypedProperties() throws Exception {
     Message message =
         fromHttp(
