@@ -37,6 +37,7 @@ type goDriver struct {
 
 	mu                  sync.Mutex
 	heard               []string
+	receipts            sync.Map // by body
 	running, mostAtOnce int
 	log                 []byte
 	key                 string
@@ -130,6 +131,8 @@ func labels(messages ...*postern.Received) (all []string) {
 	for _, m := range messages {
 		if m != nil && m.Redelivered {
 			all = append(all, fmt.Sprint(m.Text(), "#", m.DeliveryCount))
+		} else if m != nil && m.BodyType == api.BodyTypeObject {
+			all = append(all, string(m.BodyType))
 		} else if m != nil {
 			all = append(all, m.Text())
 		}
@@ -145,7 +148,11 @@ func (d *goDriver) run(ctx context.Context, s step) (got []string, err error) {
 	conn, session := d.client(s.Connection), d.sessions[s.Session]
 	var messages []postern.Message
 	for _, body := range s.Bodies {
-		messages = append(messages, postern.Message{Body: body, Properties: map[string]any{"name": body}, GroupID: s.Group})
+		m := postern.Message{Body: body, Properties: map[string]any{"name": body}, GroupID: s.Group}
+		if s.Dedup {
+			m.DedupID = body
+		}
+		messages = append(messages, m)
 	}
 	var wait time.Duration
 	if s.WaitMillis != nil {
@@ -158,6 +165,9 @@ func (d *goDriver) run(ctx context.Context, s step) (got []string, err error) {
 		err = conn.Close(ctx)
 	case "id":
 		got = []string{conn.ID()}
+	case "receipt":
+		receipt, _ := d.receipts.Load(s.Bodies[0])
+		got = []string{fmt.Sprint(receipt)}
 	case "reported_loss":
 		got = d.reported("connection_lost")
 	case "reported":
@@ -275,6 +285,7 @@ func (d *goDriver) listen(ctx context.Context, conn *goClient, session *postern.
 		if s.Connection != "" {
 			label = s.Connection + ": " + label
 		}
+		d.receipts.Store(m.Text(), m.Receipt)
 		d.hear(1, label)
 		defer d.hear(-1)
 		time.Sleep(time.Duration(s.WorkMillis) * time.Millisecond)

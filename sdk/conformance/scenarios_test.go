@@ -31,7 +31,10 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 // It dead-letters "dead", and asks for the first delivery of "retry" again in a second.
 //
 // send_each makes a call for each body, all at once. The gateway refuses "bad", and
-// "impatient" is cancelled after 50 ms.
+// "impatient" is cancelled after 50 ms. With dedup, a body is also its message's dedup_id.
+//
+// sql_send and sql_ack work in a transaction, which stays open until sql_commit. A message
+// from send_deepest is named by its type, "object".
 //
 // Steps that name no connection share one. What a named one's handlers hear starts
 // with its name: "x: a". The path "temporary" is the last temporary destination.
@@ -55,6 +58,7 @@ type step struct {
 	ClientID      string `json:"client_id,omitempty"`
 	TimeoutMillis int    `json:"timeout_ms,omitempty"`
 	Group         string `json:"group,omitempty"`
+	Dedup         bool   `json:"dedup,omitempty"`
 
 	Settings json.RawMessage `json:"settings,omitempty"`
 	Counts   core.Counts     `json:"counts,omitzero"`
@@ -103,7 +107,7 @@ func TestScenarios(t *testing.T) {
 				has := func(names ...string) bool {
 					return slices.ContainsFunc(scenario.Steps, func(s step) bool { return slices.Contains(names, s.Do) })
 				}
-				r := &run{t: t, observer: apitest.NewClient(t, second.URL)}
+				r := &run{t: t, database: database, observer: apitest.NewClient(t, second.URL)}
 				urls := []string{first.URL, second.URL}
 				switch {
 				case has("kill", "pause", "kill_all"):
@@ -154,7 +158,8 @@ type run struct {
 	cluster   *pgtest.Cluster
 	victim    *gatewaytest.Gateway
 	temporary string
-	database  string // of a scenario with keys
+	database  string
+	sql       transaction
 	keys      int
 }
 
@@ -169,6 +174,16 @@ func (r *run) do(s step) {
 		r.observer.Send(t, s.Path, `{"body": "later", "delay_ms": 300}`)
 	case "send_largest":
 		r.observer.Post(t, s.Path+"/messages", largest, "Content-Type", "text/plain")
+	case "send_deepest":
+		const depth = 9997
+		body := strings.Repeat("[", depth) + "9007199254740993" + strings.Repeat("]", depth)
+		r.observer.Post(t, s.Path+"/send", `{"messages": [{"body": "before"}, {"body": `+body+`}, {"body": "after"}]}`).OK(t)
+	case "sql_send":
+		r.sql.exec(t, r.database, `SELECT postern.send($1, json_build_object('body', $2::text, 'dedup_id', $2::text))`, s.Path, s.Bodies[0])
+	case "sql_ack":
+		r.sql.exec(t, r.database, `SELECT postern.ack($1)`, r.drive(step{Do: "receipt", Bodies: s.Bodies}).Got[0])
+	case "sql_commit":
+		r.sql.commitAfter(t, time.Duration(*s.WaitMillis)*time.Millisecond)
 	case "counts":
 		if got := r.observer.Counts(t, s.Path); got != s.Counts {
 			t.Fatalf("the counts are %+v, want %+v", got, s.Counts)

@@ -94,8 +94,8 @@ func Connect(config Config) (*Connection, error) {
 		g.urls = append(g.urls, u)
 	}
 	c := &Connection{gateways: g, log: cmp.Or(config.Log, slog.Default())}
-	c.sends = &merger[sendKey, []byte, api.Sent]{rule: mergeRuleOf(config), request: c.postSend}
-	c.settlements = &merger[settlement, string, bool]{rule: mergeRuleOf(config), request: c.postSettlement}
+	c.sends = &merger[sendKey, []byte, api.Sent]{rule: mergeRuleOf(config), request: c.postSend, mayBeHeld: func(k sendKey) bool { return k.deduplicated }}
+	c.settlements = &merger[settlement, string, bool]{rule: mergeRuleOf(config), request: c.postSettlement, mayBeHeld: func(settlement) bool { return true }}
 	return c, nil
 }
 
@@ -124,14 +124,15 @@ func (c *Connection) exchange(ctx context.Context, method, path string, query ur
 	if err != nil {
 		return err
 	}
-	response, afterUnknown, err := c.gateways.do(r)
+	tries := newTries(r, body)
+	response, err := c.gateways.do(r, tries)
 	if err != nil {
 		return err
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= http.StatusMultipleChoices {
 		problem := problemIn(response)
-		problem.afterUnknown = afterUnknown
+		problem.afterUnknown = tries.unknown
 		return problem
 	}
 	if result == nil {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/sdk/go/api"
@@ -139,6 +140,7 @@ func (l *leaser) extend(interval time.Duration) {
 	// A gateway that hangs must be given up on while there is time to ask another.
 	timeout := min(max(interval.Round(time.Second), time.Second), l.conn.gateways.timeout)
 	extension := settlement{verb: "extend", source: l.source, lease: l.options.Lease, timeout: timeout}
+	var failing atomic.Bool
 	for range time.Tick(interval) {
 		l.mu.Lock()
 		receipts := slices.Collect(maps.Keys(l.leases))
@@ -147,13 +149,17 @@ func (l *leaser) extend(interval time.Duration) {
 		if len(receipts) == 0 {
 			return
 		}
-		lost, err := l.conn.settle(context.Background(), extension, receipts)
-		if err != nil {
-			l.conn.log.Warn("postern: cannot extend leases", "source", l.source, "error", err)
-		}
-		for _, receipt := range lost {
-			l.drop(receipt, errLeaseLost(1))
-		}
+		// A gateway extends the rest at once, but responds only when no open transaction has
+		// any of the receipts. So the next extension does not wait for this one.
+		go func() {
+			lost, err := l.conn.settle(context.Background(), extension, receipts)
+			if known := failing.Swap(err != nil); err != nil && !known {
+				l.conn.log.Warn("postern: cannot extend leases", "source", l.source, "error", err)
+			}
+			for _, receipt := range lost {
+				l.drop(receipt, errLeaseLost(1))
+			}
+		}()
 	}
 }
 

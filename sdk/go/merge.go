@@ -8,12 +8,16 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/postern/postern/sdk/go/api"
 )
 
 // maxMergedBytes keeps a request under nginx's default limit, and a large call from holding up small ones.
 const maxMergedBytes = 512 << 10
+
+// queuePatience is how long a request that an open transaction may be holding up keeps the next from starting.
+const queuePatience = 100 * time.Millisecond
 
 // mergeRule says which calls may share a request.
 type mergeRule int
@@ -43,6 +47,8 @@ type merger[K comparable, T ~string | ~[]byte, R any] struct {
 	rule mergeRule
 	// request returns a result for each item.
 	request func(context.Context, K, []T) ([]R, error)
+	// mayBeHeld reports whether a key's requests can wait for an application's open transaction.
+	mayBeHeld func(K) bool
 
 	mu     sync.Mutex
 	queues map[queueKey[K]][]*call[T, R] // has a key for as long as a request is in flight
@@ -88,7 +94,11 @@ func (m *merger[K, T, R]) do(ctx context.Context, key K, items []T) ([]R, error)
 		return m.request(ctx, key, items)
 	}
 	if !m.join(queue, c) {
+		stillAhead := m.lead(queue)
 		defer func() {
+			if !stillAhead() {
+				return
+			}
 			if batch := m.next(queue); len(batch) > 0 {
 				go m.drain(queue, batch)
 			}
@@ -151,9 +161,21 @@ func (m *merger[K, T, R]) next(queue queueKey[K]) []*call[T, R] {
 	return waiting[:n]
 }
 
+// lead is called as a request starts, and its result when that has ended. The result
+// is false if the request took so long that the queue has gone on without it.
+func (m *merger[K, T, R]) lead(queue queueKey[K]) (stillAhead func() bool) {
+	if !m.mayBeHeld(queue.key) {
+		return func() bool { return true }
+	}
+	return time.AfterFunc(queuePatience, func() { m.drain(queue, m.next(queue)) }).Stop
+}
+
 func (m *merger[K, T, R]) drain(queue queueKey[K], batch []*call[T, R]) {
 	for ; len(batch) > 0; batch = m.next(queue) {
-		m.send(queue.key, batch)
+		stillAhead := m.lead(queue)
+		if m.send(queue.key, batch); !stillAhead() {
+			return
+		}
 		// Callers who have just been answered often call again at once. If they
 		// missed the next request, they and the rest would take turns in half-full ones.
 		for _, c := range batch {
@@ -208,7 +230,7 @@ func (m *merger[K, T, R]) board(batch []*call[T, R], f *flight) (aboard []*call[
 // divisible reports whether a refusal may be the fault of one call, and the others can safely go again.
 func divisible(err error) bool {
 	e, ok := errors.AsType[*Error](err)
-	if !ok {
+	if !ok || e.Code == api.CodeConflict { // each half with the cause in it would wait again
 		return false
 	}
 	switch e.Status {

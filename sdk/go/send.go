@@ -19,19 +19,36 @@ func (c *Connection) Send(ctx context.Context, destination string, messages ...M
 	if err != nil {
 		return nil, err
 	}
-	deduplicated := slices.ContainsFunc(messages, func(m Message) bool { return m.DedupID != "" })
-	return c.sends.do(ctx, sendKey{destination, deduplicated}, encoded)
+	key := sendKey{destination: destination}
+	switch {
+	case !slices.ContainsFunc(messages, func(m Message) bool { return m.DedupID != "" }):
+		return c.sends.do(ctx, key, encoded)
+	case slices.ContainsFunc(messages, func(m Message) bool { return m.DedupID == "" }):
+		// It may be held up, and only one Idempotency-Key for all its tries keeps it from doubling.
+		return c.postSend(ctx, key, encoded)
+	}
+	key.deduplicated = true
+	sent, err := c.sends.do(ctx, key, encoded)
+	// A conflict does not say whose dedup_id an open transaction has, so each caller goes on alone.
+	for giveUp, late := time.Now().Add(c.gateways.retryFor), false; CodeOf(err) == api.CodeConflict && !late; late = time.Now().After(giveUp) {
+		sleep(ctx, firstPause)
+		sent, err = c.postSend(ctx, key, encoded)
+	}
+	return sent, err
 }
 
 // sendKey is what sends must have in common to share a request.
 type sendKey struct {
 	destination string
-	// A dedup_id can wait for an application's open transaction, which must not hold up other sends.
+	// Every message has a dedup_id. That can wait for an application's open transaction, which must not hold up other sends.
 	deduplicated bool
 }
 
 func (c *Connection) postSend(ctx context.Context, key sendKey, messages [][]byte) ([]api.Sent, error) {
 	body := slices.Concat([]byte(`{"messages":[`), bytes.Join(messages, []byte(",")), []byte("]}"))
+	if key.deduplicated {
+		ctx = withPolicy(ctx, policy{deduplicated: true})
+	}
 	var result api.SendResult
 	if err := c.exchange(ctx, http.MethodPost, key.destination+"/send", nil, body, &result); err != nil {
 		return nil, err

@@ -45,7 +45,7 @@ func (s settlement) request(receipts []string) any {
 // postSettlement returns, for each receipt, whether its lease was lost.
 func (c *Connection) postSettlement(ctx context.Context, s settlement, receipts []string) ([]bool, error) {
 	if s.timeout > 0 {
-		ctx = withTimeoutPerTry(ctx, s.timeout)
+		ctx = withPolicy(ctx, policy{timeout: s.timeout, retryFor: s.timeout}) // by then the next extension has begun
 	}
 	var result api.SettleResult
 	if err := c.post(ctx, s.verb, s.request(receipts), &result); err != nil {

@@ -26,6 +26,8 @@ async def settled(result):
 
 
 def label(message):
+    if message.body_type == "object":
+        return message.body_type
     return f"{message.body}#{message.delivery_count}" if message.redelivered else message.body
 
 
@@ -36,7 +38,12 @@ def error_name(error):
 
 
 def fields_of(body, step):
-    return {"properties": {"name": body}, "group_id": step.get("group"), "priority": 99 if body == "bad" else None}
+    return {
+        "properties": {"name": body},
+        "group_id": step.get("group"),
+        "dedup_id": body if step.get("dedup") else None,
+        "priority": 99 if body == "bad" else None,
+    }
 
 
 class Driver:
@@ -44,7 +51,7 @@ class Driver:
 
     def __init__(self, urls):
         self.urls = urls
-        self.connections, self.sessions, self.consumers = {}, {}, {}
+        self.connections, self.sessions, self.consumers, self.receipts = {}, {}, {}, {}
         self.stops = defaultdict(self.Event)
         self.gate = self.Event()
         self.listeners = []
@@ -64,6 +71,7 @@ class Driver:
 
     @contextlib.contextmanager
     def handling(self, message, step):
+        self.receipts[label(message)] = message.receipt
         self.running.append(message.id)
         self.most_at_once = max(self.most_at_once, len(self.running))
         self.heard.append(f"{step['connection']}: {label(message)}" if "connection" in step else label(message))
@@ -106,6 +114,8 @@ class Driver:
                 await settled(connection.close())
             case "id":
                 return [connection.id or ""]
+            case "receipt":
+                return [self.receipts[step["bodies"][0]]]
             case "reported" | "reported_loss":
                 return [json.dumps(step.get("bodies", ["connection_lost"])[0] in self.log.getvalue())]
             case "key_calls" | "most_at_once" as count:
@@ -178,7 +188,7 @@ class Threads(Driver):
             with self.handling(message, step):
                 if "work_ms" in step:
                     time.sleep(step["work_ms"] / 1000)
-                if message.body.startswith("hold"):
+                if label(message).startswith("hold"):
                     self.gate.wait()
                 if message.body == "until lost":
                     while not message.lease_lost:
@@ -232,7 +242,7 @@ class Asyncio(Driver):
             with self.handling(message, step):
                 if "work_ms" in step:
                     await asyncio.sleep(step["work_ms"] / 1000)
-                if message.body.startswith("hold"):
+                if label(message).startswith("hold"):
                     await self.gate.wait()
                 if message.body == "until lost":
                     try:

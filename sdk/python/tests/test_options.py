@@ -5,6 +5,7 @@ import ssl
 import pytest
 
 import postern
+from postern._http import proxy_for
 
 
 @pytest.fixture
@@ -22,6 +23,18 @@ def test_urls_may_be_one_string(refusing_url, url, queue):
 def test_requests_go_through_the_proxy(refusing_url, url, queue):
     # A gateway answers a request that is meant for a proxy as if it were its own.
     with postern.Connection(refusing_url, proxy=url, retry_for=0) as connection:
+        assert connection.get(queue)["path"] == queue
+
+
+def test_the_environment_names_the_proxy(monkeypatch, url, queue):
+    monkeypatch.setenv("http_proxy", url)
+    monkeypatch.setenv("https_proxy", "secure.invalid:3128")
+    monkeypatch.setenv("no_proxy", ".inside.invalid")
+    for direct in ("http://gateway.inside.invalid:7470", "http://localhost:7470", "https://[::1]", "http://127.0.0.2"):
+        assert proxy_for(direct) is None
+    assert proxy_for("https://gateway.invalid") == "http://secure.invalid:3128"
+    assert proxy_for("http://gateway.invalid") == url
+    with postern.Connection("http://gateway.invalid", retry_for=0) as connection:
         assert connection.get(queue)["path"] == queue
 
 

@@ -33,7 +33,11 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is Postern
 }
 
 export function messageOf(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
+  try {
+    return String(error instanceof Error ? error.message : error);
+  } catch {
+    return "an error that has no text"; // as when a handler throws a part of a message's body
+  }
 }
 
 /** Whether work in the background should try again after error. */

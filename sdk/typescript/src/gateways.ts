@@ -38,6 +38,10 @@ export interface Call {
   signal?: AbortSignal;
   /** Replaces the connection's, for each try. It also declares the call safe to repeat, and limits the pauses. */
   timeout_ms?: number;
+  /** Replaces the connection's. */
+  retry_ms?: number;
+  /** Makes a conflict a refusal, unless an earlier try can be its cause. */
+  deduplicated?: boolean;
   /** Stands in for the key. The target must have a query. */
   ticket?: Credential;
 }
@@ -63,7 +67,7 @@ interface Tries<In> {
 export const maxBatch = 1000;
 export const maxWaitMs = 60_000;
 
-const firstPauseMs = 50;
+export const firstPauseMs = 50;
 
 const sendRoute = /^\/v1\/(transactions|(queues|topics)\/[^/]+\/(send|messages))(\?|$)/;
 const consumeRoute = /^\/v1\/(ack|nack|extend|[^?]+\/receive)$/;
@@ -71,6 +75,7 @@ const consumeRoute = /^\/v1\/(ack|nack|extend|[^?]+\/receive)$/;
 /** Sends each request to the gateway in use, and moves on when that one fails. */
 export class Gateways {
   readonly timeoutMs: number;
+  readonly retryMs: number;
   readonly report: NonNullable<Config["onError"]>;
   readonly #config: Config;
   readonly #urls: string[];
@@ -85,6 +90,7 @@ export class Gateways {
       throw new TypeError(`urls is ${stringify(config.urls)}; write it like ["http://localhost:7470"]`);
     }
     this.timeoutMs = config.timeout_ms ?? 30_000;
+    this.retryMs = config.retry_ms ?? 30_000;
     this.report = config.onError ?? log;
     if (typeof config.key === "function") this.#key = new Credential(config.key, this.timeoutMs);
   }
@@ -171,7 +177,7 @@ export class Gateways {
       if (!(result instanceof PosternError)) return result;
       signal?.throwIfAborted();
       this.leave(current);
-      giveUp ??= performance.now() + (this.#config.retry_ms ?? 30_000);
+      giveUp ??= performance.now() + (call.retry_ms ?? this.retryMs);
       tries.unknown ||= result.code === "outcome_unknown" && tries.method !== "GET";
       const allTried = count % this.#urls.length === 0;
       if ((tries.unknown && !tries.repeatable) || (allTried && performance.now() >= giveUp)) {
@@ -198,8 +204,8 @@ export class Gateways {
       const { status, text } = incoming;
       streaming = text === undefined;
       const problem = status < 300 ? undefined : problemIn(status, text ?? "");
-      if (keyed && problem?.code === "conflict") {
-        return new PosternError({ code: "outcome_unknown", detail: problem.message }); // an earlier try is still running
+      if (keyed && problem?.code === "conflict" && (tries.unknown || !call.deduplicated)) {
+        return new PosternError({ code: "outcome_unknown", detail: problem.message }); // an earlier try may still be running
       }
       return hasCode(problem, "unavailable", "outcome_unknown")
         ? problem

@@ -5,7 +5,7 @@ export { type ErrorCode, PosternError } from "./errors.js";
 export type { Config, FailedMessage } from "./gateways.js";
 export { DeadLetter, type Handler, RetryAfter } from "./handler.js";
 export type { OpenOptions } from "./keeper.js";
-export type { ConsumerOptions } from "./lease.js";
+export { type ConsumerOptions, stopExtending } from "./lease.js";
 export type { ListenOptions } from "./listen.js";
 export type { Message, Property, Received, Sent } from "./message.js";
 export type { SendOptions } from "./send.js";

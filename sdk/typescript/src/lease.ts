@@ -22,15 +22,26 @@ export interface Lease {
 /** What one receive asks for. `wait_ms` is for the first message. */
 type Want = Pick<Schemas["ReceiveRequest"], "ack" | "follow"> & { max: number; wait_ms: number };
 
+const unextended = new WeakSet<object>();
+
+/**
+ * Call this with a handler's or a session's message before `postern.ack` in SQL. The transaction
+ * then keeps the message from other consumers, and an extension of its lease would wait for that.
+ */
+export function stopExtending(message: Received<boolean>): void {
+  unextended.add(message);
+}
+
 /** Takes messages from one source, and extends their leases until they are dropped. */
 export class Leaser {
   readonly #services: Services;
   readonly #keeper: Keeper | undefined;
   readonly source: string;
   readonly #options: ConsumerOptions<boolean>;
-  readonly #leases = new Map<string, AbortController>();
+  readonly #leases = new Map<string, { message: Received; lost: AbortController }>();
   #timer: ReturnType<typeof setInterval> | undefined;
-  #extending = false;
+  /** The latest extension failed, and that has been reported. */
+  #failing = false;
 
   constructor(services: Services, keeper: Keeper | undefined, source: string, options: ConsumerOptions<boolean>) {
     const { selector, plugins, lease_ms, consumer, typed } = options;
@@ -71,7 +82,7 @@ export class Leaser {
   #hold(message: Received, link: Link | undefined): Lease {
     const receipt = message.receipt ?? "";
     const lost = new AbortController();
-    this.#leases.set(receipt, lost);
+    this.#leases.set(receipt, { message, lost });
     const interval = this.#interval(message);
     this.#timer ??= setInterval(() => this.#extend(interval), interval);
     const unwatch = link?.life.watch(() => this.#lose(receipt));
@@ -84,7 +95,7 @@ export class Leaser {
   }
 
   #lose(receipt: string): void {
-    this.#leases.get(receipt)?.abort(leaseLost(1));
+    this.#leases.get(receipt)?.lost.abort(leaseLost(1));
     this.#drop(receipt);
   }
 
@@ -106,20 +117,23 @@ export class Leaser {
     return left > 0 ? Math.min(Math.max(left / 3, 25), 5000) : 250;
   }
 
+  /**
+   * A gateway extends the rest at once, but responds only when no open transaction
+   * has any of the receipts. So the next extension does not wait for this one.
+   */
   async #extend(interval: number): Promise<void> {
-    if (this.#extending) return;
-    this.#extending = true;
+    const receipts = [...this.#leases].flatMap(([receipt, { message }]) => (unextended.has(message) ? [] : receipt));
     const { gateways, settler } = this.#services;
     // A gateway that hangs must be given up on while there is time to ask another.
     // Whole seconds let the extensions of a source's consumers share a request.
     const timeout = Math.min(Math.max(Math.round(interval / 1000), 1) * 1000, gateways.timeoutMs);
     try {
-      const lost = await settler.extend([...this.#leases.keys()], this.source, this.#options.lease_ms, timeout);
+      const lost = await settler.extend(receipts, this.source, this.#options.lease_ms, timeout);
       for (const receipt of lost) this.#lose(receipt);
+      this.#failing = false;
     } catch (error) {
-      gateways.report(error);
-    } finally {
-      this.#extending = false;
+      if (!this.#failing) gateways.report(error);
+      this.#failing = true;
     }
   }
 }

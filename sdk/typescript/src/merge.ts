@@ -5,6 +5,9 @@ import { onAbort } from "./signals.js";
 /** Keeps a request under nginx's default limit, and a large call from holding up small ones. */
 const maxMergedBytes = 512 << 10;
 
+/** How long a request that an open transaction may be holding up keeps the next from starting. */
+const queuePatienceMs = 100;
+
 /** Enough turns of the microtask queue for an answer to pass through a caller's async functions. */
 const gatheringTurns = 32;
 
@@ -29,11 +32,14 @@ interface Call<Result> {
 export class Merger<Key, Result> {
   readonly #enabled: boolean;
   readonly #request: Request<Key, Result>;
+  /** Whether a key's requests can wait for an application's open transaction. */
+  readonly #mayBeHeld: (key: Key) => boolean;
   /** Has a key's JSON for as long as a request is in flight. */
   readonly #queues = new Map<string, Set<Call<Result>>>();
 
-  constructor(enabled: boolean, request: Request<Key, Result>) {
+  constructor(enabled: boolean, request: Request<Key, Result>, mayBeHeld: (key: Key) => boolean) {
     this.#enabled = enabled;
+    this.#mayBeHeld = mayBeHeld;
     this.#request = request;
   }
 
@@ -65,7 +71,8 @@ export class Merger<Key, Result> {
   async #drain(key: Key, name: string, queue: Set<Call<Result>>): Promise<void> {
     this.#queues.set(name, queue);
     while (queue.size > 0) {
-      await this.#send(key, takeBatch(queue));
+      const sending = this.#send(key, takeBatch(queue));
+      await (this.#mayBeHeld(key) ? atMost(queuePatienceMs, sending) : sending);
       // Callers who have just been answered often call again at once. If they
       // missed the next request, they and the rest would take turns in half-full ones.
       for (let turn = 0; turn < gatheringTurns; turn++) await undefined;
@@ -94,6 +101,13 @@ export class Merger<Key, Result> {
       }
     }
   }
+}
+
+function atMost(ms: number, work: Promise<void>): Promise<void> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, ms);
+    work.finally(() => clearTimeout(timer)).then(resolve);
+  });
 }
 
 function byteLength(text: string): number {
@@ -130,7 +144,8 @@ function board<Result>(batch: Call<Result>[]): AbortSignal | undefined {
 /** Whether a refusal may be the fault of one call, and the others can safely go again. */
 function divisible(error: unknown): boolean {
   if (!(error instanceof PosternError)) return false;
-  const { status = 0, afterUnknown } = error;
+  const { status = 0, code, afterUnknown } = error;
+  if (code === "conflict") return false; // each half with the cause in it would wait again
   if ([400, 413, 422].includes(status)) return true; // every try of that request meets the same refusal
   if (status < 400 || status >= 500 || status === 401 || status === 404) return false;
   // A try whose response was lost may yet be stored, and the halves go under other idempotency keys.

@@ -23,11 +23,13 @@ export class Settler {
   readonly #merger: Merger<Settlement, boolean>;
 
   constructor(gateways: Gateways, merge: boolean) {
-    this.#merger = new Merger(merge, async ({ verb, fields, timeout_ms }, receipts) => {
-      const { failed } = await gateways.post<Schemas["SettleResult"]>(verb, { ...fields, receipts }, { timeout_ms });
+    const post = async ({ verb, fields, timeout_ms }: Settlement, receipts: string[]) => {
+      const call = { timeout_ms, retry_ms: timeout_ms }; // by then the next extension has begun
+      const { failed } = await gateways.post<Schemas["SettleResult"]>(verb, { ...fields, receipts }, call);
       const lost = new Set(lostIn(failed));
       return receipts.map((receipt) => lost.has(receipt));
-    });
+    };
+    this.#merger = new Merger(merge, post, () => true);
   }
 
   async ack(receipts: string[]): Promise<void> {

@@ -3,11 +3,11 @@ export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   return new Promise((resolve) => {
     const wake = () => {
       clearTimeout(timer);
-      signal?.removeEventListener("abort", wake);
+      unwatch?.();
       resolve();
     };
     const timer = setTimeout(wake, signal?.aborted ? 0 : ms);
-    signal?.addEventListener("abort", wake);
+    const unwatch = signal && !signal.aborted ? onAbort(signal, wake) : undefined;
   });
 }
 
@@ -16,20 +16,15 @@ export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
  * keeps memory for each use of a long-lived parent.
  */
 export class Linked extends AbortController {
-  readonly #parents: (AbortSignal | undefined)[];
-  readonly #follow = () => this.abort(this.#parents.find((parent) => parent?.aborted)?.reason);
+  readonly #unwatch: ((() => void) | undefined)[];
 
   constructor(...parents: (AbortSignal | undefined)[]) {
     super();
-    this.#parents = parents;
-    for (const parent of parents) {
-      if (parent?.aborted) this.#follow();
-      parent?.addEventListener("abort", this.#follow);
-    }
+    this.#unwatch = parents.map((parent) => parent && onAbort(parent, (reason) => this.abort(reason)));
   }
 
   release(): void {
-    for (const parent of this.#parents) parent?.removeEventListener("abort", this.#follow);
+    for (const unwatch of this.#unwatch) unwatch?.();
   }
 }
 

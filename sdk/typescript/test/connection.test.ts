@@ -4,7 +4,8 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { type TestContext, test } from "node:test";
-import { type Config, Connection, type Received } from "../src/index.js";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Config, Connection, type Received, stopExtending } from "../src/index.js";
 
 const timeout = 120_000;
 let queues = 0;
@@ -160,4 +161,48 @@ test("every way to receive can give typed properties", { timeout }, async (t) =>
     seen.map((message) => message.properties),
     times(4, () => properties),
   );
+});
+
+test("stopExtending leaves a receipt out of the extensions", { timeout }, async (t) => {
+  const { postern, path, calls } = await connect(t);
+  await postern.send(path, [{}, {}]);
+  const session = postern.session("client");
+  t.after(() => session.close());
+  const consumer = session.consumer(path, { lease_ms: 1500 });
+  const [stopped, kept] = [await consumer.receive(), await consumer.receive()];
+  stopExtending(stopped);
+  const before = calls("extend").length;
+  while (calls("extend").length === before) await sleep(10);
+  assert.deepEqual(calls("extend").at(-1).receipts, [kept.receipt]);
+});
+
+test("only integers that a number would round become bigints", { timeout }, async (t) => {
+  const { postern, path } = await connect(t);
+  const text = '\\":9007199254740993,\\';
+  const body = [-(2n ** 53n), text, 2 ** 53 - 1, 0.1234567890123456, 1e300, { [text]: [10n ** 30n] }, null];
+  await postern.send(path, [{ body }, { body: '"'.repeat(4 << 20) }, { body: 2n ** 64n }]);
+  const [first, , last] = await all(postern.browse(path));
+  assert.deepEqual([first?.body, last?.body], [body, 2n ** 64n]);
+});
+
+test("a handler may throw what cannot be made a string", { timeout }, async (t) => {
+  const { postern, path, calls } = await connect(t, { onError() {} });
+  await postern.send(path, { body: { toString: 1 } });
+  const stop = new AbortController();
+  const handler = ({ body }: Received) => {
+    stop.abort();
+    throw body;
+  };
+  await postern.listen(path, handler, { signal: stop.signal });
+  assert.equal(calls("nack").length, 1);
+});
+
+test("many listeners can share a signal without a warning from Node", { timeout }, async (t) => {
+  const { postern, path } = await connect(t);
+  const { mock } = t.mock.method(process, "emitWarning");
+  const stop = new AbortController();
+  const listeners = times(20, () => postern.listen(path, () => {}, { signal: stop.signal }));
+  stop.abort();
+  await Promise.all(listeners);
+  assert.equal(mock.callCount(), 0);
 });

@@ -34,6 +34,7 @@ interface Step {
   client_id?: string;
   timeout_ms?: number;
   group?: string;
+  dedup?: boolean;
   settings?: Settings;
 }
 
@@ -46,6 +47,7 @@ let key: string | undefined;
 let keyCalls = 0;
 const sessions = new Map<string | undefined, Session>();
 const heard: string[] = [];
+const receipts = new Map<string | undefined, string | undefined>();
 const listeners: Promise<unknown>[] = [];
 let running = 0;
 let mostAtOnce = 0;
@@ -54,7 +56,8 @@ const gate = new Promise<void>((resolve) => {
   openGate = resolve;
 });
 
-const label = (m: Received) => (m.redelivered ? `${m.body}#${m.delivery_count}` : `${m.body}`);
+const name = (m: Received) => (m.body_type === "object" ? m.body_type : `${m.body}`);
+const label = (m: Received) => (m.redelivered ? `${name(m)}#${m.delivery_count}` : name(m));
 
 function named<Value>(all: Map<string | undefined, Value>, name: string | undefined, make: () => Value): Value {
   if (!all.has(name)) all.set(name, make());
@@ -80,7 +83,8 @@ function handler(connection: Connection, step: Step): Handler {
     heard.push((step.connection ? `${step.connection}: ` : "") + label(message));
     mostAtOnce = Math.max(mostAtOnce, ++running);
     try {
-      const body = String(message.body);
+      const body = name(message);
+      receipts.set(body, message.receipt);
       await sleep(step.work_ms ?? 0);
       if (body.startsWith("hold")) await gate;
       if (body === "until lost") {
@@ -146,7 +150,12 @@ async function run(step: Step): Promise<unknown> {
   }
   const { path, selector, wait_ms } = step;
   const session = sessions.get(step.session) as Session;
-  const messages = (step.bodies ?? []).map((body) => ({ body, properties: { name: body }, group_id: step.group }));
+  const messages = (step.bodies ?? []).map((body) => ({
+    body,
+    properties: { name: body },
+    group_id: step.group,
+    dedup_id: step.dedup ? body : undefined,
+  }));
   const config = { urls: process.argv.slice(2), retry_ms: 2000, timeout_ms: 5000, onError, key: key && fetchKey };
   const connection = named(connections, step.connection, () => new Connection(config));
   const stop = named(stops, step.connection, () => new AbortController());
@@ -157,6 +166,8 @@ async function run(step: Step): Promise<unknown> {
       return connection.close();
     case "id":
       return [connection.id ?? ""];
+    case "receipt":
+      return [receipts.get(step.bodies?.[0])];
     case "reported_loss":
       return [String(reported.has("connection_lost"))];
     case "reported":

@@ -7,7 +7,7 @@ import re
 import ssl
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, Unpack
 from urllib.parse import quote, urlencode
 
 import httpx
@@ -20,7 +20,7 @@ from ._time import Duration, seconds
 
 _SEND_ROUTE = re.compile(r"transactions|(queues|topics)/[^/]+/(send|messages)")
 _CONSUME_ROUTE = re.compile(r"ack|nack|extend|.+/receive")
-_FIRST_PAUSE = 0.05
+FIRST_PAUSE = 0.05
 
 Query = Mapping[str, str | int | bool | Sequence[str] | None]
 
@@ -35,7 +35,17 @@ class ConnectionOptions(TypedDict, total=False):
     tls: ssl.SSLContext | None
     """For a private certificate authority, or a client certificate."""
     proxy: str | None
-    """The URL of a forward proxy."""
+    """The URL of a forward proxy, or "" for none. The default follows HTTP_PROXY, HTTPS_PROXY and NO_PROXY."""
+
+
+class Policy(TypedDict, total=False):
+    """How a call's tries differ from the usual."""
+
+    timeout: float | None
+    """Is for each try, and also declares the call safe to repeat."""
+    retry_for: float | None
+    deduplicated: bool
+    """See Request."""
 
 
 class Gateways:
@@ -54,7 +64,7 @@ class Gateways:
     ) -> None:
         self._urls = gateway_urls(urls)
         self._keys = KeyCache(key)
-        self._retry_for = seconds(retry_for)
+        self.retry_for = seconds(retry_for)
         self.timeout = seconds(timeout)
         self.merge = merge
         self.http = Http(self._urls, tls, proxy)
@@ -67,26 +77,27 @@ class Gateways:
             self.turn += 1
 
     async def call(
-        self, method: str, path: str, body: object = None, query: Query | None = None, *, timeout: float | None = None
+        self, method: str, path: str, body: object = None, query: Query | None = None, **policy: Unpack[Policy]
     ) -> Any:
         """Sends and returns JSON. Bytes are taken as encoded already."""
         content = body if body is None or isinstance(body, bytes) else encode(body)
-        response = await self.respond(method, path, content, query, timeout=timeout)
+        response = await self.respond(method, path, content, query, **policy)
         try:
             return decode(response.content) if response.content else None
         except ValueError as error:
             raise foreign(response, "outcome_unknown") from error
 
     async def respond(
-        self, method: str, path: str, body: bytes | None, query: Query | None, *, timeout: float | None = None
+        self, method: str, path: str, body: bytes | None, query: Query | None, **policy: Unpack[Policy]
     ) -> httpx.Response:
-        """A timeout is for each try, and also declares the call safe to repeat."""
+        timeout = policy.get("timeout")
         headers = {} if body is None else {"Content-Type": "application/json"}
         keyed = method == "POST" and _SEND_ROUTE.fullmatch(path) is not None
         if keyed:
             headers["Idempotency-Key"] = os.urandom(16).hex()
         repeatable = keyed or timeout is not None or method != "POST" or _CONSUME_ROUTE.fullmatch(path) is not None
-        request = Request(method, _target(path, query), body, timeout or self.timeout, repeatable)
+        deduplicated = policy.get("deduplicated", False)
+        request = Request(method, _target(path, query), body, timeout or self.timeout, repeatable, deduplicated)
         renewed = False
         while True:
             try:
@@ -94,7 +105,7 @@ class Gateways:
             except Exception as error:
                 raise _unanswered(request, f"cannot get a key: {error!r}") from error
             request.headers, start = headers | key.headers, time.monotonic()
-            response = await self._fail_over(request)
+            response = await self._fail_over(request, policy.get("retry_for") or self.retry_for)
             if response.is_success:
                 return response
             problem = problem_in(response)
@@ -109,8 +120,8 @@ class Gateways:
                 raise problem
             renewed = True
 
-    async def _fail_over(self, request: Request) -> httpx.Response:
-        pause, longest_pause = _FIRST_PAUSE, min(max(request.timeout, _FIRST_PAUSE), 1)
+    async def _fail_over(self, request: Request, retry_for: float) -> httpx.Response:
+        pause, longest_pause = FIRST_PAUSE, min(max(request.timeout, FIRST_PAUSE), 1)
         give_up = None
         while True:
             for _ in self._urls:
@@ -122,7 +133,7 @@ class Gateways:
                         raise
                     failure = error
                 self.move_on(turn)
-                give_up = give_up or time.monotonic() + self._retry_for
+                give_up = give_up or time.monotonic() + retry_for
                 if failure.code == "outcome_unknown" and request.method != "GET":
                     request.may_have_happened = True
                     if not request.repeatable:

@@ -2,8 +2,10 @@
 
 import asyncio
 import functools
+import ipaddress
 import json
 import ssl
+import urllib.request
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -21,6 +23,8 @@ class Request:
     body: bytes | None
     timeout: float
     repeatable: bool
+    deduplicated: bool
+    """Makes a conflict a refusal, unless an earlier try can be its cause."""
     headers: dict[str, str] = field(default_factory=dict)
     may_have_happened: bool = False
     """Whether a try that failed may have taken effect."""
@@ -42,6 +46,19 @@ def gateway_urls(urls: str | Sequence[str]) -> list[str]:
     return texts
 
 
+def proxy_for(gateway: str) -> str | None:
+    """The proxy that HTTP_PROXY, HTTPS_PROXY and NO_PROXY name. A gateway on this machine has none."""
+    url = _parse_url(gateway)
+    try:
+        local = ipaddress.ip_address(url.host).is_loopback
+    except ValueError:
+        local = url.host == "localhost"
+    proxy = None if local else urllib.request.getproxies().get(url.scheme)
+    if proxy is None or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
 class Http:
     """Uses httpx's transport alone. Its client would add cookies, and a line in the log for each request."""
 
@@ -50,7 +67,13 @@ class Http:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # spares the loading of certificates, which is slow
         # Any limit could be used up by receives that wait, and leave no connection for an ack.
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=30)
-        self._transport = httpx.AsyncHTTPTransport(verify=tls or True, proxy=proxy, limits=limits)
+        verify = tls or httpx.create_ssl_context()
+        self._transports = {
+            url: httpx.AsyncHTTPTransport(
+                verify=verify, proxy=proxy_for(url) if proxy is None else proxy or None, limits=limits
+            )
+            for url in urls
+        }
         self._loop: asyncio.AbstractEventLoop | None = None
         self._busy = 0
         self.closed = False
@@ -59,7 +82,8 @@ class Http:
     async def close(self) -> None:
         self.closed = True
         if self._busy == 0:
-            await self._transport.aclose()
+            for transport in self._transports.values():
+                await transport.aclose()
 
     async def exchange(self, gateway: str, request: Request) -> httpx.Response:
         """Returns a response that another gateway would not better. Its body has been read, unless it is a stream."""
@@ -82,8 +106,9 @@ class Http:
                 await self.close()
         if response.is_error:
             problem = problem_in(response)
-            if problem.code == "conflict" and "Idempotency-Key" in request.headers:
-                problem.code = "outcome_unknown"  # an earlier try is still running
+            keyed_conflict = problem.code == "conflict" and "Idempotency-Key" in request.headers
+            if keyed_conflict and (request.may_have_happened or not request.deduplicated):
+                problem.code = "outcome_unknown"  # an earlier try may still be running
             if passing(problem):
                 raise problem
         return response
@@ -93,7 +118,7 @@ class Http:
         extensions = {"timeout": {"connect": request.timeout * 0.9}}
         url = _parse_url(gateway + request.target)
         sent = httpx.Request(request.method, url, headers=request.headers, content=request.body, extensions=extensions)
-        response = await self._transport.handle_async_request(sent)
+        response = await self._transports[gateway].handle_async_request(sent)
         response.request = sent
         if not (response.is_success and response.headers.get("Content-Type") == "text/event-stream"):
             # Reading it here makes a response that is cut short count as a failure.

@@ -108,6 +108,7 @@ class Leaser:
         )
         self.leases: dict[str, Lease] = {}
         self._extending = False
+        self._failing = False  # the latest extension failed, and that has been logged
 
     async def take(
         self, stop: Stop, limit: int, wait: float, ack: Sequence[str], follow: Sequence[str] = ()
@@ -161,8 +162,7 @@ class Leaser:
             if link is not None:
                 link.on_end[lease.message.receipt] = lease.lose
         if leases and not self._extending:
-            interval = self._interval(leases[0].message)
-            self._extend_after(interval, interval)
+            self._extend_after(self._interval(leases[0].message))
         return leases
 
     def _interval(self, message: Message) -> float:
@@ -176,29 +176,32 @@ class Leaser:
         left = message.lease_expires_at.timestamp() - time.time() if message.lease_expires_at else 0
         return min(max(left / 3, 0.025), 5) if left > 0 else 0.25
 
-    def _extend_after(self, delay: float, interval: float) -> None:
+    def _extend_after(self, interval: float) -> None:
         self._extending = True
-        asyncio.get_running_loop().call_later(delay, lambda: spawn(self._extend(interval)))
+        asyncio.get_running_loop().call_later(interval, lambda: spawn(self._extend(interval)))
 
     async def _extend(self, interval: float) -> None:
         """Comes round again until there is no lease left."""
         if not self.leases:
             self._extending = False
             return
+        # A gateway extends the rest at once, but responds only when no open transaction has
+        # any of the receipts. So the next extension does not wait for this one.
+        self._extend_after(interval)
         # A gateway that hangs must be given up on while there is time to ask another.
         timeout = min(max(round(interval), 1), self._gateways.timeout)
         extension = Settlement("extend", lease_ms=self._lease_ms, source=self.source, timeout=timeout)
         # A transaction keeps what it has acked from other consumers, and an extension would wait for it.
         receipts = [receipt for receipt, lease in self.leases.items() if not lease.message.acked_in_sql]
-        start = time.monotonic()
         try:
             for receipt in await self.settler.settle(extension, receipts):
                 if receipt in self.leases:
                     self.leases[receipt].lose()
+            self._failing = False
         except PosternError as error:
-            log.warning("cannot extend leases on %s: %s", self.source, error)
-        finally:
-            self._extend_after(interval - (time.monotonic() - start), interval)
+            if not self._failing:
+                log.warning("cannot extend leases on %s: %s", self.source, error)
+            self._failing = True
 
 
 async def outlast(error: PosternError, path: str, stop: Stop) -> None:

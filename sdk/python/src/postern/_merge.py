@@ -15,6 +15,8 @@ MAX_BATCH = 1000
 """The gateway's limit on one call."""
 # Keeps a request under nginx's default limit, and a large call from holding up small ones.
 _MAX_BYTES = 512 << 10
+# How long a request that an open transaction may be holding up keeps the next from starting.
+_QUEUE_PATIENCE = 0.1
 
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item", str, bytes)
@@ -52,9 +54,13 @@ class _Call(asyncio.Future[list[Result]], Generic[Item, Result]):
 class Merger(Generic[Key, Item, Result]):
     """A key has one request in flight, and the calls that come meanwhile make up the next."""
 
-    def __init__(self, request: Callable[[Key, list[Item]], Work[list[Result]]], enabled: bool) -> None:
+    def __init__(
+        self, request: Callable[[Key, list[Item]], Work[list[Result]]], enabled: bool, may_be_held: Callable[[Key], bool]
+    ) -> None:
+        """may_be_held says whether a key's requests can wait for an application's open transaction."""
         self._request: Callable[[Key, list[Item]], Work[list[Result]]] = request
         self._enabled = enabled
+        self._may_be_held: Callable[[Key], bool] = may_be_held
         # It has a key for as long as a request is in flight.
         self._queues: dict[Key, deque[_Call[Item, Result]]] = {}
 
@@ -73,7 +79,10 @@ class Merger(Generic[Key, Item, Result]):
     async def _drain(self, key: Key, batch: list[_Call[Item, Result]]) -> None:
         try:
             while batch:
-                await self._send(key, batch)
+                if self._may_be_held(key):
+                    await asyncio.wait([spawn(self._send(key, batch))], timeout=_QUEUE_PATIENCE)
+                else:
+                    await self._send(key, batch)
                 await self._gather(self._queues[key], len(batch))
                 batch = self._next(self._queues[key])
         finally:
@@ -141,6 +150,8 @@ def _divisible(error: BaseException) -> bool:
     """Whether a refusal may be the fault of one call, and the others can safely go again."""
     if not isinstance(error, PosternError) or error.status in (None, 401, 404):
         return False
+    if error.code == "conflict":
+        return False  # each half with the cause in it would wait again
     if error.status in (400, 413, 422):
         return True  # every try of that request meets the same refusal
     # A try whose response was lost may yet be stored, and the halves go under other idempotency keys.

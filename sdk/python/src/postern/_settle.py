@@ -38,7 +38,7 @@ def redeliver(reason: str) -> Settlement:
 class Settler:
     def __init__(self, gateways: Gateways) -> None:
         self._gateways = gateways
-        self._merger = Merger(self._post, gateways.merge)
+        self._merger = Merger(self._post, gateways.merge, lambda _: True)
 
     async def settle(self, how: Settlement, receipts: list[str]) -> list[str]:
         """Returns the receipts whose leases were lost."""
@@ -62,7 +62,8 @@ class Settler:
             release=how.release,
             lease_ms=how.lease_ms,
         )
-        result = await self._gateways.call("POST", how.verb, body, timeout=how.timeout)
+        # An extension stops trying when the next has begun.
+        result = await self._gateways.call("POST", how.verb, body, timeout=how.timeout, retry_for=how.timeout)
         lost = lost_in(result.get("failed"))
         return [receipt in lost for receipt in receipts]
 
