@@ -20,6 +20,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/postern/postern/sdk/go/api"
 )
 
@@ -68,7 +71,8 @@ type Connection struct {
 var sharedClient = &http.Client{Transport: &http.Transport{
 	Proxy:               http.ProxyFromEnvironment,
 	ForceAttemptHTTP2:   true,
-	MaxIdleConnsPerHost: 256, // the default of 2 would have a listener pool dial for most acks
+	MaxIdleConnsPerHost: 256,      // the default of 2 would have a listener pool dial for most acks
+	WriteBufferSize:     32 << 10, // so that most merged requests are one write
 	IdleConnTimeout:     30 * time.Second,
 }}
 
@@ -142,7 +146,7 @@ func (c *Connection) exchange(ctx context.Context, method, path string, query ur
 	if !ok {
 		return invalid("%s is a stream, which Call cannot read; use Subscribe or Listen", path)
 	}
-	if err := json.Unmarshal(content.Bytes(), result); err != nil {
+	if err := unmarshal(content.Bytes(), result); err != nil {
 		return fmt.Errorf("read the response to %s %s: %w", method, path, err)
 	}
 	return nil
@@ -183,13 +187,26 @@ func marshal(value any) ([]byte, error) {
 	return b.Bytes(), err
 }
 
+// unmarshal reads the two responses that come for every message with a faster library. Any
+// other result may be of the application's own type, which is written for encoding/json.
+func unmarshal(data []byte, into any) error {
+	switch into.(type) {
+	case *api.SendResult, *api.ReceiveResult:
+		return jsonv2.Unmarshal(data, into, anyBody)
+	}
+	return json.Unmarshal(data, into)
+}
+
+// anyBody lets through whatever JSON a gateway has stored.
+var anyBody = jsonv2.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
 // optional leaves a zero value out of a request.
 func optional[T comparable](value T) *T {
 	var zero T
 	if value == zero {
 		return nil
 	}
-	return &value
+	return new(value) // &value would be allocated for a zero value too
 }
 
 // millis rounds up, so that a short duration does not become 0, which often means never.

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"runtime/debug"
 	"time"
-
-	"github.com/postern/postern/sdk/go/api"
 )
 
 // Handler works on one message, whose lease is extended meanwhile. Its context
@@ -60,13 +58,6 @@ func (c *Connection) handle(held *lease, handler Handler) (err error) {
 			c.log.Warn("postern: a handler failed", "source", held.leaser.source, "id", held.message.ID, "error", err)
 		}
 	}()
-	// A session can settle the message, and so drop its lease, while the handler goes on.
-	ctx, cancel := context.WithCancelCause(context.WithoutCancel(held.ctx))
-	defer cancel(nil)
-	defer context.AfterFunc(held.ctx, func() {
-		if cause := context.Cause(held.ctx); CodeOf(cause) == api.CodeLeaseLost {
-			cancel(cause)
-		}
-	})()
-	return handler(context.WithValue(ctx, leaseKey{}, held), held.message)
+	defer held.end(nil)
+	return handler(context.WithValue(held.ctx, leaseKey{}, held), held.message)
 }

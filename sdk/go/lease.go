@@ -38,9 +38,11 @@ type leaser struct {
 type lease struct {
 	message *Received
 	leaser  *leaser
-	// ctx ends when the lease is lost or dropped.
+	// ctx is the handler's. It ends when the lease is lost, or the handler has returned.
 	ctx context.Context
 	end context.CancelCauseFunc
+	// dropped is set when the lease is no longer extended, whether it is lost or not.
+	dropped atomic.Bool
 	// link is nil without Open. When it ends, the gateways take the message back.
 	link    *link
 	unwatch func() bool // stops waiting for that
@@ -107,10 +109,10 @@ func (l *leaser) receive(ctx context.Context, on *link, w want) ([]*lease, error
 	if l.leases == nil {
 		l.leases = map[string]*lease{}
 	}
-	var taken []*lease
+	taken, values := make([]*lease, 0, len(result.Messages)), context.WithoutCancel(ctx)
 	for _, m := range received(result.Messages) {
 		held := &lease{message: m, leaser: l, link: on}
-		held.ctx, held.end = context.WithCancelCause(context.WithoutCancel(ctx))
+		held.ctx, held.end = context.WithCancelCause(values)
 		if on != nil {
 			held.unwatch = context.AfterFunc(on.alive, func() { l.drop(m.Receipt, errLeaseLost(1)) })
 		}
@@ -163,11 +165,15 @@ func (l *leaser) extend(interval time.Duration) {
 	}
 }
 
+// drop stops extending a lease. A cause says that it is lost.
 func (l *leaser) drop(receipt string, cause error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if held := l.leases[receipt]; held != nil {
-		held.end(cause)
+		held.dropped.Store(true)
+		if cause != nil {
+			held.end(cause)
+		}
 		if held.link != nil {
 			held.unwatch()
 		}

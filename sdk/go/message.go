@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/postern/postern/sdk/go/api"
 )
@@ -39,15 +42,29 @@ type Message struct {
 type Received struct{ api.Message }
 
 // Text returns a text or bytes body as it was sent, and any other as JSON.
-func (m *Received) Text() string { return string(m.Bytes()) }
+func (m *Received) Text() string {
+	if text, ok := m.plainText(); ok {
+		return string(text)
+	}
+	return string(m.Bytes())
+}
+
+// plainText returns a text body in place, if it has no escapes.
+func (m *Received) plainText() ([]byte, bool) {
+	if m.BodyType != api.BodyTypeText || len(m.Body) < 2 || m.Body[0] != '"' || bytes.Contains(m.Body, []byte(`\`)) {
+		return nil, false
+	}
+	return m.Body[1 : len(m.Body)-1], true
+}
 
 // Bytes is like Text.
 func (m *Received) Bytes() []byte {
+	if text, ok := m.plainText(); ok {
+		return bytes.Clone(text)
+	}
 	var text string
 	var data []byte
 	switch {
-	case m.BodyType == api.BodyTypeText && len(m.Body) > 1 && m.Body[0] == '"' && !bytes.Contains(m.Body, []byte(`\`)):
-		return bytes.Clone(m.Body[1 : len(m.Body)-1])
 	case m.BodyType == api.BodyTypeText && m.Decode(&text) == nil:
 		return []byte(text)
 	case m.BodyType == api.BodyTypeBytes && m.Decode(&data) == nil:
@@ -126,17 +143,32 @@ func encodeAll(messages []Message) ([]api.OutgoingMessage, error) {
 }
 
 func marshalAll(messages []Message) ([][]byte, error) {
-	encoded, err := encodeAll(messages)
-	if err != nil {
-		return nil, err
-	}
-	all := make([][]byte, len(encoded))
-	for i := range encoded {
-		if all[i], err = marshal(&encoded[i]); err != nil {
+	all := make([][]byte, len(messages))
+	for i := range messages {
+		var err error
+		if all[i], err = messages[i].marshal(); err != nil {
 			return nil, invalid("messages[%d]: %v", i, err)
 		}
 	}
 	return all, nil
+}
+
+// marshal adds the body itself, since encoding/json would read it through once more.
+func (m Message) marshal() ([]byte, error) {
+	out, err := m.encode()
+	if err != nil {
+		return nil, err
+	}
+	body := out.Body
+	out.Body = nil
+	fields, err := marshal(&out)
+	if err != nil || body == nil {
+		return fields, err
+	}
+	if fields[1] == '}' {
+		return slices.Concat([]byte(`{"body":`), body, fields[1:]), nil
+	}
+	return slices.Concat([]byte(`{"body":`), body, []byte(","), fields[1:]), nil
 }
 
 func (m Message) encode() (out api.OutgoingMessage, err error) {
@@ -193,6 +225,7 @@ func encodeValue(value any) ([]byte, error) {
 		if err := checkText(value); err != nil {
 			return nil, err
 		}
+		return jsontext.AppendQuote(make([]byte, 0, len(value)+2), value)
 	case []byte:
 		if value == nil {
 			return []byte(`""`), nil // not null

@@ -164,7 +164,7 @@ func (p *pool) finish(batch int, took time.Duration) (*lease, int) {
 	}
 	var next *lease
 	for next == nil && len(p.waiting) > 0 && p.listening.Err() == nil {
-		if next, p.waiting = p.waiting[0], p.waiting[1:]; next.ctx.Err() != nil {
+		if next, p.waiting = p.waiting[0], p.waiting[1:]; next.dropped.Load() {
 			next = nil // its lease is lost
 			p.left--
 		}

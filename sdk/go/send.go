@@ -49,7 +49,7 @@ func (c *Connection) postSend(ctx context.Context, key sendKey, messages [][]byt
 	if key.deduplicated {
 		ctx = withPolicy(ctx, policy{deduplicated: true})
 	}
-	var result api.SendResult
+	result := api.SendResult{Messages: make([]api.Sent, 0, len(messages))}
 	if err := c.exchange(ctx, http.MethodPost, key.destination+"/send", nil, body, &result); err != nil {
 		return nil, err
 	}

@@ -201,7 +201,7 @@ func (s *Session) followed(source string) []string {
 	latest := map[string]string{}
 	for _, held := range slices.Backward(s.held) {
 		group := held.message.GroupID
-		if group != "" && latest[group] == "" && held.leaser.source == source && held.ctx.Err() == nil && len(latest) < maxBatch {
+		if group != "" && latest[group] == "" && held.leaser.source == source && !held.dropped.Load() && len(latest) < maxBatch {
 			latest[group] = held.message.Receipt
 		}
 	}
