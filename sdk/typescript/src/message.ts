@@ -24,7 +24,7 @@ export interface TypedOption<Typed extends boolean> {
 export type Sent = Schemas["Sent"];
 
 export function encode(messages: Message | Message[]): Message[] {
-  return [messages].flat().map((message) => {
+  return (Array.isArray(messages) ? messages : [messages]).map((message) => {
     const encoded = { ...message };
     if (message.body instanceof Uint8Array) {
       encoded.body = toBase64(message.body);
@@ -42,8 +42,10 @@ function typed(value: Property): Property {
   return typeof value === "number" && !Number.isSafeInteger(value) ? { double: value } : value;
 }
 
+/** Changes message in place. */
 export function decode<Typed extends boolean = false>(message: Schemas["Message"]): Received<Typed> {
-  const received = { properties: {}, ...message } as Received<Typed>;
+  const received = message as Received<Typed>;
+  received.properties ??= {};
   if (message.body_type === "bytes") received.body = fromBase64(String(message.body ?? ""));
   return received;
 }

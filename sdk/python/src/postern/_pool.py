@@ -87,6 +87,8 @@ class Pool:
         return not self._stop.is_set()
 
     async def _until(self, ready: Callable[[], bool], patience: float | None) -> bool:
+        if ready():
+            return True  # and spare the timer
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(patience):
                 while not (ready() or self._stop.is_set()):
