@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"net/http"
 	"reflect"
 	"slices"
 	"strconv"
@@ -191,6 +192,8 @@ func (d *goDriver) run(ctx context.Context, s step) (got []string, err error) {
 		}
 	case "delete":
 		err = conn.Delete(ctx, s.Path)
+	case "apply_nothing":
+		err = conn.Call(ctx, http.MethodPut, "settings", nil, struct{}{}, nil)
 	case "send_each":
 		got = sendEach(ctx, conn, s.Path, messages)
 	case "relay_typed":

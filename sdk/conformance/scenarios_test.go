@@ -175,8 +175,8 @@ func (r *run) do(s step) {
 	case "send_largest":
 		r.observer.Post(t, s.Path+"/messages", largest, "Content-Type", "text/plain")
 	case "send_deepest":
-		const depth = 9997
-		body := strings.Repeat("[", depth) + "9007199254740993" + strings.Repeat("]", depth)
+		const depth = 9996 // and one for the object
+		body := strings.Repeat("[", depth) + `{"twice": 1, "twice": 9007199254740993}` + strings.Repeat("]", depth)
 		r.observer.Post(t, s.Path+"/send", `{"messages": [{"body": "before"}, {"body": `+body+`}, {"body": "after"}]}`).OK(t)
 	case "sql_send":
 		r.sql.exec(t, r.database, `SELECT postern.send($1, json_build_object('body', $2::text, 'dedup_id', $2::text))`, s.Path, s.Bodies[0])

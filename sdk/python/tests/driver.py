@@ -135,6 +135,8 @@ class Driver:
                 await settled(getattr(session, method)())
             case "send":
                 await settled((session or connection).send_all(path, messages))
+            case "apply_nothing":
+                await settled(connection.call("PUT", "settings", {}))
             case "send_each":
                 return await self.send_each(connection, step)
             case "receive":

@@ -70,6 +70,7 @@ export const maxWaitMs = 60_000;
 export const firstPauseMs = 50;
 
 const sendRoute = /^\/v1\/(transactions|(queues|topics)\/[^/]+\/(send|messages))(\?|$)/;
+const settingsRoute = /^\/v1\/settings(\?|$)/;
 const consumeRoute = /^\/v1\/(ack|nack|extend|[^?]+\/receive)$/;
 
 /** Sends each request to the gateway in use, and moves on when that one fails. */
@@ -136,7 +137,9 @@ export class Gateways {
     if (keyed && !headers.has("Idempotency-Key")) {
       headers.set("Idempotency-Key", crypto.getRandomValues(new Uint32Array(4)).join("-"));
     }
-    const repeatable = call.timeout_ms !== undefined || keyed || method !== "POST" || consumeRoute.test(target);
+    // An apply may take long, and a repeat would not tell what the first try has changed.
+    const idempotent = method !== "POST" && !(method === "PUT" && settingsRoute.test(target));
+    const repeatable = call.timeout_ms !== undefined || keyed || idempotent || consumeRoute.test(target);
     const tries = { transport, method, headers, keyed, repeatable, unknown: false };
     const credential = ticket ?? this.#key;
     if (!credential) {

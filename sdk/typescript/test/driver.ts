@@ -182,6 +182,8 @@ async function run(step: Step): Promise<unknown> {
     }
     case "delete":
       return connection.delete(path);
+    case "apply_nothing":
+      return connection.api.PUT("/v1/settings", { body: {} });
     case "send_each":
       return Promise.all(messages.map((message) => sendOne(connection, path, message)));
     case "relay_typed": {

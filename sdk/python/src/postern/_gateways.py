@@ -95,7 +95,9 @@ class Gateways:
         keyed = method == "POST" and _SEND_ROUTE.fullmatch(path) is not None
         if keyed:
             headers["Idempotency-Key"] = os.urandom(16).hex()
-        repeatable = keyed or timeout is not None or method != "POST" or _CONSUME_ROUTE.fullmatch(path) is not None
+        # An apply may take long, and a repeat would not tell what the first try has changed.
+        idempotent = method != "POST" and (method, path) != ("PUT", "settings")
+        repeatable = keyed or timeout is not None or idempotent or _CONSUME_ROUTE.fullmatch(path) is not None
         deduplicated = policy.get("deduplicated", False)
         request = Request(method, _target(path, query), body, timeout or self.timeout, repeatable, deduplicated)
         renewed = False

@@ -55,7 +55,10 @@ class Merger(Generic[Key, Item, Result]):
     """A key has one request in flight, and the calls that come meanwhile make up the next."""
 
     def __init__(
-        self, request: Callable[[Key, list[Item]], Work[list[Result]]], enabled: bool, may_be_held: Callable[[Key], bool]
+        self,
+        request: Callable[[Key, list[Item]], Work[list[Result]]],
+        enabled: bool,
+        may_be_held: Callable[[Key], bool],
     ) -> None:
         """may_be_held says whether a key's requests can wait for an application's open transaction."""
         self._request: Callable[[Key, list[Item]], Work[list[Result]]] = request
