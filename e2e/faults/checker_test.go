@@ -1,7 +1,6 @@
 package faults
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -20,14 +19,18 @@ type sample struct {
 }
 
 func newSample() *sample {
-	s := &sample{history: history{gateways: 3, stored: map[int][]string{}, ends: map[delivery]end{}, failures: map[attempt]time.Time{}}}
+	s := &sample{history: history{
+		gateways: 3, stored: map[int][]messageID{}, copies: map[int][]messageID{},
+		ends: map[delivery]*end{}, failures: map[attempt]time.Time{}, rows: map[int]bool{},
+	}}
 	s.sources = []*source{
 		{path: grouped, destination: grouped, ackMode: "client"},
 		{path: jobs, destination: jobs, ackMode: "client", transacted: true},
 		{path: once, destination: once, ackMode: "at_most_once"},
-		{path: shared, destination: shared, ackMode: "client", watchers: 3},
+		{path: shared, destination: shared, ackMode: "client", watchers: []*choice{nil, nil, nil}},
 		{path: ledger, destination: ledger, ackMode: "client", exclusive: true},
 		{path: steps, destination: steps, ackMode: "client", followed: true},
+		sourceAt(orders), sourceAt(pushed), sourceAt(staged), sourceAt(moved),
 	}
 	s.first, s.next = s.send(s.newCall(1, confirmed), grouped), s.send(s.newCall(2, confirmed), grouped)
 	s.first.group, s.next.group = "g", "g"
@@ -60,8 +63,8 @@ func (s *sample) newCall(at float64, known outcome) *call {
 
 func (s *sample) send(c *call, destination string) *message {
 	key := len(s.messages)
-	m := &message{key: key, call: c, destination: destination, digest: uint32(key), id: fmt.Sprint("ID:", key)}
-	s.messages, c.messages, s.stored[key] = append(s.messages, m), append(c.messages, m), []string{m.id}
+	m := &message{key: key, call: c, destination: destination, digest: uint32(key), id: messageID(1 + key)}
+	s.messages, c.messages, s.stored[key] = append(s.messages, m), append(c.messages, m), []messageID{m.id}
 	return m
 }
 
@@ -83,9 +86,9 @@ func (s *sample) lease(m *message, count int, at float64) *lease {
 }
 
 func (s *sample) changeEnd(l *lease, change func(*end)) {
-	e := s.ends[l.delivery()]
+	e := s.endOf(l.delivery())
 	change(&e)
-	s.ends[l.delivery()] = e
+	s.ends[l.delivery()] = &e
 }
 
 // sendWatched sends n messages to the watched source in one call.
@@ -128,9 +131,7 @@ func (s *sample) loseReceive(at float64) { s.receive(at).outcome = unknown }
 
 // leaseUnseen gives a message an earlier first lease, of which no client heard.
 func (s *sample) leaseUnseen(m *message, at float64) {
-	e := s.ends[delivery{m.key, shared}]
-	e.first = second(at)
-	s.ends[delivery{m.key, shared}] = e
+	s.ends[delivery{m.key, shared}].first = second(at)
 }
 
 func (s *sample) breakAt(at float64) { s.breaks = append(s.breaks, span{second(at), second(at)}) }
@@ -167,21 +168,22 @@ func TestOnlyReceivesAwayFromBreaksCountAsJudged(t *testing.T) {
 		s.receive(23)
 		s.breakAt(breakAt)
 		c := newChecker(&s.history)
-		if found := c.check(); len(found) > 0 || c.judgedForOrder != want || c.judgedForWaiting != want {
+		if found := c.check(); len(found) > 0 || c.judged[judgedForOrder] != want || c.judged[judgedForWaiting] != want {
 			t.Errorf("with a break at %v s, the rules judged %d and %d receives, want %d each; they found %q",
-				breakAt, c.judgedForOrder, c.judgedForWaiting, want, found)
+				breakAt, c.judged[judgedForOrder], c.judged[judgedForWaiting], want, found)
 		}
 	}
+}
+
+type breach struct {
+	words string // of the violation
+	spoil func(*sample)
 }
 
 func TestEachRuleCanFail(t *testing.T) {
 	t.Parallel()
 	if violations := newChecker(&newSample().history).check(); len(violations) > 0 {
 		t.Fatalf("a sound history has violations: %q", violations)
-	}
-	type breach struct {
-		words string // of the violation
-		spoil func(*sample)
 	}
 	breaches := map[string][]breach{
 		"nothing is lost": {
@@ -202,12 +204,12 @@ func TestEachRuleCanFail(t *testing.T) {
 		"nothing is refused or invented": {
 			{"which nobody sent", func(s *sample) { s.jobLease.key = -1 }},
 			{"whose send was refused", func(s *sample) { s.lease(s.rejected, 1, 9) }},
-			{"its send was refused", func(s *sample) { s.stored[s.rejected.key] = []string{"ID:99"} }},
-			{"not for it", func(s *sample) { s.listeners[0].source.selective = true }},
+			{"its send was refused", func(s *sample) { s.stored[s.rejected.key] = []messageID{0x99} }},
+			{"not for it", func(s *sample) { s.news.destination = jobs }},
 			{"other content", func(s *sample) { s.acked.digest++ }},
-			{"as ID:99", func(s *sample) { s.acked.id = "ID:99" }},
-			{"nobody sent it", func(s *sample) { s.stored[99] = []string{"ID:99"} }},
-			{"is stored as [ID:0 ID:99]", func(s *sample) { s.stored[0] = append(s.stored[0], "ID:99") }},
+			{"as ID:0000000000000099", func(s *sample) { s.acked.id = 0x99 }},
+			{"nobody sent it", func(s *sample) { s.stored[99] = []messageID{0x99} }},
+			{"is stored as [ID:0000000000000001 ID:0000000000000099]", func(s *sample) { s.stored[0] = append(s.stored[0], 0x99) }},
 		},
 		"one lease at a time": {
 			{"during lease 1", func(s *sample) { s.lapsed.until = second(5.001) }},
@@ -298,6 +300,9 @@ func TestEachRuleCanFail(t *testing.T) {
 		"answers are of the API": {
 			{"500", func(s *sample) { s.surprises = []string{"a 500"} }},
 		},
+	}
+	for rule, more := range featureBreaches {
+		breaches[rule] = append(breaches[rule], more...)
 	}
 	for _, rule := range slices.Sorted(maps.Keys(rules)) {
 		if len(breaches[rule]) == 0 {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net/url"
 	"slices"
 	"time"
 
@@ -21,6 +20,7 @@ type consumer struct {
 	source      *source
 	random      *rand.Rand
 	lastEventID string
+	choice      *choice     // of its current receives or stream
 	connection  *connection // if its source asks for one
 }
 
@@ -30,38 +30,47 @@ type held struct {
 	receipt, group string
 }
 
+// newConsumer takes no gateway for one that roams.
+func (w *workload) newConsumer(g *gateway, s *source) *consumer {
+	return &consumer{workload: w, gateway: g, source: s, random: w.newRandom()}
+}
+
 func (c *consumer) run() {
 	for c.rest(50 * time.Millisecond) {
-		chosen, lasting := "", between(c.random, time.Second, 5*time.Second)
-		if c.source.path == plain && c.random.IntN(4) == 0 {
-			chosen, lasting = selector, lasting/4
+		lasting := between(c.random, time.Second, 5*time.Second)
+		if c.choice = nil; c.source.path == plain && c.random.IntN(3) == 0 {
+			c.choice, lasting = pick(c.random, choices), lasting/4
 		}
 		if c.source.ackMode == "dups_ok" || c.random.IntN(2) == 0 {
-			c.stream(chosen, lasting)
+			c.stream(lasting)
 		} else {
-			c.receive(chosen, lasting)
+			c.receive(lasting)
 		}
 	}
 }
 
-func (c *consumer) receive(selector string, lasting time.Duration) {
-	request := map[string]any{"max": pick(c.random, []int{5, 50, 200}), "wait_ms": 1000, "selector": selector, "ack_mode": c.source.ackMode}
+// roam receives through one gateway after another.
+func (c *consumer) roam() {
+	for c.rest(50 * time.Millisecond) {
+		c.gateway = c.anyGateway()
+		c.receive(between(c.random, time.Second, 3*time.Second))
+	}
+}
+
+func (c *consumer) receive(lasting time.Duration) {
+	request := c.choice.addTo(map[string]any{"max": pick(c.random, []int{5, 50, 200}), "wait_ms": 1000, "ack_mode": c.source.ackMode})
 	for began := time.Now(); time.Since(began) < lasting; {
 		var batch apitest.Batch
 		if outcome, _ := c.post(c.gateway, c.source.path+"/receive", request, &batch, nil); outcome != confirmed {
 			return
 		}
-		var all []held
-		for _, m := range batch.Messages {
-			all = append(all, c.take(m))
-		}
-		c.settle(all)
+		c.settle(c.takeAll(batch))
 	}
 }
 
-func (c *consumer) stream(selector string, lasting time.Duration) {
-	path := fmt.Sprintf("%s/stream?ack_mode=%s&prefetch=%d&selector=%s",
-		c.source.path, c.source.ackMode, pick(c.random, []int{20, 200}), url.QueryEscape(selector))
+func (c *consumer) stream(lasting time.Duration) {
+	path := fmt.Sprintf("%s/stream?ack_mode=%s&prefetch=%d&%s",
+		c.source.path, c.source.ackMode, pick(c.random, []int{20, 200}), c.choice.query())
 	taken := make(chan held, 200)
 	go func() {
 		defer close(taken)
@@ -79,8 +88,13 @@ func (c *consumer) stream(selector string, lasting time.Duration) {
 
 // follow reads one connection of a stream as EventSource would, and hangs up after a while.
 func (w *workload) follow(g *gateway, path string, lasting time.Duration, lastEventID *string, named func(string), message func(apitest.Message)) {
-	ctx, cancel := context.WithTimeout(w.ctx, lasting)
+	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
+	go func() {
+		for w.rest(lasting) && w.gentle.Load() && ctx.Err() == nil {
+		}
+		cancel()
+	}()
 	stream, err := g.client.TryOpen(ctx, path, "Last-Event-ID", *lastEventID)
 	if errors.Is(err, apitest.ErrNoStream) {
 		w.surprise("%v", err)
@@ -96,7 +110,7 @@ func (w *workload) follow(g *gateway, path string, lasting time.Duration, lastEv
 		switch {
 		case event.Name == "" && json.Unmarshal(event.Data, &m) == nil:
 			message(m)
-		case event.Name == "problem" && json.Unmarshal(event.Data, &problem) == nil && problem.Status == 503:
+		case event.Name == "problem" && json.Unmarshal(event.Data, &problem) == nil && (problem.Status == 503 || problem.Code == core.PluginFailed): // a stall can make a filter time out
 		case !slices.Contains([]string{"ready", "gap", "closing"}, event.Name):
 			w.surprise("%s gave the event %q %.300s", path, event.Name, event.Data)
 		case named != nil:
@@ -106,7 +120,7 @@ func (w *workload) follow(g *gateway, path string, lasting time.Duration, lastEv
 }
 
 func (c *consumer) take(m apitest.Message) held {
-	l := &lease{sighting: c.sight(c.gateway, c.source, m), source: c.source, count: m.DeliveryCount, connection: c.connection}
+	l := &lease{sighting: c.sight(c.gateway, c.source, m), source: c.source, count: m.DeliveryCount, choice: c.choice, connection: c.connection}
 	if c.source.ackMode != "at_most_once" {
 		l.from, l.until = m.LeaseExpiresAt.Add(-c.source.leaseTime()), m.LeaseExpiresAt
 	}
@@ -117,6 +131,13 @@ func (c *consumer) take(m apitest.Message) held {
 	defer c.mu.Unlock()
 	c.history.leases = append(c.history.leases, l)
 	return held{l, m.Receipt, m.GroupID}
+}
+
+func (c *consumer) takeAll(batch apitest.Batch) (all []held) {
+	for _, m := range batch.Messages {
+		all = append(all, c.take(m))
+	}
+	return all
 }
 
 // settle does not wait, so a stopped gateway holds up only what was sent through it.
@@ -183,8 +204,9 @@ func (c *consumer) transact(g *gateway, all []held, elsewhere string, random *ra
 
 // ack returns the outcome of the call, in which some receipts may have failed.
 func (c *consumer) ack(g *gateway, all []held) outcome {
+	began := time.Now().Truncate(time.Microsecond)
 	for _, h := range all {
-		h.ackedAt = time.Now().Truncate(time.Microsecond)
+		h.ackedAt = began
 	}
 	var answer apitest.Settled
 	doubted := false
@@ -193,14 +215,23 @@ func (c *consumer) ack(g *gateway, all []held) outcome {
 		doubted = doubted || outcome == unknown
 		return outcome, code
 	})
+	noteAcks(all, known, answer.Failed, doubted)
+	return known
+}
+
+// noteAcks records a call's outcome for each of its receipts. With doubted, an earlier try may have acked them.
+func noteAcks(all []held, known outcome, failed []apitest.Failure, doubted bool) {
+	lost := map[string]bool{}
+	for _, f := range failed {
+		lost[f.Receipt] = f.Code == core.LeaseLost
+	}
 	for _, h := range all {
-		if h.ack = known; slices.Contains(answer.Failed, apitest.Failure{Receipt: h.receipt, Code: core.LeaseLost}) {
+		if h.ack = known; lost[h.receipt] {
 			if h.ack = refused; doubted {
 				h.ack = unknown
 			}
 		}
 	}
-	return known
 }
 
 func (c *consumer) nack(g *gateway, all []held, request map[string]any) outcome {
@@ -231,10 +262,7 @@ func receiptsOf(all []held) (receipts []string) {
 
 // listen follows a live topic, and keeps resuming it on another gateway.
 func (w *workload) listen(l *listener, random *rand.Rand) {
-	path, lastEventID := l.source.path+"/stream", ""
-	if l.source.selective {
-		path += "?selector=" + url.QueryEscape(selector)
-	}
+	path, lastEventID := l.source.path+"/stream?"+l.source.choice.query(), ""
 	for w.rest(between(random, 0, 200*time.Millisecond)) {
 		g := pick(random, w.gateways)
 		w.follow(g, path, between(random, 200*time.Millisecond, 1500*time.Millisecond), &lastEventID, func(name string) {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unique"
 
 	"github.com/jackc/pgx/v5"
 
@@ -24,6 +25,8 @@ type history struct {
 	leases      []*lease
 	receives    []*receiveCall // on the watched sources
 	listeners   []*listener
+	pushes      []*push
+	moves       []*move
 	stops       []stop
 	breaks      []span // in which a connection to the database broke, or a gateway shut down
 	crashes     []span // of the database
@@ -32,46 +35,10 @@ type history struct {
 
 	sdkRequests int // the sends that the SDK made of its calls, retries included
 
-	stored   map[int][]string // ids, by key
-	ends     map[delivery]end
-	failures map[attempt]time.Time
-}
-
-// source is a queue, a subscription or, as far as it applies, a live topic.
-type source struct {
-	path, destination string
-	settings          string
-	selective         bool   // it takes only marked messages
-	ackMode           string // of its consumers
-	transacted        bool   // its consumers ack in transactions
-	sdk               bool   // its senders and its listener are the Go SDK's
-	rivals            int    // further consumers on each gateway, whose claims share batches
-
-	// A watched source has this many consumers, and the history holds all their
-	// receives. They use no streams or selectors, and never hang up.
-	watchers int
-
-	// The consumers of these use connections. An exclusive source's leases last an hour,
-	// and on a followed one a consumer takes several messages of a group.
-	exclusive, followed bool
-}
-
-func (s *source) watched() bool { return s.watchers > 0 }
-
-func (s *source) connected() bool { return s.exclusive || s.followed }
-
-// roaming says that its clients move between gateways, so all of them may be waiting on one that is stopped.
-func (s *source) roaming() bool { return s.watched() || s.connected() || s.sdk }
-
-func (s *source) leaseTime() time.Duration {
-	if s.exclusive {
-		return time.Hour
-	}
-	return leaseTime
-}
-
-func (s *source) wants(m *message) bool {
-	return m.destination == s.destination && (m.marked || !s.selective)
+	stored, copies map[int][]messageID // by key; the copies are those that a move made
+	ends           map[delivery]*end   // equal ones may be shared
+	failures       map[attempt]time.Time
+	rows           map[int]bool // of the application's table, by the key of the first message in their transaction
 }
 
 // outcome is what a client knows of a call, over all its tries.
@@ -84,14 +51,14 @@ const (
 	confirmed
 )
 
-type span struct{ began, ended time.Time }
-
 // call is a send or a transaction.
 type call struct {
 	span
 	outcome  outcome
 	messages []*message
 	acks     []*lease
+
+	application *application // if it was an application's transaction in SQL
 }
 
 // message is one that a client tried to send. Its body starts with its key, and
@@ -103,10 +70,24 @@ type message struct {
 	group         string
 	priority      int
 	marked        bool
+	endsInY       bool
 	nonPersistent bool
+	seen          bool // by a consumer that acks
 	digest        uint32
-	id            string // if it was confirmed
+	delay         time.Duration // from when its call began
+	id            messageID     // if it was confirmed
 }
+
+// messageID is a number, since a long run keeps several for each of millions of messages.
+type messageID uint64
+
+// parseID returns 0, which no message has, for a malformed id.
+func parseID(text string) messageID {
+	n, _ := strconv.ParseUint(strings.TrimPrefix(text, "ID:"), 16, 64)
+	return messageID(n)
+}
+
+func (id messageID) String() string { return fmt.Sprintf("ID:%016x", uint64(id)) }
 
 func keyOf(body string) int {
 	digits, _, _ := strings.Cut(body, " ")
@@ -124,7 +105,7 @@ func digestOf(destination, group string, priority int, properties, body string) 
 // sighting is a message as a client got it.
 type sighting struct {
 	key     int
-	id      string
+	id      messageID
 	digest  uint32
 	gateway int
 	at      time.Time
@@ -141,6 +122,7 @@ type lease struct {
 	source      *source
 	count       int
 	from, until time.Time
+	choice      *choice // its consumer's
 	connection  *connection
 	leaders     []*lease // the earlier ones of its group, or with no group of its source, that the client had in hand
 
@@ -194,6 +176,7 @@ type receiveCall struct {
 	source  *source
 	gateway int
 	max     int
+	choice  *choice
 	outcome outcome
 	leases  []*lease // in the order of the response
 }
@@ -221,6 +204,15 @@ type end struct {
 	state       string
 	count       int
 	first, last time.Time // from its first lease until it was finished or, if it is dead, last leased
+	copy        messageID // if it was forwarded
+}
+
+// endOf returns the zero end for a delivery that the database does not have.
+func (h *history) endOf(d delivery) end {
+	if e := h.ends[d]; e != nil {
+		return *e
+	}
+	return end{}
 }
 
 // readEnds fills in what the database holds, through the public views.
@@ -232,25 +224,37 @@ func (h *history) readEnds(r *rig) {
 			r.t.Fatal(err)
 		}
 	}
-	h.stored, h.ends, h.failures = map[int][]string{}, map[delivery]end{}, map[attempt]time.Time{}
-	keys := map[string]int{}
-	var id, text string
+	h.stored, h.copies, h.rows = make(map[int][]messageID, len(h.messages)), map[int][]messageID{}, map[int]bool{}
+	h.ends, h.failures = make(map[delivery]*end, len(h.messages)), map[attempt]time.Time{}
+	keys := make(map[messageID]int, len(h.messages))
+	var id, path, text string
+	var key int
 	var e end
 	each(`BEGIN ISOLATION LEVEL REPEATABLE READ`, nil, nil)
-	each(`SELECT id, encode(substr(body, 1, 12), 'escape') FROM postern.messages`, []any{&id, &text}, func() {
-		key := keyOf(text)
-		keys[id], h.stored[key] = key, append(h.stored[key], id)
+	each(`SELECT id, destination, encode(substr(body, 1, 12), 'escape') FROM postern.messages`, []any{&id, &path, &text}, func() {
+		key, id, ids := keyOf(text), parseID(id), h.stored
+		if path == moved {
+			ids = h.copies
+		}
+		keys[id], ids[key] = key, append(ids[key], id)
 	})
+	last := &end{}
 	each(`SELECT message_id, source, state, delivery_count, coalesce(first_delivered_at, 'epoch'),
-			coalesce(finished_at, last_delivered_at, 'epoch') FROM postern.deliveries`,
-		[]any{&id, &text, &e.state, &e.count, &e.first, &e.last}, func() {
-			d := delivery{keys[id], text}
-			if _, twice := h.ends[d]; twice {
+			coalesce(finished_at, last_delivered_at, 'epoch'), coalesce(copy_id, '') FROM postern.deliveries`,
+		[]any{&id, &path, &e.state, &e.count, &e.first, &e.last, &text}, func() {
+			d := delivery{keys[parseID(id)], unique.Make(path).Value()}
+			if h.ends[d] != nil {
 				h.surprises = append(h.surprises, fmt.Sprintf("postern.deliveries has %v twice", d))
 			}
-			h.ends[d] = e
+			if e.copy = parseID(text); e != *last {
+				last = new(e)
+			}
+			h.ends[d] = last
 		})
-	each(`SELECT message_id, source, delivery_count, failed_at FROM postern.failures`, []any{&id, &text, &e.count, &e.last}, func() {
-		h.failures[attempt{delivery{keys[id], text}, e.count}] = e.last
+	each(`SELECT message_id, source, delivery_count, failed_at FROM postern.failures`, []any{&id, &path, &e.count, &e.last}, func() {
+		h.failures[attempt{delivery{keys[parseID(id)], path}, e.count}] = e.last
 	})
+	if slices.ContainsFunc(h.calls, func(c *call) bool { return c.application != nil }) {
+		each(`SELECT key FROM work`, []any{&key}, func() { h.rows[key] = true })
+	}
 }

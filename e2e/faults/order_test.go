@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// These two rules judge the watched sources, whose messages have no group or delay.
+// These rules judge the watched sources, whose messages have no group or delay.
 //
 // A claim skips the messages that another claim has locked, and that other claim may
 // commit later or roll back. The rules allow for this in three ways:
@@ -27,11 +27,13 @@ const (
 )
 
 // precedes reports whether a must be handed out before b.
-func precedes(a, b *message) bool {
+func precedes(a, b *message) bool { return a.priority == b.priority && sentBefore(a, b) }
+
+func sentBefore(a, b *message) bool {
 	if a.call == b.call {
-		return a.priority == b.priority && a.key < b.key
+		return a.key < b.key
 	}
-	return a.priority == b.priority && a.call.outcome == confirmed && a.call.ended.Before(b.call.began)
+	return a.call.outcome == confirmed && a.call.ended.Before(b.call.began)
 }
 
 func (c *checker) messagesGoOutInOrder(report report) {
@@ -49,10 +51,10 @@ func (c *checker) messagesGoOutInOrder(report report) {
 			return
 		}
 		earlier := func(a *message) bool {
-			return slices.ContainsFunc(got, func(b *message) bool { return precedes(a, b) })
+			return r.choice.takes(a) && slices.ContainsFunc(got, func(b *message) bool { return precedes(a, b) })
 		}
 		if c.canJudge(r, sent, earlier) {
-			c.judgedForOrder++
+			c.judged[judgedForOrder]++
 		}
 		if passed := c.passedOver(r, waiting, earlier); passed != nil {
 			report("%s gave message %d through gateway %d at %s, ahead of %d earlier ones such as %d, confirmed at %s",
@@ -61,14 +63,55 @@ func (c *checker) messagesGoOutInOrder(report report) {
 	})
 }
 
+// higherPrioritiesGoFirst counts a receive as judged if the order of sends alone would have given another response.
+func (c *checker) higherPrioritiesGoFirst(report report) {
+	c.eachReceive(func(r *receiveCall, _, waiting []*message) {
+		offered := func(m *message) bool { return r.choice.takes(m) && r.mustSee(m) }
+		var lowest *message
+		judged := false
+		for _, l := range r.leases {
+			m := c.message(l.key)
+			if m == nil {
+				continue
+			}
+			if lowest == nil || m.priority < lowest.priority {
+				lowest = m
+			}
+			if m.priority > lowest.priority && offered(m) {
+				report("%s gave message %d before %d, of a higher priority, in one response", r.source.path, lowest.key, m.key)
+			}
+			judged = judged || (!c.nearBreak(m, r) && offered(m) &&
+				slices.ContainsFunc(waiting, func(other *message) bool { return offered(other) && other.priority < m.priority && other.key < m.key }))
+		}
+		if judged {
+			c.judged[judgedForPriority]++
+		}
+		if lowest == nil {
+			return
+		}
+		if passed := c.passedOver(r, waiting, func(m *message) bool { return offered(m) && m.priority > lowest.priority }); passed != nil {
+			report("%s gave message %d through gateway %d at %s, ahead of %d of a higher priority such as %d, confirmed at %s",
+				r.source.path, lowest.key, r.gateway, clock(r.ended), len(passed), passed[0].key, clock(passed[0].call.ended))
+		}
+	})
+}
+
+// mustSee reports whether a message was confirmed before the claim that r's messages came from.
+func (r *receiveCall) mustSee(m *message) bool {
+	return m.call.outcome == confirmed && m.call.ended.Before(r.began)
+}
+
 func (c *checker) noMessageIsLeftWaiting(report report) {
 	c.eachReceive(func(r *receiveCall, sent, waiting []*message) {
 		if len(r.leases) > 0 {
 			return
 		}
-		ready := func(m *message) bool { return m.call.ended.Add(readyAfter).Before(r.began) }
+		ready := func(m *message) bool { return r.choice.takes(m) && m.call.ended.Add(readyAfter).Before(r.began) }
 		if c.canJudge(r, sent, ready) {
-			c.judgedForWaiting++
+			c.judged[judgedForWaiting]++
+			if r.choice != nil {
+				c.judged[judgedForChoice]++
+			}
 		}
 		if passed := c.passedOver(r, waiting, ready); passed != nil {
 			report("%s gave nothing through gateway %d from %s to %s, while %d messages were ready, such as %d, confirmed at %s",
@@ -86,8 +129,7 @@ func (c *checker) eachReceive(f func(r *receiveCall, sent, waiting []*message)) 
 		if !s.watched() {
 			continue
 		}
-		messages := slices.DeleteFunc(slices.Clone(c.messages), func(m *message) bool { return !s.wants(m) || m.call.outcome != confirmed })
-		slices.SortStableFunc(messages, func(a, b *message) int { return a.call.began.Compare(b.call.began) })
+		messages := c.confirmedFor(s)
 		var waiting []*message
 		sent := 0
 		for _, r := range receives {
@@ -104,7 +146,7 @@ func (c *checker) eachReceive(f func(r *receiveCall, sent, waiting []*message)) 
 }
 
 func (c *checker) handedOutBy(d delivery, t time.Time) bool {
-	e, leases := c.ends[d], c.leasesOf[d]
+	e, leases := c.endOf(d), c.leasesOf(d)
 	return (e.count > 0 && !e.first.After(t)) || (len(leases) > 0 && !leases[0].from.After(t))
 }
 
@@ -116,8 +158,8 @@ func (c *checker) passedOver(r *receiveCall, waiting []*message, due func(*messa
 		return nil
 	}
 	held := 0
-	for _, other := range c.receives {
-		if other != r && other.source == r.source && other.overlaps(r.span) {
+	for other := range c.receivesAt.overlapping(r.span) {
+		if other != r && other.source == r.source && slices.ContainsFunc(passed, other.choice.takes) {
 			held += other.max
 		}
 	}
@@ -140,13 +182,9 @@ func (c *checker) canJudge(r *receiveCall, sent []*message, due func(*message) b
 
 // nearBreak reports whether a claim that lost its connection may have held m during r.
 func (c *checker) nearBreak(m *message, r *receiveCall) bool {
-	near := span{m.call.began.Add(-breakMargin), r.ended.Add(breakMargin)}
+	near := span{m.call.began, r.ended}.widened(breakMargin)
 	if earliest := r.began.Add(-abandonedFor); near.began.Before(earliest) {
 		near.began = earliest
 	}
-	return slices.ContainsFunc(c.breaks, near.overlaps)
-}
-
-func (s span) overlaps(other span) bool {
-	return !s.began.After(other.ended) && !other.began.After(s.ended)
+	return c.breaksAt.touches(near)
 }

@@ -34,28 +34,19 @@ func (w *workload) startRivals(rate int) {
 			continue
 		}
 		for range rivals {
-			c, random := &consumer{workload: w, source: s, random: w.newRandom()}, w.newRandom()
-			w.consumers.Go(c.runConnected)
-			w.senders.Go(func() { w.sendInOrder(s, random, rate/rivals) })
+			w.consumers.Go(w.newConsumer(nil, s).runConnected)
+			w.supply(s.destination, rate/rivals, s.inOrder)
 		}
 	}
 }
 
-// sendInOrder sends messages of one priority and with no delay, so that their order is known.
-func (w *workload) sendInOrder(s *source, random *rand.Rand, rate int) {
-	for wait := time.Duration(0); w.rest(wait) && !w.finishing.Load(); {
-		d, n := w.newDraft(), 1+random.IntN(10)
-		d.keyed = true
-		for range n {
-			c := content{priority: 4, size: 20}
-			if s.followed {
-				c.group = fmt.Sprint("group-", random.IntN(4))
-			}
-			d.add(s.destination, c)
-		}
-		w.submit(d, s.destination+"/send", true, pick(random, w.gateways))
-		wait = time.Duration(n) * time.Second / time.Duration(rate)
+// inOrder gives messages of one priority and with no delay, so that their order is known.
+func (s *source) inOrder(random *rand.Rand) content {
+	c := content{priority: 4, size: 20}
+	if s.followed {
+		c.group = fmt.Sprint("group-", random.IntN(4))
 	}
+	return c
 }
 
 // vieForClientID asks for the one client ID as it opens a connection, or in heartbeats until it has it.

@@ -12,83 +12,32 @@ const serveWithin = 10 * time.Second
 type report func(format string, args ...any)
 
 var rules = map[string]func(*checker, report){
-	"nothing is lost":                   (*checker).nothingIsLost,
-	"an ack is final":                   (*checker).ackIsFinal,
-	"the others serve":                  (*checker).othersServe,
-	"nothing is refused or invented":    (*checker).nothingIsInvented,
-	"one lease at a time":               (*checker).oneLeaseAtATime,
-	"all or nothing":                    (*checker).allOrNothing,
-	"groups keep their order":           (*checker).groupsKeepOrder,
-	"messages go out in order":          (*checker).messagesGoOutInOrder,
-	"no message is left waiting":        (*checker).noMessageIsLeftWaiting,
-	"live streams are whole":            (*checker).liveStreamsAreWhole,
-	"followers keep their order":        (*checker).followersKeepOrder,
-	"one holder of an exclusive source": (*checker).oneHolderOfAnExclusiveSource,
-	"a takeover keeps the order":        (*checker).takeoversKeepOrder,
-	"one owner of a client ID":          (*checker).oneOwnerOfAClientID,
-	"connections last":                  (*checker).connectionsLast,
-	"answers are of the API":            (*checker).answersAreOfTheAPI,
-}
-
-// checker is a history, with what several rules look up.
-type checker struct {
-	*history
-	leasesOf     map[delivery][]*lease // in the order in which the database granted them
-	transactions map[*lease][]*call
-	alive        map[*connection]time.Time // see aliveUntil
-
-	// How many receives the two rules for watched sources were able to judge.
-	judgedForOrder, judgedForWaiting int
-	// The connections from which another took over an exclusive source, and how many lost ones were excused.
-	takenFrom   []*connection
-	excusedEnds int
-}
-
-func newChecker(h *history) *checker {
-	c := &checker{history: h, leasesOf: map[delivery][]*lease{}, transactions: map[*lease][]*call{}, alive: map[*connection]time.Time{}}
-	for _, k := range h.connections {
-		c.alive[k] = h.aliveUntil(k)
-	}
-	for _, l := range h.leases {
-		c.leasesOf[l.delivery()] = append(c.leasesOf[l.delivery()], l)
-	}
-	for _, leases := range c.leasesOf {
-		slices.SortFunc(leases, func(a, b *lease) int { return a.from.Compare(b.from) })
-	}
-	for _, call := range h.calls {
-		for _, l := range call.acks {
-			c.transactions[l] = append(c.transactions[l], call)
-		}
-	}
-	return c
-}
-
-// check returns the violations of each rule that has any.
-func (c *checker) check() map[string][]string {
-	violations := map[string][]string{}
-	for name, rule := range rules {
-		rule(c, func(format string, args ...any) {
-			violations[name] = append(violations[name], fmt.Sprintf(format, args...))
-		})
-	}
-	return violations
-}
-
-// message returns nil for a key that nobody sent.
-func (h *history) message(key int) *message {
-	if key < 0 || key >= len(h.messages) {
-		return nil
-	}
-	return h.messages[key]
-}
-
-// ackOf returns the most that the client knows of acking a lease, in any way.
-func (c *checker) ackOf(l *lease) outcome {
-	most := l.ack
-	for _, call := range c.transactions[l] {
-		most = max(most, call.outcome)
-	}
-	return most
+	"nothing is lost":                        (*checker).nothingIsLost,
+	"an ack is final":                        (*checker).ackIsFinal,
+	"the others serve":                       (*checker).othersServe,
+	"nothing is refused or invented":         (*checker).nothingIsInvented,
+	"one lease at a time":                    (*checker).oneLeaseAtATime,
+	"all or nothing":                         (*checker).allOrNothing,
+	"groups keep their order":                (*checker).groupsKeepOrder,
+	"messages go out in order":               (*checker).messagesGoOutInOrder,
+	"no message is left waiting":             (*checker).noMessageIsLeftWaiting,
+	"live streams are whole":                 (*checker).liveStreamsAreWhole,
+	"followers keep their order":             (*checker).followersKeepOrder,
+	"one holder of an exclusive source":      (*checker).oneHolderOfAnExclusiveSource,
+	"a takeover keeps the order":             (*checker).takeoversKeepOrder,
+	"one owner of a client ID":               (*checker).oneOwnerOfAClientID,
+	"connections last":                       (*checker).connectionsLast,
+	"higher priorities go first":             (*checker).higherPrioritiesGoFirst,
+	"no message is early":                    (*checker).noMessageIsEarly,
+	"selectors and filters hold":             (*checker).selectorsAndFiltersHold,
+	"a moved message is in one place":        (*checker).movedMessageIsInOnePlace,
+	"a confirmed move is done":               (*checker).confirmedMoveIsDone,
+	"a 2xx acks a push":                      (*checker).successAcksAPush,
+	"a push has one webhook-id":              (*checker).pushHasOneWebhookID,
+	"a push keeps its concurrency":           (*checker).pushKeepsItsConcurrency,
+	"SQL commits with the application":       (*checker).sqlCommitsWithTheApplication,
+	"an open transaction keeps its messages": (*checker).openTransactionKeepsItsMessages,
+	"answers are of the API":                 (*checker).answersAreOfTheAPI,
 }
 
 func (c *checker) nothingIsLost(report report) {
@@ -96,16 +45,16 @@ func (c *checker) nothingIsLost(report report) {
 		if m.call.outcome != confirmed || m.nonPersistent {
 			continue
 		}
-		for _, s := range c.sources {
-			if !s.wants(m) {
+		for _, s := range c.sourcesOf[m.destination] {
+			if !c.isDue(m, s) {
 				continue
 			}
 			d := delivery{m.key, s.path}
-			switch state := c.ends[d].state; {
-			case state == "dead":
+			switch state := c.endOf(d).state; {
+			case state == "dead", state == "filtered" && !s.wants(m), state == "forwarded" && s.path == staged:
 			case state != "acked":
 				report("%v was confirmed as %s at %s, and its state is %q", d, m.id, clock(m.call.ended), state)
-			case s.ackMode != "at_most_once" && !slices.ContainsFunc(c.leasesOf[d], func(l *lease) bool { return c.ackOf(l) >= unknown }):
+			case s.ackMode != "at_most_once" && !slices.ContainsFunc(c.leasesOf(d), func(l *lease) bool { return c.ackOf(l) >= unknown }):
 				report("%v is acked, but no client acked it", d)
 			}
 		}
@@ -115,7 +64,7 @@ func (c *checker) nothingIsLost(report report) {
 // ackIsFinal goes by the database's counts and times, since a gateway that was
 // stopped may write out an earlier lease long after the ack.
 func (c *checker) ackIsFinal(report report) {
-	for d, leases := range c.leasesOf {
+	for d, leases := range c.eachLeased {
 		for _, acked := range leases {
 			if c.ackOf(acked) != confirmed {
 				continue
@@ -125,7 +74,7 @@ func (c *checker) ackIsFinal(report report) {
 					report("%v was acked under %v, and then had %v", d, acked, l)
 				}
 			}
-			if e := c.ends[d]; e.state != "acked" || e.count != acked.count {
+			if e := c.endOf(d); e.state != "acked" || e.count != acked.count {
 				report("%v was acked under %v, and ended %q at count %d", d, acked, e.state, e.count)
 			}
 		}
@@ -140,11 +89,13 @@ func (c *checker) othersServe(report report) {
 	}
 	c.eachSighting(func(s *source, seen sighting) {
 		m := c.message(seen.key)
-		for i, stop := range c.stops {
-			if m != nil && seen.gateway != stop.gateway && m.call.began.After(stop.began) &&
-				seen.at.Before(stop.ended) && seen.at.Sub(stop.began) <= serveWithin {
-				served[i][s.path] = true
-			}
+		// Stops come one after another, so only the first that had not ended can be under way.
+		i, _ := slices.BinarySearchFunc(c.stops, seen.at, func(stop stop, at time.Time) int { return stop.ended.Compare(at) })
+		if m == nil || i == len(c.stops) {
+			return
+		}
+		if stop := c.stops[i]; seen.gateway != stop.gateway && m.call.began.After(stop.began) && seen.at.Sub(stop.began) <= serveWithin {
+			served[i][s.path] = true
 		}
 	})
 	sources := slices.DeleteFunc(slices.Clone(c.sources), (*source).roaming)
@@ -175,18 +126,22 @@ func (h *history) eachSighting(f func(*source, sighting)) {
 
 func (c *checker) nothingIsInvented(report report) {
 	c.eachSighting(func(s *source, seen sighting) {
+		stored := c.stored
+		if s.path == moved {
+			stored = c.copies
+		}
 		switch m := c.message(seen.key); {
 		case m == nil:
 			report("%s gave %s, which nobody sent", s.path, seen.id)
 		case m.call.outcome == refused:
 			report("%s gave message %d, whose send was refused", s.path, m.key)
-		case !s.wants(m):
+		case m.destination != s.destination:
 			report("%s gave message %d, which was not for it", s.path, m.key)
 		case seen.digest != m.digest:
 			report("%s gave message %d with other content than was sent", s.path, m.key)
 		// A live listener may see a commit that a failover undoes before it is confirmed. The retry has a new id.
-		case (s.ackMode != "" || !c.spansFailover(m.call)) && !slices.Contains(c.stored[m.key], seen.id):
-			report("%s gave message %d as %s, and it is stored as %v", s.path, m.key, seen.id, c.stored[m.key])
+		case (s.ackMode != "" || !c.spansFailover(m.call)) && !slices.Contains(stored[m.key], seen.id):
+			report("%s gave message %d as %s, and it is stored as %v", s.path, m.key, seen.id, stored[m.key])
 		}
 	})
 	for key, ids := range c.stored {
@@ -196,17 +151,62 @@ func (c *checker) nothingIsInvented(report report) {
 		case m.call.outcome == refused:
 			report("message %d is stored, and its send was refused at %s", key, clock(m.call.ended))
 		case len(ids) > 1 || (m.call.outcome == confirmed && ids[0] != m.id):
-			report("message %d was confirmed as %q, and is stored as %v", key, m.id, ids)
+			report("message %d was confirmed as %s, and is stored as %v", key, m.id, ids)
 		}
 	}
 }
 
+// spansFailover allows for a commit that comes after its client has lost touch.
 func (c *checker) spansFailover(call *call) bool {
-	return slices.ContainsFunc(c.failovers, func(f span) bool { return call.began.Before(f.ended) && call.ended.After(f.began) })
+	during := call.span
+	if call.outcome == unknown {
+		during.ended = during.ended.Add(abandonedFor)
+	}
+	return slices.ContainsFunc(c.failovers, during.overlaps)
+}
+
+// noMessageIsEarly also judges moved messages, which keep their due times.
+func (c *checker) noMessageIsEarly(report report) {
+	judge := func(d delivery, at time.Time) {
+		if m := c.message(d.key); m != nil && m.delay > 0 && at.Before(m.call.began.Add(m.delay)) {
+			report("%v went out at %s, and was not due until %s", d, clock(at), clock(m.call.began.Add(m.delay)))
+		}
+	}
+	c.eachSighting(func(s *source, seen sighting) { judge(delivery{seen.key, s.path}, seen.at) })
+	for d, e := range c.ends {
+		if e.count > 0 {
+			judge(d, e.first)
+		}
+	}
+}
+
+// selectorsAndFiltersHold judges what they refuse. What they take is covered by nothingIsLost,
+// liveStreamsAreWhole and the rules for watched sources.
+func (c *checker) selectorsAndFiltersHold(report report) {
+	c.eachSighting(func(s *source, seen sighting) {
+		if m := c.message(seen.key); m != nil && !s.choice.takes(m) {
+			report("%s gave message %d, in spite of its %v", s.path, m.key, s.choice)
+		}
+	})
+	for _, l := range c.leases {
+		if m := c.message(l.key); m != nil && !l.choice.takes(m) {
+			report("%s gave message %d to a consumer with %v", l.source.path, m.key, l.choice)
+		}
+	}
+	for _, s := range those(c.sources, func(s *source) bool { return s.choice != nil }) {
+		for _, m := range those(c.messages, func(m *message) bool { return m.destination == s.destination }) {
+			switch state := c.endOf(delivery{m.key, s.path}).state; {
+			case state != "" && !s.stores(m):
+				report("%s stored message %d, in spite of its %v", s.path, m.key, s.choice)
+			case state == "filtered" && s.wants(m):
+				report("%s ended message %d as filtered, and its %v takes it", s.path, m.key, s.choice)
+			}
+		}
+	}
 }
 
 func (c *checker) oneLeaseAtATime(report report) {
-	for d, leases := range c.leasesOf {
+	for d, leases := range c.eachLeased {
 		for i, next := range leases[1:] {
 			l := leases[i]
 			switch released := l.released || slices.ContainsFunc(l.leaders, func(leader *lease) bool { return leader.released }); {
@@ -226,10 +226,10 @@ func (c *checker) allOrNothing(report report) {
 	for _, call := range c.calls {
 		found, missing := 0, 0
 		for _, m := range call.messages {
-			for _, s := range c.sources {
-				if _, ok := c.ends[delivery{m.key, s.path}]; ok {
+			for _, s := range c.sourcesOf[m.destination] {
+				if c.ends[delivery{m.key, s.path}] != nil {
 					found++
-				} else if s.wants(m) {
+				} else if c.isDue(m, s) {
 					missing++
 				}
 			}
@@ -242,13 +242,13 @@ func (c *checker) allOrNothing(report report) {
 		}
 		for _, l := range call.acks {
 			committed[l.delivery()]++
-			if e := c.ends[l.delivery()]; e.state != "acked" || e.count != l.count {
+			if e := c.endOf(l.delivery()); e.state != "acked" || e.count != l.count {
 				report("the transaction that sent message %d did not ack %v", call.messages[0].key, l.delivery())
 			}
 		}
 	}
-	for d, leases := range c.leasesOf {
-		if leases[0].source.transacted && c.ends[d].state == "acked" && committed[d] != 1 {
+	for d, leases := range c.eachLeased {
+		if leases[0].source.transacted && c.endOf(d).state == "acked" && committed[d] != 1 {
 			report("%v is acked, and the messages of %d transactions went with it", d, committed[d])
 		}
 	}
@@ -261,8 +261,10 @@ func (c *checker) groupsKeepOrder(report report) {
 	}
 	groups := map[[2]string][]turn{}
 	for d, e := range c.ends {
-		if m := c.message(d.key); m != nil && m.group != "" && e.count > 0 {
-			if leases := c.leasesOf[d]; len(leases) > 0 && !leases[0].from.IsZero() && leases[0].from.Before(e.first) {
+		// A move may leave a locked message behind, so confirmedMoveIsDone judges the order of what it moved.
+		if m := c.message(d.key); m != nil && m.group != "" && e.count > 0 && d.source != moved {
+			e := *e
+			if leases := c.leasesOf(d); len(leases) > 0 && !leases[0].from.IsZero() && leases[0].from.Before(e.first) {
 				e.first = leases[0].from // the database forgets a lease that was released
 			}
 			name := [2]string{d.source, m.group}
@@ -296,6 +298,7 @@ func (c *checker) groupsKeepOrder(report report) {
 func (c *checker) liveStreamsAreWhole(report report) {
 	for n, l := range c.listeners {
 		var reached time.Time // when the newest message that it has seen was sent
+		sent := c.confirmedFor(l.source)
 		for i, stretch := range l.stretches {
 			if i > 0 && !slices.ContainsFunc(c.failovers, func(f span) bool { return f.began.Before(stretch.began) && reached.Before(f.ended) }) {
 				report("listener %d was told of a gap at %s, with no failover to cause it", n, clock(stretch.began))
@@ -311,9 +314,15 @@ func (c *checker) liveStreamsAreWhole(report report) {
 				}
 			}
 			// A gap excuses only what had not been confirmed when the last message before it was sent.
-			for _, m := range c.messages {
-				if !seen[m.key] && m.call.outcome == confirmed && l.source.wants(m) && m.call.began.After(stretch.began) &&
-					(i == len(l.stretches)-1 || m.call.ended.Before(reached)) {
+			for len(sent) > 0 && !sent[0].call.began.After(stretch.began) {
+				sent = sent[1:]
+			}
+			last := i == len(l.stretches)-1
+			for _, m := range sent {
+				if !last && m.call.began.After(reached) {
+					break
+				}
+				if !seen[m.key] && (last || m.call.ended.Before(reached)) {
 					report("listener %d missed message %d, confirmed at %s", n, m.key, clock(m.call.ended))
 				}
 			}

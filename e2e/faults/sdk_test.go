@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -50,7 +49,7 @@ func (w *workload) startSDK(rate int) {
 			}
 		})
 	}
-	s := sources[slices.IndexFunc(sources, func(s *source) bool { return s.sdk })]
+	s := sourceAt(merged)
 	for range 2 {
 		w.consumers.Go(func() {
 			if err := conn.Listen(w.ctx, s.path, postern.ListenOptions{}, w.handlerOf(s)); err != nil {

@@ -13,9 +13,11 @@ import (
 
 // content is what a client chooses about a message.
 type content struct {
-	group                        string
-	priority, delayMillis, size  int
-	marked, nonPersistent, dedup bool
+	group                string
+	priority, size       int
+	marked, endsInY      bool // what selectors and filters go by
+	nonPersistent, dedup bool
+	delay                time.Duration
 }
 
 // draft is a call that is being put together.
@@ -40,7 +42,8 @@ type draftMessage struct {
 	GroupID      string          `json:"group_id,omitempty"`
 	DedupID      string          `json:"dedup_id,omitempty"`
 	DeliveryMode string          `json:"delivery_mode,omitempty"`
-	DelayMillis  int             `json:"delay_ms,omitempty"`
+	DelayMillis  int64           `json:"delay_ms,omitempty"`
+	DeliverAt    time.Time       `json:"deliver_at,omitzero"`
 }
 
 func (w *workload) newDraft() *draft {
@@ -49,13 +52,24 @@ func (w *workload) newDraft() *draft {
 
 func (d *draft) add(destination string, c content) {
 	w := d.workload
-	m := &message{call: d.call, destination: destination, group: c.group, priority: c.priority, marked: c.marked, nonPersistent: c.nonPersistent}
+	m := &message{
+		call: d.call, destination: destination, group: c.group, priority: c.priority,
+		marked: c.marked, endsInY: c.endsInY, nonPersistent: c.nonPersistent, delay: c.delay.Truncate(time.Millisecond),
+	}
 	w.mu.Lock()
 	m.key, w.history.messages = len(w.history.messages), append(w.history.messages, m)
 	w.mu.Unlock()
 
 	word := strconv.Itoa(m.key) + " "
-	sent := draftMessage{Body: strings.Repeat(word, 1+c.size/len(word)), Priority: c.priority, GroupID: c.group, DelayMillis: c.delayMillis}
+	sent := draftMessage{Body: strings.Repeat(word, 1+c.size/len(word)), Priority: c.priority, GroupID: c.group}
+	if c.endsInY {
+		sent.Body += "y"
+	}
+	if m.delay > 0 && m.key%2 == 0 {
+		sent.DeliverAt = d.call.began.Add(m.delay + time.Millisecond).Truncate(time.Millisecond)
+	} else {
+		sent.DelayMillis = m.delay.Milliseconds()
+	}
 	properties := ""
 	if c.marked {
 		sent.Properties, properties = map[string]bool{"marked": true}, `{"marked":true}`
@@ -111,9 +125,9 @@ func (w *workload) record(d *draft, known outcome, sent []apitest.Sent) outcome 
 		if known != confirmed {
 			break
 		}
-		if m.id = sent[i].ID; !m.nonPersistent {
-			if w.confirmed.Add(1); !w.seen[m.key] && m.destination != once {
-				w.waiting++
+		if m.id = parseID(sent[i].ID); !m.nonPersistent {
+			if w.confirmed.Add(1); !m.seen && m.destination != once {
+				w.waiting[m.destination]++
 			}
 		}
 	}
@@ -143,10 +157,10 @@ func (w *workload) keepSending(g *gateway, random *rand.Rand, rate, batch int) {
 				c.group = fmt.Sprint("group-", random.IntN(5*batch))
 			}
 			if varied || destination == events {
-				c.priority, c.marked = random.IntN(9), random.IntN(4) == 0
+				c.priority, c.marked, c.endsInY = random.IntN(9), random.IntN(4) == 0, random.IntN(3) == 0
 			}
-			if varied && destination != events && random.IntN(20) == 0 {
-				c.delayMillis = random.IntN(300)
+			if varied && destination != events && random.IntN(10) == 0 {
+				c.delay = between(random, 0, time.Second)
 			}
 			if random.IntN(2000) == 0 {
 				c.size = 100_000
@@ -161,10 +175,32 @@ func (w *workload) keepSending(g *gateway, random *rand.Rand, rate, batch int) {
 
 		// A sender that outran the consumers would never meet one that waits.
 		wait = time.Duration(n)*time.Second/time.Duration(rate) - time.Since(d.call.began)
-		w.mu.Lock()
-		if w.waiting > 40*rate {
+		if w.backlog(destination) > 20*rate {
 			wait += time.Second
 		}
-		w.mu.Unlock()
 	}
+}
+
+// supply sends about rate messages a second through any gateway, as long as the consumers keep up.
+func (w *workload) supply(destination string, rate int, choose func(*rand.Rand) content) {
+	random := w.newRandom()
+	w.senders.Go(func() {
+		for n := 0; w.rest(time.Duration(n)*time.Second/time.Duration(rate)) && !w.finishing.Load(); {
+			if n = 1 + random.IntN(10); w.backlog(destination) > 50+3*rate {
+				continue
+			}
+			d := w.newDraft()
+			d.keyed = true
+			for range n {
+				d.add(destination, choose(random))
+			}
+			w.submit(d, destination+"/send", true, pick(random, w.gateways))
+		}
+	})
+}
+
+func (w *workload) backlog(destination string) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.waiting[destination]
 }

@@ -88,9 +88,10 @@ func (h *history) longestUntried(k *connection) (longest time.Duration) {
 
 func (c *checker) oneOwnerOfAClientID(report report) {
 	owners := slices.DeleteFunc(slices.Clone(c.connections), func(k *connection) bool { return k.clientID == "" })
-	for i, a := range owners {
-		for _, b := range owners[:i] {
-			if a.clientID == b.clientID && a.named.Before(c.alive[b]) && b.named.Before(c.alive[a]) {
+	ownersAt := newTimeline(owners, func(k *connection) span { return span{k.named, c.alive[k]} })
+	for _, a := range owners {
+		for b := range ownersAt.overlapping(span{a.named, a.named}) {
+			if a != b && a.clientID == b.clientID && a.named.Before(c.alive[b]) && b.named.Before(c.alive[a]) {
 				report("%q was given to connection %s by %s and to %s by %s, and both were alive", a.clientID, b.id, clock(b.named), a.id, clock(a.named))
 			}
 		}
@@ -127,7 +128,7 @@ func (c *checker) oneHolderOfAnExclusiveSource(report report) {
 func (c *checker) takeoversKeepOrder(report report) {
 	c.eachPassedOver(func(s *source) bool { return s.exclusive }, func(l *lease, passed *message) {
 		acking := func(old *lease) bool { return old.connection != l.connection && earliest(old.ackedAt).Before(l.from) }
-		if !slices.ContainsFunc(c.leasesOf[delivery{passed.key, l.source.path}], acking) {
+		if !slices.ContainsFunc(c.leasesOf(delivery{passed.key, l.source.path}), acking) {
 			report("%s gave message %d under %v, ahead of %d", l.source.path, l.key, l, passed.key)
 		}
 	})
@@ -152,7 +153,7 @@ func (c *checker) eachPassedOver(judged func(*source) bool, f func(l *lease, pas
 		}
 		var unsent, unfinished []entry
 		for _, m := range c.messages {
-			if d := (delivery{m.key, s.path}); c.ends[d].state != "" {
+			if d := (delivery{m.key, s.path}); s.wants(m) && c.endOf(d).state != "" {
 				unsent = append(unsent, entry{m, c.finishedAt(d)})
 			}
 		}
@@ -175,14 +176,14 @@ func (c *checker) eachPassedOver(judged func(*source) bool, f func(l *lease, pas
 // leads reports whether the consumer that got l had m in hand, and nobody had been given m since.
 func (c *checker) leads(m *message, l *lease) bool {
 	i := slices.IndexFunc(l.leaders, func(leader *lease) bool { return leader.key == m.key })
-	return i >= 0 && !slices.ContainsFunc(c.leasesOf[l.leaders[i].delivery()], func(other *lease) bool {
+	return i >= 0 && !slices.ContainsFunc(c.leasesOf(l.leaders[i].delivery()), func(other *lease) bool {
 		return other.from.After(l.leaders[i].from) && other.from.Before(l.from)
 	})
 }
 
 // finishedAt is when a delivery died or was acked. A late ack can come after its death.
 func (c *checker) finishedAt(d delivery) time.Time {
-	e, finished := c.ends[d], never
+	e, finished := c.endOf(d), never
 	if e.state == "acked" {
 		finished = e.last
 	}
@@ -194,7 +195,7 @@ func (c *checker) finishedAt(d delivery) time.Time {
 
 // leasesOn returns a source's leases, in the order in which the database granted them.
 func (h *history) leasesOn(s *source) []*lease {
-	leases := slices.DeleteFunc(slices.Clone(h.leases), func(l *lease) bool { return l.source != s })
+	leases := those(h.leases, func(l *lease) bool { return l.source == s })
 	slices.SortStableFunc(leases, func(a, b *lease) int { return a.from.Compare(b.from) })
 	return leases
 }

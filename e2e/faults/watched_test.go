@@ -13,8 +13,9 @@ import (
 func (w *workload) watch(s *source) {
 	const senders = 2
 	idleOn := make(chan *gateway)
-	for range s.watchers {
-		c := &consumer{workload: w, source: s, random: w.newRandom()}
+	for _, choice := range s.watchers {
+		c := w.newConsumer(nil, s)
+		c.choice = choice
 		w.consumers.Go(func() { c.receiveWatched(idleOn) })
 	}
 	for range senders {
@@ -44,14 +45,16 @@ func (c *consumer) receiveWatched(idleOn chan<- *gateway) {
 
 func (c *consumer) receiveOnce(limit int) *receiveCall {
 	g := c.gateway
-	r := &receiveCall{span: span{began: time.Now()}, source: c.source, gateway: g.number, max: limit}
+	r := &receiveCall{span: span{began: time.Now()}, source: c.source, gateway: g.number, max: limit, choice: c.choice}
 	var batch apitest.Batch
-	r.outcome, _ = c.post(g, c.source.path+"/receive", map[string]any{"max": limit, "wait_ms": 200}, &batch, nil)
+	r.outcome, _ = c.post(g, c.source.path+"/receive", c.choice.addTo(map[string]any{"max": limit, "wait_ms": 200}), &batch, nil)
 	r.ended = time.Now()
-	var all []held
-	for _, m := range batch.Messages {
-		h := c.take(m)
-		all, r.leases = append(all, h), append(r.leases, h.lease)
+	if len(batch.Problems) > 0 {
+		r.outcome = unknown // a filter that timed out says nothing of what was waiting
+	}
+	all := c.takeAll(batch)
+	for _, h := range all {
+		r.leases = append(r.leases, h.lease)
 	}
 	if len(all) > 0 {
 		c.consumers.Go(func() { c.ack(g, all) })
@@ -76,33 +79,35 @@ func (w *workload) sendBursts(s *source, idleOn <-chan *gateway, random *rand.Ra
 		}
 		w.rest(between(random, 5*time.Millisecond, 300*time.Millisecond))
 		for range 1 + random.IntN(2) {
-			d, priority := w.newDraft(), pick(random, []int{4, 4, 4, 6})
+			d, priorities := w.newDraft(), pick(random, [][]int{{4}, {0, 4, 4, 6, 9}, {3, 4}})
 			d.keyed = random.IntN(4) > 0
-			for range 1 + random.IntN(12) {
-				d.add(s.destination, content{priority: priority, size: 20})
+			for range 1 + random.IntN(8) {
+				d.add(s.destination, content{priority: pick(random, priorities), size: 20, marked: random.IntN(3) == 0, endsInY: random.IntN(2) == 0})
 			}
 			w.submit(d, pick(random, []string{s.destination + "/send", s.destination + "/send", "transactions"}), d.keyed, g)
 		}
 	}
 }
 
-// awaitUnbrokenWork waits until each watched source has been used for a while with no
+// awaitUnbrokenWork waits until each watched source and the push have been used for a while with no
 // break nearby, so that even a short run gives the rules something to judge.
 func (w *workload) awaitUnbrokenWork() {
+	w.gentle.Store(true)
+	defer w.gentle.Store(false)
 	apitest.Eventually(w.t, func() bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		breaks := w.breaks.all()
-		return !slices.ContainsFunc(sources, func(s *source) bool { return s.watched() && w.history.bursts(s, breaks) < 4 })
+		return !slices.ContainsFunc(sources, func(s *source) bool { return s.watched() && w.history.bursts(s, breaks) < 4 }) &&
+			slices.ContainsFunc(w.history.pushes, func(p *push) bool { return p.succeeded() && unbroken(p.span, breaks) })
 	}, "the watched sources to be used with no connection breaking")
 }
 
 // bursts counts how often a source gave messages and then nothing, with no break nearby.
 func (h *history) bursts(s *source, breaks []span) (n int) {
-	gave, now := false, time.Now()
+	gave := false
 	for _, r := range h.receives {
-		near := span{r.began.Add(-breakMargin), r.ended.Add(breakMargin)}
-		if r.source == s && r.outcome == confirmed && near.ended.Before(now) && !slices.ContainsFunc(breaks, near.overlaps) {
+		if r.source == s && r.outcome == confirmed && unbroken(r.span, breaks) {
 			if gave && len(r.leases) == 0 {
 				n++
 			}
@@ -110,4 +115,10 @@ func (h *history) bursts(s *source, breaks []span) (n int) {
 		}
 	}
 	return n
+}
+
+// unbroken reports whether no break has come near s, and none can any more.
+func unbroken(s span, breaks []span) bool {
+	near := s.widened(breakMargin)
+	return near.ended.Before(time.Now()) && !slices.ContainsFunc(breaks, near.overlaps)
 }

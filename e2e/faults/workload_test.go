@@ -15,48 +15,6 @@ import (
 	"github.com/postern/postern/internal/testkit/apitest"
 )
 
-const (
-	leaseTime     = 2 * time.Second
-	maxDeliveries = 6
-	selector      = "marked = true"
-
-	plain   = "queues/plain"
-	grouped = "queues/grouped"
-	capped  = "queues/capped"
-	once    = "queues/once"
-	jobs    = "queues/jobs"
-	results = "queues/results"
-	lone    = "queues/lone"
-	shared  = "queues/shared"
-	ledger  = "queues/ledger"
-	steps   = "queues/steps"
-	merged  = "queues/merged"
-	events  = "topics/events"
-)
-
-var (
-	sources = []*source{
-		{path: plain, destination: plain, ackMode: "client", rivals: 3},
-		{path: grouped, destination: grouped, ackMode: "client"},
-		{path: capped, destination: capped, ackMode: "client", settings: `, "max_in_flight": 200`},
-		{path: once, destination: once, ackMode: "at_most_once"},
-		{path: jobs, destination: jobs, ackMode: "client", transacted: true},
-		{path: results, destination: results, ackMode: "client"},
-		{path: lone, destination: lone, ackMode: "client", watchers: 1},
-		{path: shared, destination: shared, ackMode: "client", watchers: 3},
-		{path: ledger, destination: ledger, ackMode: "client", exclusive: true, settings: `, "exclusive": true`},
-		{path: steps, destination: steps, ackMode: "client", followed: true},
-		{path: merged, destination: merged, ackMode: "client", sdk: true},
-		{path: events + "/subscriptions/all", destination: events, ackMode: "client"},
-		{path: events + "/subscriptions/marked", destination: events, ackMode: "dups_ok", selective: true, settings: `, "selector": "` + selector + `"`},
-	}
-	liveSources = []*source{
-		{path: events, destination: events},
-		{path: events, destination: events},
-		{path: events, destination: events, selective: true},
-	}
-)
-
 // workload is the clients. Every gateway has senders, and a consumer of every
 // source, so messages pass both within a gateway and between two. The roaming
 // sources have clients of their own, which move from one gateway to the next.
@@ -70,64 +28,96 @@ type workload struct {
 	ctx                context.Context // ends the clients
 	cancel             context.CancelFunc
 	finishing          atomic.Bool
+	gentle             atomic.Bool // the bulk flow rests, and no stream is hung up on, which can break a connection to the database
 	senders, consumers sync.WaitGroup
 	confirmed          atomic.Int64 // persistent messages
 	turns              atomic.Int64 // that were ended by choice, on the exclusive source
 
+	rate               int // of all but the bulk flow, in messages a second
+	applicationEndings rota
+	pushResponses      rota
+	moveKinds          rota
+
 	mu      sync.Mutex
 	history history
-	waiting int                     // confirmed messages that no consumer has seen
-	seen    map[int]bool            // by key
+	waiting map[string]int          // by destination, confirmed messages that no consumer has seen
 	reached map[*source][]time.Time // by gateway, when the newest message that it gave was sent
 }
 
 // newWorkload has no clients yet.
 func newWorkload(r *rig, seed uint64) *workload {
-	w := &workload{rig: r, seed: seed, history: history{gateways: len(r.gateways)}, seen: map[int]bool{}, reached: map[*source][]time.Time{}}
+	w := &workload{rig: r, seed: seed, history: history{gateways: len(r.gateways)}, waiting: map[string]int{}, reached: map[*source][]time.Time{}}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	r.t.Cleanup(w.stop)
 	return w
 }
 
-// startWorkload sends up to rate messages a second, in calls of up to batch.
+// startWorkload sends about rate messages a second. Beyond the first 300, all are the bulk flow's.
+// Its calls have up to ten times batch messages, and the others' up to batch or 25.
 func startWorkload(r *rig, seed uint64, rate, batch int) *workload {
+	w := startReleasedClients(r, seed, rate, batch)
+	w.startNewerClients()
+	return w
+}
+
+// startReleasedClients starts those that need nothing beyond the latest release.
+func startReleasedClients(r *rig, seed uint64, rate, batch int) *workload {
 	w := newWorkload(r, seed)
-	w.history.sources, w.retryAfter = sources, connectionTimeout/20
+	w.history.sources, w.rate, w.retryAfter = sources, min(rate, 300), connectionTimeout/20
 	for _, s := range slices.Concat(sources, liveSources) {
 		w.reached[s] = make([]time.Time, len(r.gateways))
 	}
+	target := w.listenForPushes()
+	w.uploadFilters()
 	r.gateways[0].client.Put(r.t, events, nil)
-	for _, s := range sources {
-		r.gateways[0].client.Put(r.t, s.path, fmt.Sprintf(
-			`{"lease_ms": %d, "max_deliveries": %d, "backoff": {"min_ms": 20, "max_ms": 200}%s}`, s.leaseTime().Milliseconds(), maxDeliveries, s.settings))
-	}
+	w.create(func(s *source) bool { return !s.newer() })
 
 	for _, s := range liveSources {
 		l, random := &listener{source: s}, w.newRandom()
 		w.history.listeners = append(w.history.listeners, l)
 		w.consumers.Go(func() { w.listen(l, random) })
 	}
+	w.startPush(target)
+	w.startApplications()
+	w.startStaging()
+	w.startBulk(max(100, rate-w.rate), min(10*batch, 1000))
+	const sendersEach = 3
+	for _, g := range r.gateways {
+		for _, s := range sources {
+			if s.roaming() || s.path == bulk {
+				continue
+			}
+			for range 1 + s.rivals {
+				w.consumers.Go(w.newConsumer(g, s).run)
+			}
+		}
+		for range sendersEach {
+			random := w.newRandom()
+			w.senders.Go(func() { w.keepSending(g, random, w.rate/sendersEach/len(r.gateways), min(batch, 25)) })
+		}
+	}
+	return w
+}
+
+// startNewerClients starts the rest, once every gateway is of this version.
+func (w *workload) startNewerClients() {
+	w.create((*source).newer)
 	for _, s := range sources {
 		if s.watched() {
 			w.watch(s)
 		}
 	}
-	w.startRivals(max(20, rate/40))
-	w.startSDK(max(100, rate/5))
-	const sendersEach = 3
-	for _, g := range r.gateways {
-		for _, s := range slices.DeleteFunc(slices.Clone(sources), (*source).roaming) {
-			for range 1 + s.rivals {
-				c := &consumer{workload: w, gateway: g, source: s, random: w.newRandom()}
-				w.consumers.Go(c.run)
-			}
-		}
-		for range sendersEach {
-			random := w.newRandom()
-			w.senders.Go(func() { w.keepSending(g, random, rate/sendersEach/len(r.gateways), batch) })
+	w.startRivals(20)
+	w.startSDK(100)
+	w.startMoving()
+}
+
+func (w *workload) create(chosen func(*source) bool) {
+	for _, s := range sources {
+		if chosen(s) {
+			w.gateways[0].client.Put(w.t, s.path, s.definition())
 		}
 	}
-	return w
 }
 
 func (w *workload) newRandom() *rand.Rand { return rand.New(rand.NewPCG(w.seed, w.streams.Add(1))) }
@@ -141,6 +131,9 @@ func (w *workload) stop() {
 // finish lets the consumers take all that is left, and returns the history.
 func (w *workload) finish() *history {
 	apitest.Eventually(w.t, func() bool { return w.turns.Load() >= endings }, "a turn on the exclusive source to end in each way")
+	for _, r := range []*rota{&w.applicationEndings, &w.pushResponses, &w.moveKinds} {
+		apitest.Eventually(w.t, r.complete, "clients to do each of %v", r)
+	}
 	w.finishing.Store(true)
 	w.senders.Wait()
 	w.drain()
@@ -158,7 +151,7 @@ func (w *workload) drain() {
 	least, movedAt := int64(-1), time.Now()
 	for least != 0 && time.Since(movedAt) < apitest.Patience/2 {
 		var left int64
-		for _, s := range sources { // jobs comes before what its transactions send to
+		for _, s := range w.history.sources {
 			counts := w.gateways[0].client.Counts(w.t, s.path)
 			left += counts.Ready + counts.Scheduled + counts.Leased
 		}
@@ -184,7 +177,7 @@ func (w *workload) awaitService(through []*gateway, patience time.Duration) (ser
 			sentAt = time.Now()
 			for destination := range unserved {
 				d, g := w.newDraft(), pick(random, through)
-				d.add(destination, content{marked: true, priority: 9, group: fmt.Sprint("probe-", random.Uint32()), size: 20})
+				d.add(destination, content{marked: true, endsInY: true, priority: 9, group: fmt.Sprint("probe-", random.Uint32()), size: 20})
 				probes.Go(func() { w.submit(d, destination+"/send", false, g) })
 			}
 		}
@@ -207,8 +200,11 @@ func (w *workload) unserved(through []*gateway, since time.Time) (destinations m
 // sight notes that a gateway has given out a message.
 func (w *workload) sight(g *gateway, s *source, got apitest.Message) sighting {
 	body := got.Text()
+	if s.path == moved && got.Destination == moved {
+		got.Destination = s.destination // where it was sent
+	}
 	seen := sighting{
-		key: keyOf(body), id: got.ID, gateway: g.number,
+		key: keyOf(body), id: parseID(got.ID), gateway: g.number,
 		digest: digestOf(got.Destination, got.GroupID, got.Priority, string(got.Properties), body),
 	}
 	w.mu.Lock()
@@ -218,9 +214,9 @@ func (w *workload) sight(g *gateway, s *source, got apitest.Message) sighting {
 		if m.call.began.After(w.reached[s][g.number]) {
 			w.reached[s][g.number] = m.call.began
 		}
-		if s.ackMode == "client" && !w.seen[m.key] {
-			if w.seen[m.key] = true; m.id != "" && !m.nonPersistent {
-				w.waiting--
+		if s.ackMode == "client" && !m.seen {
+			if m.seen = true; m.id != 0 && !m.nonPersistent {
+				w.waiting[m.destination]--
 			}
 		}
 	}
