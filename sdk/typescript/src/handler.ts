@@ -36,19 +36,9 @@ export interface Failure {
   chosen: boolean;
 }
 
-/** Matches an arrow function that has no way to see a second argument: `m =>`, `(m) =>`, `({ body }) =>` or `() =>`. */
-const unary = /^(async\s*)?(\w+|\(\s*(\w*|\{[\w\s,:]*\})\s*\))\s*=>/;
-const unaries = new WeakMap<Handler, boolean>();
-
-/** On Node 20, an AbortSignal for each message is a quarter of the SDK's CPU time, so none is made in vain. */
-function isUnary(handler: Handler): handler is (message: Received) => unknown {
-  if (!unaries.has(handler)) unaries.set(handler, unary.test(Function.prototype.toString.call(handler)));
-  return unaries.get(handler) === true;
-}
-
 export async function handle(gateways: Gateways, lease: Lease, handler: Handler): Promise<Failure | undefined> {
   try {
-    await (isUnary(handler) ? handler(lease.message) : handler(lease.message, lease.loss.signal));
+    await handler(lease.message, lease.loss.signal);
     return undefined;
   } catch (error) {
     gateways.report(error, { source: lease.source, id: lease.message.id });

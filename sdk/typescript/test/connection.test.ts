@@ -5,7 +5,7 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { type TestContext, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Config, Connection, type Handler, type Received, stopExtending } from "../src/index.js";
+import { type Config, Connection, type Received, stopExtending } from "../src/index.js";
 
 const timeout = 120_000;
 let queues = 0;
@@ -205,27 +205,4 @@ test("many listeners can share a signal without a warning from Node", { timeout 
   stop.abort();
   await Promise.all(listeners);
   assert.equal(mock.callCount(), 0);
-});
-
-test("a handler gets its signal however it takes it", { timeout }, async (t) => {
-  const { postern, path } = await connect(t);
-  const seen: unknown[] = [];
-  let stop = new AbortController();
-  const see = (lost: unknown) => {
-    seen.push(lost instanceof AbortSignal);
-    stop.abort();
-  };
-  const handlers: Handler[] = [
-    (_, ...rest) => see(rest[0]),
-    (...all) => see(all[1]),
-    async ({ body: _ }, lost = undefined as never) => see(lost),
-    ((_: Received, lost: AbortSignal) => see(lost)).bind(undefined),
-    new Proxy(() => {}, { apply: (_, __, all) => see(all[1]) }),
-  ];
-  for (const handler of handlers) {
-    stop = new AbortController();
-    await postern.send(path, {});
-    await postern.listen(path, handler, { signal: stop.signal });
-  }
-  assert.deepEqual(seen, [true, true, true, true, true]);
 });
