@@ -44,6 +44,15 @@ func TestManyIdleQueuesCostLittle(t *testing.T) {
 	if n := r.buffers(search); n > 100 {
 		t.Errorf("the search for what is due touched %d buffers", n)
 	}
+	if n := r.buffers(func() {
+		page, _, err := r.Monitor.Sources(t.Context(), SourceListing{Rank: core.Counts.Backlog, Limit: 5})
+		if r.ok(err); len(page) != 5 || page[0].Path != "queues/busy3" {
+			t.Errorf("by backlog, the first are %v", page)
+		}
+		r.exec(`SELECT fn.sample(fn.stirred_sources(now()))`)
+	}); n > 500 {
+		t.Errorf("a list by backlog and a round of samples touched %d buffers", n)
+	}
 	n := r.buffers(func() {
 		survey, err := r.Monitor.Survey(t.Context())
 		figures := survey.Sources

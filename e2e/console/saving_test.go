@@ -96,12 +96,14 @@ func takenName(t *testing.T, open opener) {
 	const path = "topics/t/subscriptions/s"
 	g := start(t, "topics/t")
 	g.Put(t, path, `{"selector": "n = 1"}`)
+	admin := g.As(g.key(t, "admin", "admin"))
 	p := open(g.URL + "/#/topics/t")
+	p.signIn(g.key(t, "maker", "browse:topics/t", "manage:topics/t/*")) // which cannot look whether it exists
 	p.press("New subscription")
 	p.fill("Name", "s")
 	p.enter("Selector", "n = 2")
-	p.Await(`document.querySelector("[role=alert], .toast")`)
-	contains(t, g.Get(t, path).Body, `"selector":"n = 1"`)
+	p.Await(`document.querySelector("dialog [role=alert], .toast")`)
+	contains(t, admin.Get(t, path).Body, `"selector":"n = 1"`)
 	p.sees("dialog .field [role=alert]", "The name s is taken")
 }
 

@@ -84,7 +84,7 @@ func whyMissed(t *testing.T, open opener) {
 	g.Put(t, "topics/t/subscriptions/changed", `{"selector": "true"}`)
 	g.Put(t, "topics/t/subscriptions/late", nil)
 	p := open(g.URL + "/#/messages/" + id)
-	p.sees("[aria-label=Deliveries]", "subscriptions/all Ready", "subscriptions/big Not delivered Its selector does not match: qty > 1",
+	p.sees("main", "subscriptions/all Ready", "subscriptions/big Not delivered Its selector does not match: qty > 1",
 		`qty is "2", which is a string. The selector compares it with a number`, "region is not set.",
 		"changed Not delivered The reason is not known", "late Not delivered It was created after")
 }
@@ -100,9 +100,9 @@ func unexplained(t *testing.T, open opener, hide func(gateway) (key string), tru
 	}
 	p.sees(".detail", "delivered")
 	if p.is(shows("main", "selector")) {
-		t.Fatalf("a selector is blamed: %s", browsertest.Eval[string](p.Page, `document.querySelector("[aria-label=Deliveries]").innerText`))
+		t.Fatalf("a selector is blamed: %s", browsertest.Eval[string](p.Page, `document.querySelector("main .card").innerText`))
 	}
-	p.sees("[aria-label=Deliveries]", truth, "may have had it")
+	p.sees("main", truth, "may have had it")
 }
 
 func deletedSubscription(t *testing.T, open opener) {

@@ -113,7 +113,7 @@ const rateLines: Line[] = [
   ["Failed", "dead"],
 ];
 const backlogLines: Line[] = [
-  ["Backlog", "scheduled"],
+  ["Backlog", "ready"],
   ["Dead", "dead"],
 ];
 
@@ -138,7 +138,7 @@ export function Charts({ path, counts }: { path: string; counts: Counts }) {
         />
         <Chart
           title="Backlog"
-          note="ready, leased and scheduled, over the last hour"
+          note="ready, leased and scheduled together"
           lines={backlogLines}
           summary={latest}
           data={[times, held.map((minute) => minute.backlog ?? null), held.map((minute) => minute.dead ?? null)]}
@@ -158,7 +158,9 @@ export function Sparkline({ path }: { path: string }) {
     if (element.current) observer.observe(element.current);
     return () => observer.disconnect();
   }, []);
-  const { data } = useLoad(async (signal) => (visible ? loadStats(path, signal) : undefined), [path, visible], 15_000);
+  const load = async (signal: AbortSignal): Promise<Schemas["Stats"] | undefined> =>
+    visible ? loadStats(path, signal) : data;
+  const { data } = useLoad(load, [path], visible ? 15_000 : undefined);
   const arrivals = data?.minutes.map((minute) => minute.arrived) ?? [];
   const most = Math.max(1, ...arrivals);
   const total = sum(arrivals);

@@ -60,9 +60,13 @@ export function Audit({ query }: { query: Query }) {
           id={({ json }) => json}
           columns={[
             ["When", ({ at }) => <Time at={at} />],
-            ["Who", ({ caller }) => caller || <small>no key</small>],
-            ["Did", ({ action }) => <Badge tone={destructive.includes(action) ? "dead" : ""}>{capital(action)}</Badge>],
-            ["To", (entry) => <Path {...entry} />, "whole"],
+            ["Who", ({ caller }) => caller || <small>no key</small>, "plain"],
+            [
+              "Did",
+              ({ action }) => <Badge tone={destructive.includes(action) ? "dead" : ""}>{capital(action)}</Badge>,
+              "plain",
+            ],
+            ["To", (entry) => <Path {...entry} />, "whole path"],
             ["Detail", (entry) => members(entry.detail).size > 0 && <Detail {...entry} />, "whole"],
           ]}
         />

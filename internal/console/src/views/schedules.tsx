@@ -50,6 +50,7 @@ function ScheduleDialog({ destination, schedule }: { destination: string; schedu
           ["true", "Paused"],
         ]}
       />
+      <h3 class="wide">What each tick sends</h3>
       <MessageFields message={schedule?.message} scheduled />
     </Dialog>
   );

@@ -113,7 +113,7 @@ function Settings({ path, description, stored }: Props) {
     </>
   );
   return (
-    <div class="settings">
+    <div class={edited.length > 0 ? "settings unsaved" : "settings"}>
       <Form action="Save changes" submit={save} buttons={buttons} readOnly={readOnly} disabled={!description}>
         {readOnly && <p class="hint wide">Changing these needs the scope manage:{path}.</p>}
         {!description && <p class="hint wide">Reading the settings needs the scope browse:{path}.</p>}
