@@ -6,7 +6,6 @@ rmSync("assets", { recursive: true, force: true });
 const { metafile } = await build({
   entryPoints: {
     console: "src/main.tsx",
-    docs: "src/styles/docs.css",
     index: "src/index.html",
     icon: "src/icon.svg",
   },
