@@ -7,20 +7,22 @@ import (
 	"github.com/postern/postern/internal/testkit/apitest"
 )
 
-// startBulk gives each gateway a sender and a consumer of large batches, which the database leases
+// startBulk gives each gateway senders and consumers of large batches, which the database leases
 // and acks as runs. The senders share the rate, so the others make up for one that is held up.
 func (w *workload) startBulk(rate, batch int) {
 	due := time.NewTicker(time.Duration(batch) * time.Second / time.Duration(rate))
 	for _, g := range w.gateways {
-		random, c := w.newRandom(), w.newConsumer(g, sourceAt(bulk))
-		w.senders.Go(func() { w.sendBulk(g, random, due.C, batch) })
-		w.consumers.Go(func() { c.receiveBulk(batch) })
+		for range 1 + rate/8000 {
+			random, c := w.newRandom(), w.newConsumer(g, sourceAt(bulk))
+			w.senders.Go(func() { w.sendBulk(g, random, due.C, batch) })
+			w.consumers.Go(func() { c.receiveBulk(batch) })
+		}
 	}
 }
 
 func (w *workload) sendBulk(g *gateway, random *rand.Rand, due <-chan time.Time, batch int) {
 	for w.ctx.Err() == nil && !w.finishing.Load() {
-		if <-due; w.gentle.Load() || w.backlog(bulk) > 10*batch {
+		if <-due; w.gentle.Load() || w.starved.Load() || w.backlog(bulk) > 10*batch {
 			continue
 		}
 		d := w.newDraft()

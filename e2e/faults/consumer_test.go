@@ -260,11 +260,10 @@ func receiptsOf(all []held) (receipts []string) {
 	return receipts
 }
 
-// listen follows a live topic, and keeps resuming it on another gateway.
+// listen follows a live topic, and keeps resuming it on the next gateway.
 func (w *workload) listen(l *listener, random *rand.Rand) {
 	path, lastEventID := l.source.path+"/stream?"+l.source.choice.query(), ""
-	for w.rest(between(random, 0, 200*time.Millisecond)) {
-		g := pick(random, w.gateways)
+	for g := pick(random, w.gateways); w.rest(between(random, 0, 200*time.Millisecond)); g = w.after(g) {
 		w.follow(g, path, between(random, 200*time.Millisecond, 1500*time.Millisecond), &lastEventID, func(name string) {
 			if name == "gap" || (name == "ready" && len(l.stretches) == 0) {
 				l.stretches = append(l.stretches, &stretch{began: time.Now()})

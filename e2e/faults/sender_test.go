@@ -181,11 +181,11 @@ func (w *workload) keepSending(g *gateway, random *rand.Rand, rate, batch int) {
 	}
 }
 
-// supply sends about rate messages a second through any gateway, as long as the consumers keep up.
+// supply sends up to rate messages a second through any gateway, as long as the consumers keep up.
 func (w *workload) supply(destination string, rate int, choose func(*rand.Rand) content) {
 	random := w.newRandom()
 	w.senders.Go(func() {
-		for n := 0; w.rest(time.Duration(n)*time.Second/time.Duration(rate)) && !w.finishing.Load(); {
+		for n := 0; w.rest(time.Duration(w.leisure*n)*time.Second/time.Duration(rate)) && !w.finishing.Load(); {
 			if n = 1 + random.IntN(10); w.backlog(destination) > 50+3*rate {
 				continue
 			}

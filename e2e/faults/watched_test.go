@@ -77,7 +77,11 @@ func (w *workload) sendBursts(s *source, idleOn <-chan *gateway, random *rand.Ra
 		if random.IntN(4) == 0 {
 			g = pick(random, w.gateways)
 		}
-		w.rest(between(random, 5*time.Millisecond, 300*time.Millisecond))
+		pause := between(random, 5*time.Millisecond, 300*time.Millisecond)
+		if !w.gentle.Load() {
+			pause *= time.Duration(w.leisure * w.leisure) // the idle consumers set the pace as much as this does
+		}
+		w.rest(pause)
 		for range 1 + random.IntN(2) {
 			d, priorities := w.newDraft(), pick(random, [][]int{{4}, {0, 4, 4, 6, 9}, {3, 4}})
 			d.keyed = random.IntN(4) > 0

@@ -28,12 +28,13 @@ type workload struct {
 	ctx                context.Context // ends the clients
 	cancel             context.CancelFunc
 	finishing          atomic.Bool
+	starved            atomic.Bool // some client has long waited for service, so the bulk flow rests
 	gentle             atomic.Bool // the bulk flow rests, and no stream is hung up on, which can break a connection to the database
 	senders, consumers sync.WaitGroup
 	confirmed          atomic.Int64 // persistent messages
 	turns              atomic.Int64 // that were ended by choice, on the exclusive source
 
-	rate               int // of all but the bulk flow, in messages a second
+	leisure            int // by which most small flows stretch their pauses, to leave the CPU to a large bulk flow
 	applicationEndings rota
 	pushResponses      rota
 	moveKinds          rota
@@ -52,7 +53,7 @@ func newWorkload(r *rig, seed uint64) *workload {
 	return w
 }
 
-// startWorkload sends about rate messages a second. Beyond the first 300, all are the bulk flow's.
+// startWorkload sends about rate messages a second. Beyond the first 300 at most, all are the bulk flow's.
 // Its calls have up to ten times batch messages, and the others' up to batch or 25.
 func startWorkload(r *rig, seed uint64, rate, batch int) *workload {
 	w := startReleasedClients(r, seed, rate, batch)
@@ -63,7 +64,8 @@ func startWorkload(r *rig, seed uint64, rate, batch int) *workload {
 // startReleasedClients starts those that need nothing beyond the latest release.
 func startReleasedClients(r *rig, seed uint64, rate, batch int) *workload {
 	w := newWorkload(r, seed)
-	w.history.sources, w.rate, w.retryAfter = sources, min(rate, 300), connectionTimeout/20
+	w.history.sources, w.leisure, w.retryAfter = sources, min(1+rate/4000, 4), connectionTimeout/20
+	small := min(rate, 300) / w.leisure
 	for _, s := range slices.Concat(sources, liveSources) {
 		w.reached[s] = make([]time.Time, len(r.gateways))
 	}
@@ -80,7 +82,7 @@ func startReleasedClients(r *rig, seed uint64, rate, batch int) *workload {
 	w.startPush(target)
 	w.startApplications()
 	w.startStaging()
-	w.startBulk(max(100, rate-w.rate), min(10*batch, 1000))
+	w.startBulk(max(100, rate-small), min(10*batch, 1000))
 	const sendersEach = 3
 	for _, g := range r.gateways {
 		for _, s := range sources {
@@ -93,7 +95,7 @@ func startReleasedClients(r *rig, seed uint64, rate, batch int) *workload {
 		}
 		for range sendersEach {
 			random := w.newRandom()
-			w.senders.Go(func() { w.keepSending(g, random, w.rate/sendersEach/len(r.gateways), min(batch, 25)) })
+			w.senders.Go(func() { w.keepSending(g, random, max(1, small/sendersEach/len(r.gateways)), min(batch, 25)) })
 		}
 	}
 	return w
@@ -108,7 +110,7 @@ func (w *workload) startNewerClients() {
 		}
 	}
 	w.startRivals(20)
-	w.startSDK(100)
+	w.startSDK(100 / w.leisure)
 	w.startMoving()
 }
 
@@ -167,11 +169,18 @@ func (w *workload) drain() {
 func (w *workload) awaitService(through []*gateway, patience time.Duration) (served bool) {
 	began, random := time.Now(), w.newRandom()
 	var probes sync.WaitGroup
+	logged := false
+	defer w.starved.Store(false)
 	defer w.senders.Go(probes.Wait)
 	for sentAt := (time.Time{}); time.Since(began) < patience; w.rest(10 * time.Millisecond) {
 		unserved := w.unserved(through, began)
 		if len(unserved) == 0 {
 			return true
+		}
+		w.starved.Store(time.Since(began) > serveWithin/4)
+		if !logged && time.Since(began) > serveWithin*8/10 {
+			logged = true
+			w.t.Logf("%s still waiting for the service of %v", clock(time.Now()), unserved)
 		}
 		if time.Since(sentAt) > 300*time.Millisecond {
 			sentAt = time.Now()
@@ -185,13 +194,14 @@ func (w *workload) awaitService(through []*gateway, patience time.Duration) (ser
 	return false
 }
 
-func (w *workload) unserved(through []*gateway, since time.Time) (destinations map[string]bool) {
+// unserved returns the paths of sources, by destination.
+func (w *workload) unserved(through []*gateway, since time.Time) (destinations map[string][]string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	destinations = map[string]bool{}
+	destinations = map[string][]string{}
 	for s, reached := range w.reached {
 		if !s.roaming() && !slices.ContainsFunc(through, func(g *gateway) bool { return reached[g.number].After(since) }) {
-			destinations[s.destination] = true
+			destinations[s.destination] = append(destinations[s.destination], s.path)
 		}
 	}
 	return destinations
