@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/postern/postern/internal/core"
@@ -86,11 +87,18 @@ func (c *consumer) stream(lasting time.Duration) {
 	}
 }
 
-// follow reads one connection of a stream as EventSource would, and hangs up after a while.
+// follow reads one connection of a stream as EventSource would, and hangs up a while after its first message.
 func (w *workload) follow(g *gateway, path string, lasting time.Duration, lastEventID *string, named func(string), message func(apitest.Message)) {
 	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
+	served := make(chan struct{})
+	noteServed := sync.OnceFunc(func() { close(served) })
 	go func() {
+		select { // on a busy machine, a client that always hung up so soon would get nothing
+		case <-served:
+		case <-ctx.Done():
+		case <-time.After(serveWithin / 3):
+		}
 		for w.rest(lasting) && w.gentle.Load() && ctx.Err() == nil {
 		}
 		cancel()
@@ -109,6 +117,7 @@ func (w *workload) follow(g *gateway, path string, lasting time.Duration, lastEv
 		var problem apitest.Problem
 		switch {
 		case event.Name == "" && json.Unmarshal(event.Data, &m) == nil:
+			noteServed()
 			message(m)
 		case event.Name == "problem" && json.Unmarshal(event.Data, &problem) == nil && (problem.Status == 503 || problem.Code == core.PluginFailed): // a stall can make a filter time out
 		case !slices.Contains([]string{"ready", "gap", "closing"}, event.Name):
