@@ -16,6 +16,8 @@ const (
 	allThatWait    = "all that wait"
 	markedAndDue   = "those that are marked and ready"
 	allThatAreDead = "all that are dead"
+	// beforeTheyAreDue is one of all that wait, right after a send.
+	beforeTheyAreDue = "messages that are not yet due"
 )
 
 // moveWaits is how long a move waits for a locked message, before it leaves that behind.
@@ -46,28 +48,44 @@ func (w *workload) startStaging() {
 
 // startMoving makes one move at a time, and does not repeat one that fails.
 func (w *workload) startMoving() {
-	w.moveKinds.set(map[string]int{allThatWait: 6, markedAndDue: 2, allThatAreDead: 1})
-	requests := map[string]map[string]any{
-		allThatWait:    {"to": moved, "state": "waiting", "all": true},
-		markedAndDue:   {"to": moved, "selector": marked.selector},
-		allThatAreDead: {"to": moved, "state": "dead", "all": true},
-	}
+	w.moveKinds.set(map[string]int{allThatWait: 6, markedAndDue: 2, allThatAreDead: 1, beforeTheyAreDue: 1})
 	random := w.newRandom()
 	w.consumers.Go(w.newConsumer(nil, sourceAt(moved)).roam)
 	w.consumers.Go(func() {
 		for w.rest(between(random, 0, 800*time.Millisecond)) {
-			m := &move{span: span{began: time.Now()}, kind: w.moveKinds.next(random)}
+			g, kind := pick(random, w.gateways), w.moveKinds.next(random)
 			if w.finishing.Load() {
-				m.kind = allThatWait // a drain does not wait for the dead
+				kind = allThatWait // a drain does not wait for the dead
 			}
-			var answer struct{ Count int }
-			if m.outcome, _ = w.post(pick(random, w.gateways), staged+"/move", requests[m.kind], &answer, nil); m.outcome == confirmed {
-				w.moveKinds.done(m.kind)
+			if (kind == beforeTheyAreDue && w.moveEarly(g)) || (kind != beforeTheyAreDue && w.move(g, kind)) {
+				w.moveKinds.done(kind)
 			}
-			m.ended, m.count = time.Now(), answer.Count
-			w.history.moves = append(w.history.moves, m)
 		}
 	})
+}
+
+// move reports whether it was confirmed.
+func (w *workload) move(g *gateway, kind string) bool {
+	request := map[string]map[string]any{
+		allThatWait:    {"to": moved, "state": "waiting", "all": true},
+		markedAndDue:   {"to": moved, "selector": marked.selector},
+		allThatAreDead: {"to": moved, "state": "dead", "all": true},
+	}[kind]
+	m := &move{span: span{began: time.Now()}, kind: kind}
+	var answer struct{ Count int }
+	m.outcome, _ = w.post(g, staged+"/move", request, &answer, nil)
+	m.ended, m.count = time.Now(), answer.Count
+	w.history.moves = append(w.history.moves, m)
+	return m.outcome == confirmed
+}
+
+// moveEarly sends two delayed messages, and reports whether it has moved them before they were due.
+func (w *workload) moveEarly(g *gateway) bool {
+	d := w.newDraft()
+	for range 2 {
+		d.add(staged, content{priority: 4, delay: moveWaits})
+	}
+	return w.submit(d, staged+"/send", false, g) == confirmed && w.move(g, allThatWait) && time.Since(d.call.began) < moveWaits
 }
 
 func (c *checker) movedMessageIsInOnePlace(report report) {
