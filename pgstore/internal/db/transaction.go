@@ -64,10 +64,27 @@ func (tx *Tx) Send() error {
 }
 
 // Read runs the statements that queue adds, in one round trip. They cannot write.
-func (d *DB) Read(ctx context.Context, queue func(*pgx.Batch)) error {
+func (d *DB) Read(caller context.Context, queue func(*pgx.Batch)) error {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(caller))
+	defer cancel(nil)
+	giveUp := func() { cancel(context.Cause(caller)) }
+	if caller.Err() != nil {
+		giveUp()
+	}
+	defer context.AfterFunc(caller, func() {
+		if errors.Is(context.Cause(caller), context.Canceled) && d.Closing.Err() == nil {
+			time.AfterFunc(readGrace, giveUp)
+		} else {
+			giveUp()
+		}
+	})()
 	_, err := d.Write(ctx, Mode{Repeatable: true, readOnly: true}, queue)
 	return err
 }
+
+// readGrace is how long a read goes on after its caller has hung up. Interrupting it closes
+// its connection, whose replacement must compile and plan every function again.
+const readGrace = time.Second
 
 // Write runs the statements that queue adds, commits, and publishes what they changed.
 func (d *DB) Write(ctx context.Context, m Mode, queue func(*pgx.Batch)) (Changes, error) {

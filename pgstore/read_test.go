@@ -1,0 +1,44 @@
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/testkit/pgtest"
+	"github.com/postern/postern/pgstore/internal/db"
+)
+
+func TestACallerThatLeavesAShortReadCostsNoConnection(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	backend := func() (pid int) {
+		r.ok(r.db.Read(t.Context(), func(b *pgx.Batch) { db.ScanRow(b.Queue(`SELECT pg_backend_pid()`), &pid) }))
+		return pid
+	}
+	other, before := pgtest.Connect(t, r.url), backend()
+	leaveBlockedRead := func() <-chan error {
+		_, err := other.Exec(t.Context(), `SELECT pg_advisory_lock(1)`)
+		r.ok(err)
+		ctx, leave := context.WithCancel(t.Context())
+		defer leave()
+		result := make(chan error, 1)
+		go func() {
+			result <- r.db.Read(ctx, func(b *pgx.Batch) { b.Queue(`SELECT set_config('lock_timeout', '0', true), pg_advisory_xact_lock(1)`) })
+		}()
+		pgtest.Await(t, other, `SELECT cardinality(pg_blocking_pids($1)) > 0`, before)
+		return result
+	}
+
+	short := leaveBlockedRead()
+	_, err := other.Exec(t.Context(), `SELECT pg_advisory_unlock(1)`)
+	r.ok(errors.Join(err, <-short))
+	if backend() != before {
+		t.Error("the connection was replaced")
+	}
+	if err := <-leaveBlockedRead(); !errors.Is(err, context.Canceled) {
+		t.Errorf("a long read ended with %v", err)
+	}
+}
