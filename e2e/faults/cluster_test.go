@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -123,10 +124,20 @@ func (in clusterInjector) splitBrain(*gateway) {
 	in.awaitConfirmations(p.committed, in.gateways[len(in.gateways)-1])
 	in.rest(between(in.random, time.Second, 3*time.Second))
 	in.roles.Primary.Signal("patroni", syscall.SIGCONT)
-	for _, g := range in.gateways {
-		receive(in.t, in.firstConfirmation(g), "a send to be confirmed")
-	}
+	in.awaitEach()
 	in.noteFailover(began, p)
+
+	// Heartbeats wait for no standby, so the old primary confirmed some that the new one never saw.
+	// docs/cluster.md says that such a connection can end. Its client has learned of that within a timeout.
+	in.rest(connectionTimeout)
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for _, k := range in.history.connections {
+		if k.lost.After(p.promoted) {
+			k.abandoned, k.lost = k.lost, time.Time{}
+			in.summary.Tally["connections lost beside a second primary, which were excused"]++
+		}
+	}
 }
 
 // failBack makes a primary that had commits of its own to drop the primary again, so that all later checks read its files.
@@ -159,7 +170,6 @@ func (in clusterInjector) standbys() []*hosttest.Host {
 
 // cutOff cuts gateways off from all but their clients, for at least as long as during takes.
 func (in clusterInjector) cutOff(hosts []*hosttest.Host, during func()) {
-	in.awaitCalm()
 	began, least := time.Now(), time.After(between(in.random, time.Second, 8*time.Second))
 	heal := hosttest.Cut(hosts, append(slices.Clone(in.Databases), in.Balancer))
 	during()
@@ -170,18 +180,18 @@ func (in clusterInjector) cutOff(hosts []*hosttest.Host, during func()) {
 }
 
 func (in clusterInjector) cutGateway(g *gateway) {
+	in.awaitCalm()
 	in.cutOff(in.Gateways[g.number:g.number+1], func() { in.withStopped(g) })
 }
 
 func (in clusterInjector) cutGateways(*gateway) { in.cutOff(in.Gateways, func() {}) }
 
-// awaitEach waits until each gateway serves every source.
+// awaitEach waits until each gateway confirms a send, and every source is served.
 func (in clusterInjector) awaitEach() {
 	for _, g := range in.gateways {
-		if !in.awaitService([]*gateway{g}, apitest.Patience) {
-			in.t.Errorf("gateway %d did not serve every source within %v of a fault", g.number, apitest.Patience)
-		}
+		receive(in.t, in.firstConfirmation(g), fmt.Sprintf("gateway %d to confirm a send", g.number))
 	}
+	in.awaitCalm()
 }
 
 // loseQuorum lasts longer than the leader's key would. The primary must carry on.

@@ -83,6 +83,9 @@ func (in clusterInjector) noteDelay(name string, delay time.Duration) {
 // timelineQuery gives a text that rises with each promotion, and is empty on a standby.
 const timelineQuery = `SELECT CASE WHEN pg_is_in_recovery() THEN '' ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END`
 
+// replicatedWrite writes, without a table, once there is a standby for its commit to wait for.
+const replicatedWrite = `SELECT count(pg_logical_emit_message(true, 'probe', '')) > 0 FROM pg_stat_replication WHERE sync_state = 'sync'`
+
 // watchForPromotion stays connected to a host, so that it needs no time to find it.
 func watchForPromotion(ctx context.Context, h *hosttest.Host, oldTimeline string, promotions chan<- promotion) {
 	for ; ctx.Err() == nil; time.Sleep(4 * probeEvery) {
@@ -96,8 +99,10 @@ func watchForPromotion(ctx context.Context, h *hosttest.Host, oldTimeline string
 			}
 		}
 		promoted := time.Now()
-		if err == nil {
-			_, err = conn.Exec(ctx, `SELECT pg_logical_emit_message(true, 'probe', '')`) // a write that needs no table
+		for wrote := false; err == nil && !wrote; {
+			if err = conn.QueryRow(ctx, replicatedWrite).Scan(&wrote); !wrote {
+				time.Sleep(probeEvery / 2)
+			}
 		}
 		committed := time.Now()
 		if _ = conn.Close(ctx); err == nil {

@@ -101,10 +101,12 @@ func TestPowerLossDropsWhatWasNotFlushed(t *testing.T) {
 	})
 }
 
+// The rules that a missing flush breaks.
+const lost, undone = "nothing is lost", "an ack is final"
+
 // In a busy database the next flush soon covers for a missing one. Here nothing comes between a confirmation and the cut.
 func TestPowerLossRightAfterAConfirmation(t *testing.T) {
 	asRoot(t, func() {
-		const lost, undone = "nothing is lost", "an ack is final"
 		send := func(c *consumer) { c.sendOne(content{}) }
 		sendUnflushed := func(c *consumer) { c.sendOne(content{nonPersistent: true}).nonPersistent = false } // and hold it to the promise
 		ack := func(c *consumer) { c.ack(c.gateway, c.takeFlushed()) }
@@ -135,15 +137,18 @@ func TestPowerLossRightAfterAConfirmation(t *testing.T) {
 				}
 			})
 		}
-		t.Run("a hasty build is caught under the whole workload", func(t *testing.T) {
-			r := newLoneServer(t, 3, hasty)
-			w := startFullWorkload(r.rig)
-			w.inject(plan{deck: r.faults()})
-			found := newChecker(w.finish()).check()
-			if t.Logf("%d messages were lost and %d acks undone", len(found[lost]), len(found[undone])); len(found[lost]) == 0 || len(found[undone]) == 0 {
-				t.Error("want some of each")
-			}
-		})
+	})
+}
+
+func TestPowerLossCatchesAHastyBuildUnderLoad(t *testing.T) {
+	asRoot(t, func() {
+		r := newLoneServer(t, 3, buildThatConfirmsBeforeTheFlush(t))
+		w := startFullWorkload(r.rig)
+		w.inject(plan{deck: r.faults()})
+		found := newChecker(w.finish()).check()
+		if t.Logf("%d violations of %q and %d of %q", len(found[lost]), lost, len(found[undone]), undone); len(found[lost]) == 0 || len(found[undone]) == 0 {
+			t.Error("want some of each")
+		}
 	})
 }
 

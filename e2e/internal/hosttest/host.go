@@ -35,18 +35,18 @@ type Service struct {
 	Routine string // what marks the lines of its log that a failed test need not show
 }
 
-// boot gives a service its host's own /var/lib, which lasts, and /run, which does not. A
-// host of its own would not share its processors with the test's load, hence the priority.
+// boot gives a service its host's own /var/lib, which lasts, and /run, which does not.
 const boot = `
 user=$1 dirs=$2
 mount --bind "$0/lib" /var/lib
 mount -t tmpfs tmpfs /run
 install -d -o "$user" $dirs
 shift 2
-exec nice -n -5 setpriv --reuid "$user" --regid "$user" --clear-groups --pdeathsig KILL "$@"`
+exec setpriv --reuid "$user" --regid "$user" --clear-groups --pdeathsig KILL "$@"`
 
-// Wrapper is the start of a command that runs a program on the host's network.
-func (h *Host) Wrapper() []string { return []string{"nsenter", "--net=/run/netns/" + h.Name} }
+// Wrapper is the start of a command that runs a program on the host's network. Linux may share the
+// processors out by session, and each of PostgreSQL's processes has its own, so the program gets one too.
+func (h *Host) Wrapper() []string { return []string{"setsid", "nsenter", "--net=/run/netns/" + h.Name} }
 
 func (h *Host) run(command ...string) {
 	h.t.Helper()

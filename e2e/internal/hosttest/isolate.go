@@ -42,7 +42,7 @@ func Isolate(t *testing.T, body func()) {
 	if os.Geteuid() != 0 {
 		t.Fatal("this test makes namespaces, which takes root")
 	}
-	args := []string{"--net", "--ipc", "--pid", "--mount-proc", "--kill-child", "sh", "-ec", enter, "sh", os.Args[0]}
+	args := []string{"--net", "--ipc", "--pid", "--mount-proc", "--kill-child", "setsid", "sh", "-ec", enter, "sh", os.Args[0]}
 	flag.Visit(func(f *flag.Flag) {
 		if f.Name != "test.testlogfile" { // which go test reads, and two writers would spoil
 			args = append(args, "-"+f.Name+"="+f.Value.String())
