@@ -2,7 +2,8 @@
 scope: postern
 name: "@HOST@"
 
-etcd3:
+# Not etcd3: there, a Patroni 3.0.2 that has stalled can take the leader's key back from its successor.
+etcd:
   hosts: [etcd-1:2379, etcd-2:2379, etcd-3:2379]
 
 restapi:
