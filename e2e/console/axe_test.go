@@ -21,7 +21,7 @@ const violations = `axe.run({preload: false, resultTypes: ["violations"]}).then(
 	.filter(v => v.impact === "serious" || v.impact === "critical")
 	.flatMap(v => v.nodes.slice(0, 3).map(n => v.id + " at " + n.target + ": " + n.failureSummary)).join("\n"))`
 
-// audit has axe judge what is shown: in light on a desktop, and in dark on a phone, which it must fit.
+// audit has axe judge what is shown, in dark and in light. It must also fit a phone.
 func (p page) audit(name string) {
 	p.t.Helper()
 	if !p.is("window.axe") {
@@ -31,20 +31,19 @@ func (p page) audit(name string) {
 		}
 		browsertest.Eval[bool](p.Page, string(axe)+"\n;true")
 	}
-	for _, look := range []struct {
-		scheme string
-		device device
-	}{{"dark", phone}, {"light", desktop}} {
-		p.use(look.device)
+	p.use(phone)
+	p.Await(fitsTheScreen)
+	p.use(desktop)
+	for _, scheme := range []string{"dark", "light"} {
 		p.devtools(func(ctx context.Context) error {
 			_, err := chromedp.Call(ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
-				Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}},
+				Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 			})
 			return err
 		})
 		p.Await(fitsTheScreen + ` && !document.querySelector("[aria-busy=true]")`)
 		if found := browsertest.Eval[string](p.Page, violations); found != "" {
-			p.t.Errorf("%s, in %s:\n%s", name, look.scheme, found)
+			p.t.Errorf("%s, in %s:\n%s", name, scheme, found)
 		}
 	}
 }
@@ -75,15 +74,16 @@ func TestEveryPageIsAccessible(t *testing.T) {
 	p.sees("h1", "Overview")
 	// Each view is an address, then what to press there, then what it shows.
 	for _, view := range [][]string{
+		{"/connections", "End"},
+		{"/queues/q?tab=consumers", "Receive"},
+		{"/queues/q?tab=leased", "Send message", "Headers", "Dedup ID"},
 		{"/", "Failing pushes"},
 		{"/?search=none", "New queue", "Letters, digits"},
 		{"/queues/q", "ready", "Headers"},
-		{"/queues/q?tab=leased", "Send message", "Headers", "Dedup ID"},
 		{"/queues/q?tab=scheduled", "Move all", "Take"},
 		{"/queues/q?tab=dead", "dead", "Last error"},
 		{"/queues/q?tab=dead&selector=true", "Purge matching", "Purge 1 dead message?"},
 		{"/queues/q?selector=n+%3E", "position"},
-		{"/queues/q?tab=consumers", "Receive"},
 		{"/queues/q?tab=push", "Set up push", "Signing secret"},
 		{"/queues/hooks?tab=push", "Last error"},
 		{"/queues/q?tab=schedules", "yearly Active"},
@@ -100,7 +100,6 @@ func TestEveryPageIsAccessible(t *testing.T) {
 		{"/topics/t/subscriptions/big", "No ready messages"},
 		{"/messages/" + id, "different types"},
 		{"/messages?correlation_id=c", "missed"},
-		{"/connections", "End"},
 		{"/plugins", "Filter"},
 		{"/plugins/keep", "Run test", "Kept"},
 		{"/audit", "keys/ops"},

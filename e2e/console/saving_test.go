@@ -228,7 +228,7 @@ func cancelDuringRequest(t *testing.T, open opener) {
 func purgeAsCounted(t *testing.T, open opener) {
 	g := start(t, "queues/q")
 	g.SendText(t, "queues/q", make([]string, 38)...)
-	first := g.Take(t, "queues/q")
+	first := g.Receive(t, "queues/q", `{"lease_ms": 3600000}`)[0]
 	g.kill(t, "queues/q", 7, "early")
 	p := open(g.URL + "/#/queues/q?tab=dead")
 	p.press("Purge all")

@@ -46,7 +46,6 @@ export function Dialog({ title, submit, children, ...form }: FormProps & { title
   const [busy, setBusy] = useState(false);
   const down = useStore(outage);
   useLayoutEffect(() => element.current?.showModal(), []);
-  const stuck = busy && !down;
   function close() {
     if (dialog.get() !== own) return;
     dialog.set(undefined);
@@ -61,9 +60,10 @@ export function Dialog({ title, submit, children, ...form }: FormProps & { title
     <dialog
       ref={element}
       aria-labelledby={id}
-      onCancel={(event) => stuck && event.preventDefault()}
-      // Browsers let a second Escape, or a phone's Back, close it regardless.
-      onClose={() => (stuck && dialog.get() === own ? element.current?.showModal() : close())}
+      closedby={busy ? "none" : "closerequest"}
+      // Where that attribute is unknown, a second Escape or a phone's Back closes it regardless.
+      onCancel={(event) => busy && event.preventDefault()}
+      onClose={() => (busy && dialog.get() === own ? element.current?.showModal() : close())}
     >
       <h2 id={id}>{title}</h2>
       <Form
@@ -74,7 +74,7 @@ export function Dialog({ title, submit, children, ...form }: FormProps & { title
           close();
         }}
         buttons={
-          <button type="button" disabled={stuck} onClick={close}>
+          <button type="button" disabled={busy && !down} onClick={close}>
             {busy && down ? "Close" : "Cancel"}
           </button>
         }

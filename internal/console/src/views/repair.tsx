@@ -1,7 +1,7 @@
 // Redriving, moving, returning and purging. Each is counted by a dry run, and then held to that count.
 import { useState } from "preact/hooks";
 import { may, mayUnder } from "../lib/access";
-import { call, type Message, refused, type Schemas, type State } from "../lib/api";
+import { call, type Message, type Reply, refused, type Schemas, type State } from "../lib/api";
 import { plural } from "../lib/format";
 import { useLoad } from "../lib/load";
 import type { Values } from "../lib/values";
@@ -105,7 +105,9 @@ function Move(choice: Choice) {
 function Repair(request: Request) {
   const { verb, state, selector } = request;
   const [counts, setCounts] = useState(1);
-  const { data: dryRun, error } = useLoad((signal) => run(request, { dry_run: true }, signal), [counts]);
+  // A reload of the page must not change the count just as it is being confirmed.
+  const count = async (signal: AbortSignal): Promise<Reply> => dryRun ?? run(request, { dry_run: true }, signal);
+  const { data: dryRun, error } = useLoad(count, [counts]);
   const counted: Schemas["CountResult"] | undefined = dryRun && JSON.parse(dryRun.text);
   const noun = verb === "Return" ? "dead letter" : `${state} message`;
   async function submit() {
