@@ -42,6 +42,8 @@ var routes = []struct{ name, environment string }{
 	{"HAProxy", "gateway-haproxy.env"},
 }
 
+const behindHAProxy = 2 // an index of routes
+
 func newCluster(t *testing.T) *cluster {
 	c := &cluster{rig: &rig{t: t}, Cluster: clustertest.Start(t), balancer: &gateway{client: apitest.NewClient(t, clustertest.BalancerURL)}}
 	c.awaitWhole()
@@ -121,11 +123,15 @@ func (in clusterInjector) isolatePrimary(*gateway) {
 func (in clusterInjector) splitBrain(*gateway) {
 	began := time.Now()
 	p := in.awaitPromotion(func() { in.roles.Primary.Signal("patroni", syscall.SIGSTOP) })
-	in.awaitConfirmations(p.committed, in.gateways[len(in.gateways)-1])
+	in.awaitConfirmations(p.committed, in.gateways[behindHAProxy])
 	in.rest(between(in.random, time.Second, 3*time.Second))
 	in.roles.Primary.Signal("patroni", syscall.SIGCONT)
 	in.awaitEach()
 	in.noteFailover(began, p)
+	split := span{began, time.Now()}
+	toOldPrimary := func(b *beat) bool {
+		return b.outcome == confirmed && b.gateway != behindHAProxy && b.began.After(split.began) && b.began.Before(split.ended)
+	}
 
 	// Heartbeats wait for no standby, so the old primary confirmed some that the new one never saw.
 	// docs/cluster.md says that such a connection can end. Its client has learned of that within a timeout.
@@ -133,7 +139,7 @@ func (in clusterInjector) splitBrain(*gateway) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for _, k := range in.history.connections {
-		if k.lost.After(p.promoted) {
+		if k.lost.After(p.promoted) && slices.ContainsFunc(k.beats, toOldPrimary) {
 			k.abandoned, k.lost = k.lost, time.Time{}
 			in.summary.Tally["connections lost beside a second primary, which were excused"]++
 		}
@@ -143,15 +149,17 @@ func (in clusterInjector) splitBrain(*gateway) {
 // failBack makes a primary that had commits of its own to drop the primary again, so that all later checks read its files.
 func (in clusterInjector) failBack(g *gateway) {
 	old := in.roles.Primary
-	var heal func()
-	in.failOver(func() {
-		heal = hosttest.Cut([]*hosttest.Host{old}, in.standbys())
-		in.rest(500 * time.Millisecond)
-		old.Signal("postgres", syscall.SIGKILL)
-		heal()
-	})
-	if in.awaitWhole(); in.roles.Primary == old {
-		return
+	for try := 0; in.roles.Primary == old; try++ { // Patroni may start it again, and promote that
+		if try == 5 {
+			in.t.Fatalf("%s stayed the primary through %d crashes", old.Name, try)
+		}
+		in.failOver(func() {
+			heal := hosttest.Cut([]*hosttest.Host{old}, in.standbys())
+			in.rest(500 * time.Millisecond)
+			old.Signal("postgres", syscall.SIGKILL)
+			heal()
+		})
+		in.awaitWhole()
 	}
 	if in.roles.Synchronous != old {
 		began := time.Now()
@@ -168,10 +176,14 @@ func (in clusterInjector) standbys() []*hosttest.Host {
 	return []*hosttest.Host{in.roles.Synchronous, in.roles.Asynchronous}
 }
 
-// cutOff cuts gateways off from all but their clients, for at least as long as during takes.
+// cutOff cuts gateways off from the database, for at least as long as during takes.
 func (in clusterInjector) cutOff(hosts []*hosttest.Host, during func()) {
 	began, least := time.Now(), time.After(between(in.random, time.Second, 8*time.Second))
-	heal := hosttest.Cut(hosts, append(slices.Clone(in.Databases), in.Balancer))
+	from := slices.Clone(in.Databases)
+	if slices.Contains(hosts, in.Gateways[behindHAProxy]) {
+		from = append(from, in.Balancer)
+	}
+	heal := hosttest.Cut(hosts, from)
 	during()
 	<-least
 	heal()

@@ -157,13 +157,15 @@ func (c *checker) successAcksAPush(report report) {
 			}
 			continue
 		}
-		if !c.breaksAt.touches(p.widened(breakMargin)) {
+		held := span{earliest(p.lease.from, p.began), p.ended.Add(leaseTime)}.widened(breakMargin)
+		excusable := c.breaksAt.touches(held) || stalls.touches(held) || p.ended.Sub(p.lease.from) > pushTimeout-slowCall
+		if !excusable {
 			c.judged[judgedForAck]++
 		}
 		leases := c.leasesOf(d)
-		switch held := (span{earliest(p.lease.from, p.began), p.ended.Add(leaseTime)}).widened(breakMargin); {
+		switch {
 		case e.state == "acked" && e.count == p.lease.count && leases[len(leases)-1] == p.lease:
-		case c.breaksAt.touches(held) || stalls.touches(held) || p.ended.Sub(p.lease.from) > pushTimeout-slowCall:
+		case excusable:
 			c.excusedPushes++
 		default:
 			report("%v got a 2xx at %s under %v, with no fault near, and ended %q at count %d", d, clock(p.ended), p.lease, e.state, e.count)

@@ -13,7 +13,12 @@ import (
 	"time"
 )
 
-var summaries = flag.String("summaries", "", "a directory where each run that passes leaves its summary, for TestTotals to add up")
+var (
+	summaries = flag.String("summaries", "", "a directory where each run that passes leaves its summary, for TestTotals to add up")
+
+	wantClusterFaults = flag.Int("cluster-faults", 0, "how many of the totals' faults must be on the cluster")
+	wantPowerLosses   = flag.Int("power-losses", 0, "how many of them must be power losses")
+)
 
 // summary is what a run did, or several together.
 type summary struct {
@@ -103,13 +108,13 @@ func (s *summary) report(t *testing.T) {
 	}
 }
 
-// TestTotals adds up the parts that scripts/faults has run, and holds them to -messages and -faults.
+// TestTotals adds up the parts that scripts/faults has run, and holds them to the flags.
 func TestTotals(t *testing.T) {
 	if *summaries == "" {
 		t.Skip("scripts/faults runs this")
 	}
 	paths, _ := filepath.Glob(filepath.Join(*summaries, "*.json"))
-	all, byTest := newSummary(), map[string]*summary{}
+	all, byTest := newSummary(), map[string]*summary{"TestCluster": newSummary(), "TestPowerLoss": newSummary()}
 	for _, path := range paths {
 		var part summary
 		text, err := os.ReadFile(path)
@@ -132,5 +137,8 @@ func TestTotals(t *testing.T) {
 	t.Log(text + all.tables())
 	if all.Messages < *wantMessages || all.faults() < *wantFaults {
 		t.Errorf("the parts that have passed fall short of %d messages and %d faults", *wantMessages, *wantFaults)
+	}
+	if byTest["TestCluster"].faults() < *wantClusterFaults || byTest["TestPowerLoss"].faults() < *wantPowerLosses {
+		t.Errorf("they fall short of %d faults on the cluster and %d power losses", *wantClusterFaults, *wantPowerLosses)
 	}
 }

@@ -55,6 +55,7 @@ func tally(t *testing.T, checked *checker) map[string]int {
 			count("heartbeats that failed", b.outcome != confirmed)
 		}
 	}
+	counts["takeovers"] = len(checked.takenFrom)
 	for _, k := range checked.takenFrom {
 		count("takeovers after a close", !k.closed.IsZero() && k.detached.IsZero())
 		count("takeovers after a detach", !k.detached.IsZero())
@@ -78,6 +79,9 @@ func tally(t *testing.T, checked *checker) map[string]int {
 	counts["SDK sends that needed no request of their own"] = max(counts["SDK sends"]-h.sdkRequests, 0)
 	if len(h.failovers) == 0 {
 		delete(counts, "live gaps") // nothing else may cause one
+	}
+	if *wantFaults == 0 && counts[judgedForAck] == 0 {
+		delete(counts, judgedForAck) // on a busy machine, some call stalls beside every push of a short run
 	}
 	for name, n := range counts {
 		if n == 0 {

@@ -49,7 +49,7 @@ func Isolate(t *testing.T, body func()) {
 		}
 	})
 	cmd := exec.Command("unshare", append(args, "-test.count=1", "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")...)
-	cmd.Env = append(os.Environ(), isolatedVariable+"=1")
+	cmd.Env = append(os.Environ(), isolatedVariable+"=1", "NO_PROXY=*", "no_proxy=*") // no proxy can be reached from there
 	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
 	process, err := child.Start(cmd, syscall.SIGKILL)
 	if err == nil {
