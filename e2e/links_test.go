@@ -20,7 +20,8 @@ var (
 
 func TestRelativeLinksResolve(t *testing.T) {
 	t.Parallel()
-	listing, err := exec.Command("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", ":/*.md").Output()
+	const servedPages = ":(top,exclude)internal/apidocs" // their links lead to a gateway's routes
+	listing, err := exec.Command("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", ":/*.md", servedPages).Output()
 	if err != nil {
 		t.Fatal(err)
 	}
