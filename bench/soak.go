@@ -120,7 +120,7 @@ func comeAndGo(ctx context.Context, duration time.Duration, gateways ...*gateway
 func (b *bench) watchGrowth(ctx context.Context, q *gateway.Queue) error {
 	const parts = 15
 	series := map[string][]float64{}
-	for i := range time.Duration(parts) {
+	for i := range parts {
 		if err := sleep(ctx, b.soak/parts); err != nil {
 			return err
 		}
@@ -130,7 +130,7 @@ func (b *bench) watchGrowth(ctx context.Context, q *gateway.Queue) error {
 		if err := errors.Join(sizeErr, memoryErr, privateErr); err != nil {
 			return err
 		}
-		b.trial = fmt.Sprint("After ", (b.soak * (i + 1) / parts).Round(time.Second))
+		b.trial = fmt.Sprint("After ", (b.soak * time.Duration(i+1) / parts).Round(time.Second))
 		for _, f := range []report.Figure{{Column: databaseSize, Value: size}, {Column: gatewayMemory, Value: memory}, {Column: databaseMemory, Value: private}} {
 			b.record(f.Column, f.Value/1e6)
 			series[f.Column] = append(series[f.Column], f.Value)

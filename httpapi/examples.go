@@ -47,7 +47,8 @@ func (p publisher) illustrateResponse(op *huma.Operation, mediaType string, medi
 		addReceipts(media.Example)
 	}
 	if mediaType == eventStreamType {
-		media.Example = exampleStream(media.Example.(map[string]any), live)
+		// The schema, and so the example, is of one event's data.
+		media.Extensions = map[string]any{"x-example-stream": exampleStream(media.Example.(map[string]any), live)}
 	}
 }
 

@@ -56,7 +56,7 @@ func publish() *huma.OpenAPI {
 				p.illustrateResponse(op, mediaType, media)
 				if mediaType == eventStreamType {
 					// Generators take the schema for that of an event's data. This one is of a whole event.
-					media.Extensions = map[string]any{"x-event-schema": p.of(streamEvent{})}
+					media.Extensions["x-event-schema"] = p.of(streamEvent{})
 				}
 			}
 		}

@@ -36,6 +36,7 @@ type operation struct {
 		Content map[string]struct {
 			Example json.RawMessage
 			File    string `json:"x-example-file"`
+			Stream  string `json:"x-example-stream"`
 		}
 	}
 }

@@ -70,6 +70,8 @@ func (p *reference) checkExampleResponse(id string) {
 		var want any
 		if media.File != "" {
 			want = "(the bytes of " + media.File + ")"
+		} else if media.Stream != "" {
+			want = media.Stream
 		} else if err := json.Unmarshal(media.Example, &want); err != nil || want == "" || want == nil {
 			p.t.Errorf("%s has no example of %s", id, mediaType)
 		}

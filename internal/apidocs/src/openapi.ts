@@ -34,6 +34,7 @@ export interface Media {
   examples?: Record<string, { value: unknown }>;
   /** The file that stands for a body which is not text. */
   "x-example-file"?: string;
+  "x-example-stream"?: string;
 }
 
 export function operations(spec: Spec) {

@@ -19,7 +19,8 @@ async function fetchSpec(): Promise<Spec> {
 /** RapiDoc passes over an `example` that is an object, and makes one up. It does show `examples`. */
 function moveExamples(body: Body | undefined) {
   for (const media of Object.values(body?.content ?? {})) {
-    media.examples = { example: { value: media.example ?? `(the bytes of ${media["x-example-file"]})` } };
+    const value = media["x-example-stream"] ?? media.example ?? `(the bytes of ${media["x-example-file"]})`;
+    media.examples = { example: { value } };
     delete media.example;
   }
 }
