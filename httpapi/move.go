@@ -19,7 +19,7 @@ type moveRequest struct {
 	Selector string        `json:"selector,omitempty" doc:"The messages that match."`
 	All      bool          `json:"all,omitempty" example:"true" doc:"Every message in that state."`
 	DryRun   bool          `json:"dry_run,omitempty" doc:"Count, and change nothing."`
-	Counted  *dryRunResult `json:"counted,omitempty" doc:"The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict."`
+	Counted  *dryRunResult `json:"counted,omitempty" doc:"The response of a dry run, to change only what that counted. If the messages are no longer the same, the response is 409 conflict."`
 }
 
 func (a *api) moveRoutes() {
@@ -52,7 +52,7 @@ func (a *api) move(c *call, in *body[moveRequest]) (*body[countResult], error) {
 		}
 	}
 	var homeless int64
-	result, err := asCounted(selection, request.Counted, func(s pgstore.Selection) (count int64, err error) {
+	result, err := asCounted(selection, request.Counted, move.State, func(s pgstore.Selection) (count int64, err error) {
 		move.Selection = s
 		count, homeless, err = a.Store.Repairs.Move(c.ctx(), move)
 		return count, err

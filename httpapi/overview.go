@@ -3,24 +3,29 @@ package httpapi
 import (
 	"cmp"
 	"net/http"
+	"time"
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore"
 )
 
-type sourceOrder string
+type (
+	sourceOrder string
+	concernName string
+)
 
-var sourceRanks = map[sourceOrder]func(core.Counts) int64{
+var sourceRanks = map[sourceOrder]core.Rank{
 	"path":    nil,
-	"backlog": core.Counts.Backlog,
-	"dead":    func(c core.Counts) int64 { return c.Dead },
+	"backlog": func(s *core.SourceSummary, _ time.Time) int64 { return s.Counts.Backlog() },
+	"dead":    core.Concerns["dead"],
 }
 
 type sourcesInput struct {
 	Limit        int         `query:"limit" minimum:"1" maximum:"1000" doc:"The most items on the page. The default is 100."`
 	After        string      `query:"after" doc:"The next of the page before."`
-	Search       string      `query:"search" doc:"Only those whose names, or whose topics' names, have this in them, in any case."`
+	Search       string      `query:"search" doc:"Only those whose names, or whose topics' names, have this in them, or whose paths start with it, in any case. With topic, its name is not searched."`
 	Sort         sourceOrder `query:"sort" doc:"The default is path."`
+	Concern      concernName `query:"concern" doc:"Only those that need attention for this reason, the worst first. It takes the place of sort."`
 	Topic        string      `query:"topic" doc:"Only the subscriptions of the topic with this name."`
 	Plugin       string      `query:"with_plugin" doc:"Only those that name this plugin."`
 	DeadLetterTo string      `query:"dead_letter_to" doc:"Only those that forward their dead messages to this destination."`
@@ -58,6 +63,9 @@ func (a *api) overview(c *call, _ *none) (*body[core.Overview], error) {
 
 func (a *api) listSources(c *call, in *sourcesInput) (_ *body[page[core.SourceSummary]], err error) {
 	l := pgstore.SourceListing{Search: in.Search, Plugin: in.Plugin, Rank: sourceRanks[in.Sort], Only: c.caller.Visibility()}
+	if in.Concern != "" {
+		l.Rank, l.OnlyRanked = core.Concerns[string(in.Concern)], true
+	}
 	l.After, l.Limit, err = pageInput{in.Limit, in.After}.checked()
 	if c.query.Has("topic") {
 		l.Topic, err = core.Path("topics/"+in.Topic), cmp.Or(err, core.At("topic", core.CheckName(in.Topic)))

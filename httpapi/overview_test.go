@@ -47,37 +47,44 @@ func startBusy(t *testing.T) locked {
 	return g
 }
 
+// listSources follows a list through all its pages.
+func listSources(t *testing.T, c *apitest.Client, query string) string {
+	t.Helper()
+	var all []core.SourceSummary
+	for after := ""; ; {
+		page := apitest.Decode[struct {
+			Items []core.SourceSummary
+			Next  string
+		}](t, c.Get(t, "sources?"+query+"&after="+after).Body)
+		if all, after = append(all, page.Items...), page.Next; after == "" {
+			return pathsOf(all)
+		}
+	}
+}
+
 func TestSourcesAreListedTogether(t *testing.T) {
 	t.Parallel()
 	g := startBusy(t)
-	list := func(c *apitest.Client, query string) string {
-		var all []core.SourceSummary
-		for after := ""; ; {
-			page := apitest.Decode[struct {
-				Items []core.SourceSummary
-				Next  string
-			}](t, c.Get(t, "sources?"+query+"&after="+after).Body)
-			if all, after = append(all, page.Items...), page.Next; after == "" {
-				return pathsOf(all)
-			}
-		}
-	}
 	for query, want := range map[string]string{
 		"sort=path":               "dead later lease other q run t/other t/s t2/s",
 		"sort=backlog":            "t/s later run lease dead other q t/other t2/s",
 		"sort=dead":               "dead later lease other q run t/other t/s t2/s",
 		"search=OTH":              "other t/other",
 		"search=t2":               "t2/s",
+		"search=queues/L":         "later lease",
+		"search=t/o":              "t/other",
+		"topic=t&search=t":        "t/other",
+		"concern=dead":            "dead",
 		"search=subscriptions":    "",
 		"topic=t&sort=backlog":    "t/s t/other",
 		"with_plugin=keep":        "other",
 		"dead_letter_to=queues/q": "other",
 	} {
 		for _, limit := range []int{1, 3, 4, 100} {
-			equal(t, fmt.Sprint(query, " in pages of ", limit), list(g.admin, fmt.Sprint(query, "&limit=", limit)), want)
+			equal(t, fmt.Sprint(query, " in pages of ", limit), listSources(t, g.admin, fmt.Sprint(query, "&limit=", limit)), want)
 		}
 	}
-	equal(t, "a narrow key's", list(g.caller(t, "narrow", "browse:queues/l*", "browse:topics/t2/*"), "sort=backlog"), "later lease t2/s")
+	equal(t, "a narrow key's", listSources(t, g.caller(t, "narrow", "browse:queues/l*", "browse:topics/t2/*"), "sort=backlog"), "later lease t2/s")
 	g.admin.Do(t, "GET", "sources?after=nonsense", nil).Problem(t, 422, core.Invalid, "cursor")
 }
 
@@ -106,10 +113,13 @@ func TestOverviewNamesWhatNeedsAttention(t *testing.T) {
 	o = overview(g.admin)
 	equal(t, "waiting", pathsOf(o.Waiting.Worst), "n1 n0")
 	equal(t, "unconsumed", fmt.Sprint(o.Unconsumed.Count, " ", pathsOf(o.Unconsumed.Worst)), "7 n5 n4 n3 n2 n1")
+	equal(t, "all that are unconsumed", listSources(t, g.admin, "concern=unconsumed&limit=2"), "n5 n4 n3 n2 n1 n0 t/s")
+	equal(t, "all that wait", listSources(t, g.admin, "concern=waiting&limit=1"), "n1 n0")
 
 	narrow := g.caller(t, "narrow", "browse:queues/l*", "send:queues/q")
 	o = overview(narrow)
 	equal(t, "a narrow key's", fmt.Sprint(o.Queues, o.Topics, o.Counts, o.Dead.Count), fmt.Sprint(2, 0, core.Counts{Leased: 1, Scheduled: 2}, 0))
+	equal(t, "a narrow key's concerns", listSources(t, narrow, "concern=unconsumed"), "")
 	equal(t, "the caller", strings.TrimSpace(string(narrow.Get(t, "caller").Body)), `{"name":"narrow","scopes":["browse:queues/l*","send:queues/q"]}`)
 }
 

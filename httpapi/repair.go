@@ -14,7 +14,7 @@ type redriveRequest struct {
 	Selector string        `json:"selector,omitempty" doc:"Only the messages that match."`
 	To       string        `json:"to,omitempty" doc:"A destination to move them to, such as queues/retries. The default is to leave them here."`
 	DryRun   bool          `json:"dry_run,omitempty" doc:"Count, and change nothing."`
-	Counted  *dryRunResult `json:"counted,omitempty" doc:"The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict."`
+	Counted  *dryRunResult `json:"counted,omitempty" doc:"The response of a dry run, to change only what that counted. If the messages are no longer the same, the response is 409 conflict."`
 }
 
 type purgeRequest struct {
@@ -23,25 +23,15 @@ type purgeRequest struct {
 	Selector string          `json:"selector,omitempty" example:"region = 'eu'" doc:"The messages that match."`
 	All      bool            `json:"all,omitempty" doc:"Every message."`
 	DryRun   bool            `json:"dry_run,omitempty" doc:"Count, and change nothing."`
-	Counted  *dryRunResult   `json:"counted,omitempty" doc:"The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict."`
+	Counted  *dryRunResult   `json:"counted,omitempty" doc:"The response of a dry run, to change only what that counted. If the messages are no longer the same, the response is 409 conflict."`
 }
 
 type replayRequest struct {
-	Since    time.Time `json:"since,omitzero" example:"2025-01-31T09:00:00Z" doc:"The earliest send. The default is the start of the history."`
-	Until    time.Time `json:"until,omitzero" doc:"The latest send. The default is now."`
-	Selector string    `json:"selector,omitempty" doc:"Only the messages that match."`
-	DryRun   bool      `json:"dry_run,omitempty" doc:"Count, and change nothing."`
-}
-
-type countResult struct {
-	Count  int64  `json:"count" example:"1" doc:"How many messages it changed, or would have."`
-	LastID string `json:"last_id,omitempty" doc:"From the dry run of a redrive, a purge or a move: the greatest id among them."`
-}
-
-// dryRunResult is a countResult that comes back in a request.
-type dryRunResult struct {
-	Count  int64  `json:"count" minimum:"0" doc:"As the dry run gave it."`
-	LastID string `json:"last_id,omitempty" pattern:"^ID:[0-7][0-9a-f]{15}$" example:"ID:000000000000002a" doc:"As the dry run gave it."`
+	Since    time.Time     `json:"since,omitzero" example:"2025-01-31T09:00:00Z" doc:"The earliest send. The default is the start of the history."`
+	Until    time.Time     `json:"until,omitzero" doc:"The latest send. The default is now."`
+	Selector string        `json:"selector,omitempty" doc:"Only the messages that match."`
+	DryRun   bool          `json:"dry_run,omitempty" doc:"Count, and change nothing."`
+	Counted  *dryRunResult `json:"counted,omitempty" doc:"The response of a dry run, to change only what that counted. If the messages are no longer the same, the response is 409 conflict."`
 }
 
 func (a *api) repairRoutes() {
@@ -61,6 +51,7 @@ func (a *api) repairRoutes() {
 		id: "replay{Kind}", method: http.MethodPost, under: sources, path: "/replay", tag: tagRepair, access: toManage,
 		summary:     "Deliver history to a {kind} again",
 		description: "Obeys a subscription's selector, and skips what has expired or is still unfinished there.",
+		problems:    []core.Code{core.Conflict},
 	}, a.replay)
 	register(a, route{
 		id: "deleteMessage", method: http.MethodDelete, path: "/v1/messages/{id}", tag: tagRepair, access: byContent,
@@ -83,7 +74,7 @@ func (a *api) redrive(c *call, in *body[redriveRequest]) (*body[countResult], er
 	if err := a.allowTarget(c, "to", to); err != nil {
 		return nil, err
 	}
-	result, err := asCounted(selection, request.Counted, func(s pgstore.Selection) (int64, error) { return a.Store.Repairs.Redrive(c.ctx(), s, to) })
+	result, err := asCounted(selection, request.Counted, core.Dead, func(s pgstore.Selection) (int64, error) { return a.Store.Repairs.Redrive(c.ctx(), s, to) })
 	if err == nil && result.Body.Count == 0 {
 		a.suggestMove(c, to)
 	}
@@ -96,7 +87,7 @@ func (a *api) purge(c *call, in *body[purgeRequest]) (*body[countResult], error)
 	if err := cmp.Or(err, checkChosen("purge", selection, request.All)); err != nil {
 		return nil, err
 	}
-	return asCounted(selection, request.Counted, func(s pgstore.Selection) (int64, error) {
+	return asCounted(selection, request.Counted, core.State(request.State), func(s pgstore.Selection) (int64, error) {
 		return a.Store.Repairs.Purge(c.ctx(), s, core.State(request.State))
 	})
 }
@@ -110,7 +101,9 @@ func (a *api) replay(c *call, in *body[replayRequest]) (*body[countResult], erro
 	if err != nil {
 		return nil, err
 	}
-	return counted(a.Store.Repairs.Replay(c.ctx(), selection, request.Since, request.Until))
+	return asCounted(selection, request.Counted, "", func(s pgstore.Selection) (int64, error) {
+		return a.Store.Repairs.Replay(c.ctx(), s, request.Since, request.Until)
+	})
 }
 
 func (a *api) deleteMessage(c *call, in *messageInput) (*none, error) {
@@ -152,31 +145,4 @@ func checkChosen(verb string, s pgstore.Selection, all bool) error {
 		return core.Errorf(core.Invalid, `a %s needs exactly one of "ids", "selector" and "all": true`, verb)
 	}
 	return nil
-}
-
-func counted(count int64, err error) (*body[countResult], error) {
-	return &body[countResult]{countResult{Count: count}}, err
-}
-
-// asCounted runs a repair, and holds it to an earlier dry run if there is one. Messages
-// can come into a state in any order, so it first makes sure that no others have.
-func asCounted(s pgstore.Selection, earlier *dryRunResult, run func(pgstore.Selection) (int64, error)) (*body[countResult], error) {
-	if earlier != nil {
-		last, _ := core.ParseMessageID(earlier.LastID) // the schema has checked it, and none is 0
-		check := s
-		check.DryRun, check.Counted = true, &pgstore.Counted{LastID: last}
-		if now, err := run(check); err != nil {
-			return nil, err
-		} else if now > earlier.Count {
-			return nil, core.Errorf(core.Conflict, "the dry run counted %d, and there are now %d; nothing has changed, so count again", earlier.Count, now)
-		}
-		s.Counted = &pgstore.Counted{Count: earlier.Count, LastID: last}
-	} else if s.DryRun {
-		s.Counted = &pgstore.Counted{}
-	}
-	result, err := counted(run(s))
-	if s.DryRun && result.Body.Count > 0 {
-		result.Body.LastID = s.Counted.LastID.String()
-	}
-	return result, err
 }

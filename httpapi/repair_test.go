@@ -64,7 +64,7 @@ func TestARepairIsHeldToItsDryRun(t *testing.T) {
 	} {
 		source := "queues/" + verb
 		g.Put(t, source, nil)
-		g.SendText(t, source, "a", "b", "c", "d", "e")
+		ids := g.SendText(t, source, "a", "b", "c", "d", "e")
 		receipts := apitest.Receipts(g.Receive(t, source, `{"max": 5}`))
 		kill := func(receipts ...string) { g.Nack(t, `"dead_letter": true`, receipts...) }
 		count := func() string { return string(g.Post(t, source+"/"+verb, `{`+fields+`, "dry_run": true}`).Body) }
@@ -78,6 +78,15 @@ func TestARepairIsHeldToItsDryRun(t *testing.T) {
 		kill(receipts[0])
 		run(two).Problem(t, 409, core.Conflict, "counted 2", "now 3")
 		three := count()
+		// One that was counted leaves, and one that was not takes its place.
+		g.Post(t, source+"/redrive", map[string]any{"ids": []string{ids[1].ID}})
+		swapped := count()
+		run(three).Problem(t, 409, core.Conflict, "counted 3", "now 2")
+		back := g.Take(t, source).Receipt
+		g.Post(t, source+"/redrive", map[string]any{"ids": []string{ids[0].ID}})
+		kill(back)
+		run(swapped).Problem(t, 409, core.Conflict, "counted 2", "now 2")
+		kill(g.Take(t, source).Receipt)
 		kill(receipts[3:]...)
 		run(`{"count": 5, "last_id": "5"}`).Problem(t, 422, core.Invalid, "last_id")
 		equal(t, verb, field(t, run(three), "count"), "3")
@@ -85,4 +94,20 @@ func TestARepairIsHeldToItsDryRun(t *testing.T) {
 	}
 	moved := g.Browse(t, "queues/q", "")[0].ID
 	equal(t, "the copy of a copy's original", g.Trail(t, g.Trail(t, moved).CopyOf).Deliveries[0].Copy.ID, moved)
+}
+
+func TestACountedRepairGoesOnIfConsumersHaveTakenSome(t *testing.T) {
+	t.Parallel()
+	g := start(t)
+	g.SendText(t, "queues/q", "a", "b", "c")
+	const ready = `"state": "ready", "all": true`
+	counted := string(g.Post(t, "queues/q/purge", `{`+ready+`, "dry_run": true}`).Body)
+	g.Take(t, "queues/q")
+	g.SendText(t, "queues/q", "d")
+	equal(t, "purged", field(t, g.Post(t, "queues/q/purge", `{`+ready+`, "counted": `+counted+`}`), "count"), "2")
+
+	counted = string(g.Post(t, "queues/q/replay", `{"dry_run": true}`).Body)
+	g.Post(t, "queues/q/purge", `{`+ready+`}`)
+	g.Post(t, "queues/q/replay", `{"counted": `+counted+`}`)
+	equal(t, "replayed", fmt.Sprint(apitest.Texts(g.Browse(t, "queues/q", ""))), "[b c]")
 }

@@ -111,6 +111,8 @@ func (r registry) special(name string, value any) *huma.Schema {
 		return enum("By", "backlog puts first those with the most messages that are ready, scheduled or leased.", "name", byBacklog)
 	case sourceOrder:
 		return enum("Sources", "backlog puts first those with the most messages that are ready, scheduled or leased, and dead those with the most dead ones.", slices.Sorted(maps.Keys(sourceRanks))...)
+	case concernName:
+		return enum("With", "The field of the overview that counts them.", slices.Sorted(maps.Keys(core.Concerns))...)
 	case exportLines:
 		return &huma.Schema{Type: huma.TypeString, Format: "binary", Description: "JSON Lines. Each is a typed Message with its state, and with exact_body, in base64, if body is not its exact bytes."}
 	case core.Detail:

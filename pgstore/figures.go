@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore/internal/db"
@@ -19,6 +20,9 @@ type Monitor struct {
 	listening *atomic.Bool
 	counts    *counter
 	deep      deepCounts
+
+	counting  sync.Mutex // held by countOccupied
+	nextCount singleflight.Group
 }
 
 // Ping reports whether the database responds and can be written to.

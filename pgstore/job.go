@@ -17,7 +17,6 @@ type job struct {
 	id    [16]byte
 	act   core.Act
 	count int64
-	last  int64 // the greatest id that a dry run has counted
 }
 
 // newJob leaves the empty values out of detail.
@@ -45,11 +44,13 @@ func (s *Repairs) newJob(action string, sel Selection, detail map[string]string)
 // admit returns those of ids that the job may change. A dry run counts them instead.
 func (j *job) admit(ids []int64) []int64 {
 	switch {
-	case j.DryRun && len(ids) > 0:
-		j.count, j.last = j.count+int64(len(ids)), max(j.last, slices.Max(ids))
+	case j.DryRun:
+		if j.count += int64(len(ids)); j.Counted != nil {
+			j.Counted.add(ids)
+		}
 		return nil
-	case j.Counted != nil && !j.DryRun:
-		return ids[:min(int64(len(ids)), j.Counted.Count-j.count)]
+	case j.Counted != nil:
+		return slices.DeleteFunc(ids, j.Counted.lacks)
 	}
 	return ids
 }
@@ -84,7 +85,7 @@ func (j *job) record(tx *db.Tx, count int64) {
 // end returns the job's result. A job that has found nothing to do is recorded all the same.
 func (j *job) end(ctx context.Context, err error) (int64, error) {
 	if j.DryRun && j.Counted != nil {
-		*j.Counted = Counted{j.count, core.MessageID(j.last)}
+		slices.Sort(j.Counted.ids)
 	}
 	if !j.DryRun && j.count == 0 && err == nil {
 		err = j.transact(ctx, db.Flushed, func(tx *db.Tx) error {

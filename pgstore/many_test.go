@@ -3,6 +3,7 @@ package pgstore
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -45,11 +46,11 @@ func TestManyIdleQueuesCostLittle(t *testing.T) {
 		t.Errorf("the search for what is due touched %d buffers", n)
 	}
 	if n := r.buffers(func() {
-		page, _, err := r.Monitor.Sources(t.Context(), SourceListing{Rank: core.Counts.Backlog, Limit: 5})
+		page, _, err := r.Monitor.Sources(t.Context(), SourceListing{Rank: func(f *core.SourceSummary, _ time.Time) int64 { return f.Counts.Backlog() }, Limit: 5})
 		if r.ok(err); len(page) != 5 || page[0].Path != "queues/busy3" {
 			t.Errorf("by backlog, the first are %v", page)
 		}
-		r.exec(`SELECT fn.sample(fn.stirred_sources(now()))`)
+		r.exec(`SELECT fn.sample(fn.changed_sources(now()))`)
 	}); n > 500 {
 		t.Errorf("a list by backlog and a round of samples touched %d buffers", n)
 	}

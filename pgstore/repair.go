@@ -28,15 +28,8 @@ type Selection struct {
 	Selector *selectors.Selector
 	DryRun   bool // count, and change nothing
 
-	// Counted, if set, leaves out the messages after its LastID, unless that is 0. A dry run then
-	// fills it in, and any other run changes no more messages than its Count.
+	// Counted, if set, is filled in by a dry run. Any other run changes only the messages that it remembers.
 	Counted *Counted
-}
-
-// Counted is what the dry run of a redrive, a purge or a move has found.
-type Counted struct {
-	Count  int64
-	LastID core.MessageID
 }
 
 // ids returns each of IDs once, in order, and nil only for nil.
@@ -62,8 +55,8 @@ func (s *Repairs) startWalk(ctx context.Context, sel Selection, scans []scan) (w
 		db.ScanRow(b.Queue(`SELECT id FROM postern_store.messages WHERE destination_id = $1 ORDER BY id DESC LIMIT 1`,
 			w.source.destinationID), &w.newest)
 	})
-	if sel.Counted != nil && sel.Counted.LastID != 0 {
-		w.newest = min(w.newest, int64(sel.Counted.LastID))
+	if sel.Counted != nil && sel.Counted.upTo != 0 {
+		w.newest = min(w.newest, sel.Counted.upTo)
 	}
 	return w, err
 }

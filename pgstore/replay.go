@@ -42,9 +42,8 @@ func (s *Repairs) Replay(ctx context.Context, sel Selection, since, until time.T
 	j := s.newJob("replay", sel, map[string]string{"since": timeOrNothing(since), "until": timeOrNothing(until)})
 	for err == nil && r.after < r.newest {
 		var ids []int64
-		if ids, err = s.nextReplayed(ctx, r); sel.DryRun {
-			j.count += int64(len(ids))
-		} else if err == nil && len(ids) > 0 {
+		ids, err = s.nextReplayed(ctx, r)
+		if ids = j.admit(ids); err == nil && len(ids) > 0 {
 			_, err = j.step(ctx, sel.Source, `replay($1, $2, $3)`, []any{r.source.ID, r.source.destinationID, ids})
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,20 +19,22 @@ import (
 
 // SourceListing asks for a page of queues and subscriptions together. Empty fields leave none out.
 type SourceListing struct {
-	Search       string // part of its name or its topic's, in any case
+	Search       string // part of its name or its topic's, or the start of its path, in any case
 	Topic        core.Path
 	Plugin       string
 	DeadLetterTo core.Path
 	Only         *core.Visibility
 
-	Rank  func(core.Counts) int64 // the greatest goes first, and then the order is that of paths
-	After string                  // the cursor that the previous page gave
-	Limit int
+	Rank       core.Rank // among equals, and without one, the order is that of paths
+	OnlyRanked bool      // leave out those whose rank is 0
+	After      string    // the cursor that the previous page gave
+	Limit      int
 }
 
 // summarized is the condition on sources s that takes SourceListing.arguments. "queues/" and "topics/" are equally long.
 const summarized = `(s.id <> s.destination_id OR s.path ^@ 'queues/')
-	AND ($1 = '' OR strpos(lower(replace(substr(s.path, 8), '/subscriptions/', '/') COLLATE "default"), lower($1)) > 0)
+	AND ($1 = '' OR strpos($1, '/') > 0 AND lower(s.path COLLATE "default") ^@ lower($1) OR strpos(lower(CASE
+		WHEN $2 = '' THEN replace(substr(s.path, 8), '/subscriptions/', '/') ELSE split_part(s.path, '/', 4) END COLLATE "default"), lower($1)) > 0)
 	AND ($2 = '' OR s.path ^@ ($2 || '/')) AND ($3 = '' OR $3 = ANY (s.plugin_names)) AND $4 IN ('', s.dead_letter_to)
 	AND (SELECT visible FROM fn.visible(s, $5, $6, $7))`
 
@@ -39,8 +42,8 @@ func (l SourceListing) arguments(more ...any) []any {
 	return slices.Concat([]any{l.Search, l.Topic, l.Plugin, l.DeadLetterTo}, visibilityArguments(l.Only), more)
 }
 
-// troubled is the sources that have messages, or a push that is failing.
-const troubled = `(
+// occupiedOrFailing is the sources s that have messages, or a push that has failed. No other can have a rank.
+const occupiedOrFailing = `(
 	SELECT unnest(fn.occupied_sources()) UNION SELECT source_id FROM postern_store.pushes WHERE last_error_at IS NOT NULL
 ) o (id), LATERAL (SELECT * FROM postern_store.sources WHERE id = o.id OFFSET 0) s`
 
@@ -70,6 +73,41 @@ func (s *Monitor) summarize(ctx context.Context, rest string, args []any) (found
 	return found, err
 }
 
+// occupied is the sources that can have a rank, and the database's time after they were counted.
+type occupied struct {
+	sources []core.SourceSummary
+	at      time.Time
+}
+
+// countOccupied takes time for each source that holds a message, and every open console asks for it again and again.
+// So a gateway runs one unfiltered count at a time, and callers who see the same sources share the next.
+func (s *Monitor) countOccupied(ctx context.Context, l SourceListing) (occupied, error) {
+	count := func(ctx context.Context) (o occupied, err error) {
+		if o.sources, err = s.summarize(ctx, occupiedOrFailing+` WHERE `+summarized+` OFFSET 0`, l.arguments()); err != nil {
+			return o, err
+		}
+		err = s.db.Read(ctx, func(b *pgx.Batch) { db.ScanRow(b.Queue(`SELECT now()`), &o.at) })
+		return o, err
+	}
+	if l.Search != "" || l.Topic != "" || l.Plugin != "" || l.DeadLetterTo != "" {
+		return count(ctx)
+	}
+	key := visibilityKey(l.Only)
+	select {
+	case shared := <-s.nextCount.DoChan(key, func() (any, error) {
+		s.counting.Lock()
+		defer s.counting.Unlock()
+		s.nextCount.Forget(key) // whoever comes from now on may have made a change that this count will miss
+		return count(context.WithoutCancel(ctx))
+	}):
+		return shared.Val.(occupied), shared.Err
+	case <-ctx.Done():
+		return occupied{}, ctx.Err()
+	}
+}
+
+func visibilityKey(only *core.Visibility) string { return fmt.Sprintf("%#v", only) }
+
 // Sources returns a page, and a cursor if more follow. To rank them it counts only those that have messages.
 func (s *Monitor) Sources(ctx context.Context, l SourceListing) (items []core.SourceSummary, next string, err error) {
 	lastRank, lastPath, err := parseSourceCursor(l.After)
@@ -78,12 +116,12 @@ func (s *Monitor) Sources(ctx context.Context, l SourceListing) (items []core.So
 	}
 	ranks, ranked := map[core.Path]int64{}, []core.Path{}
 	if l.Rank != nil {
-		occupied, err := s.summarize(ctx, troubled+` WHERE `+summarized+` OFFSET 0`, l.arguments())
+		occupied, err := s.countOccupied(ctx, l)
 		if err != nil {
 			return nil, "", err
 		}
-		for _, f := range occupied {
-			if rank := l.Rank(f.Counts); rank > 0 {
+		for _, f := range occupied.sources {
+			if rank := l.Rank(&f, occupied.at); rank > 0 {
 				ranks[f.Path], ranked = rank, append(ranked, f.Path)
 				if l.After == "" || rank < lastRank || rank == lastRank && f.Path > lastPath {
 					items = append(items, f)
@@ -91,7 +129,7 @@ func (s *Monitor) Sources(ctx context.Context, l SourceListing) (items []core.So
 			}
 		}
 	}
-	if len(items) <= l.Limit {
+	if len(items) <= l.Limit && !l.OnlyRanked {
 		if lastRank > 0 {
 			lastPath = ""
 		}
@@ -125,65 +163,4 @@ func parseSourceCursor(cursor string) (rank int64, path core.Path, err error) {
 		return 0, "", errNoCursor
 	}
 	return rank, path, nil
-}
-
-const (
-	longWait     = time.Minute
-	worstSources = 5
-)
-
-// Overview sums up all the sources, or those that a caller may see.
-func (s *Monitor) Overview(ctx context.Context, only *core.Visibility) (o core.Overview, err error) {
-	var now time.Time
-	err = s.db.Read(ctx, func(b *pgx.Batch) {
-		db.ScanRow(b.Queue(`
-			SELECT now(), count(*) FILTER (WHERE path ^@ 'queues/'), count(*) FILTER (WHERE path ^@ 'topics/' AND id = destination_id),
-				count(*) FILTER (WHERE id <> destination_id)
-			FROM postern_store.sources s WHERE (SELECT visible FROM fn.visible(s, $1, $2, $3))`, visibilityArguments(only)...),
-			&now, &o.Queues, &o.Topics, &o.Subscriptions)
-	})
-	if err != nil {
-		return o, err
-	}
-	sources, err := s.summarize(ctx, troubled+` WHERE `+summarized+` OFFSET 0`, SourceListing{Only: only}.arguments())
-	for _, f := range sources {
-		o.Counts.Ready += f.Counts.Ready
-		o.Counts.Scheduled += f.Counts.Scheduled
-		o.Counts.Leased += f.Counts.Leased
-		o.Counts.Dead += f.Counts.Dead
-	}
-	lasted := func(since time.Time, least time.Duration) int64 {
-		if since.IsZero() {
-			return 0
-		}
-		return int64(now.Sub(since) - least)
-	}
-	o.Dead = concern(sources, func(f *core.SourceSummary) int64 { return f.Counts.Dead })
-	o.Waiting = concern(sources, func(f *core.SourceSummary) int64 { return lasted(f.WaitingSince, longWait) })
-	o.FailingPushes = concern(sources, func(f *core.SourceSummary) int64 { return lasted(f.PushFailingSince, 0) })
-	o.Unconsumed = concern(sources, func(f *core.SourceSummary) int64 {
-		if f.Consumers > 0 {
-			return 0
-		}
-		return f.Counts.Ready
-	})
-	return o, err
-}
-
-// concern picks the sources whose severity is above 0.
-func concern(sources []core.SourceSummary, severity func(*core.SourceSummary) int64) core.Concern {
-	var found []*core.SourceSummary
-	for i := range sources {
-		if severity(&sources[i]) > 0 {
-			found = append(found, &sources[i])
-		}
-	}
-	slices.SortFunc(found, func(a, b *core.SourceSummary) int {
-		return cmp.Or(cmp.Compare(severity(b), severity(a)), cmp.Compare(a.Path, b.Path))
-	})
-	c := core.Concern{Count: len(found)}
-	for _, f := range found[:min(len(found), worstSources)] {
-		c.Worst = append(c.Worst, *f)
-	}
-	return c
 }

@@ -1,6 +1,9 @@
 package core
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // SourceSummary is how a queue or a subscription fares.
 type SourceSummary struct {
@@ -30,4 +33,33 @@ type Overview struct {
 type Concern struct {
 	Count int             `json:"count" example:"1" doc:"How many sources have it."`
 	Worst []SourceSummary `json:"worst" doc:"The first five."`
+}
+
+// Rank orders sources, the greatest first. It is 0 for one that has nothing to be ranked by.
+type Rank func(s *SourceSummary, now time.Time) int64
+
+// Concerns ranks the sources that have each kind of trouble. Its keys are the fields of an Overview.
+var Concerns = map[string]Rank{
+	"dead":           func(s *SourceSummary, _ time.Time) int64 { return s.Counts.Dead },
+	"failing_pushes": func(s *SourceSummary, _ time.Time) int64 { return earliestFirst(s.PushFailingSince) },
+	"waiting": func(s *SourceSummary, now time.Time) int64 {
+		if now.Sub(s.WaitingSince) <= time.Minute {
+			return 0
+		}
+		return earliestFirst(s.WaitingSince)
+	},
+	"unconsumed": func(s *SourceSummary, _ time.Time) int64 {
+		if s.Consumers > 0 {
+			return 0
+		}
+		return s.Counts.Ready
+	},
+}
+
+// earliestFirst is not an age, which would grow between one page of a list and the next.
+func earliestFirst(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return math.MaxInt64/2 - t.UnixMicro()
 }

@@ -29,7 +29,7 @@ END $$;
 
 -- The sources whose counts may have changed since p_last, or ever if that is NULL. Only a claim leaves
 -- no entry in the journal, and that changes no backlog. What has left the journal is in minutes.
-CREATE FUNCTION fn.stirred_sources(p_last timestamptz) RETURNS bigint[]
+CREATE FUNCTION fn.changed_sources(p_last timestamptz) RETURNS bigint[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     v_ids bigint[] := ARRAY(

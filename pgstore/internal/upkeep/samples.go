@@ -26,7 +26,7 @@ func (u *Upkeep) sampleBacklogs(ctx context.Context) error {
 		db.ScanRow(b.Queue(`
 			UPDATE postern_store.sampling SET next_at = now() + $1::interval
 			WHERE single = (SELECT single FROM postern_store.sampling WHERE next_at <= now() FOR UPDATE SKIP LOCKED)
-			RETURNING now(), fn.stirred_sources(last_at)`, longestRound), &began, &sources)
+			RETURNING now(), fn.changed_sources(last_at)`, longestRound), &began, &sources)
 	})
 	if err != nil || began.IsZero() {
 		return err

@@ -83,6 +83,30 @@ func (e ClosingEventEvent) Valid() bool {
 	}
 }
 
+// Defines values for ConcernName.
+const (
+	WithDead          ConcernName = "dead"
+	WithFailingPushes ConcernName = "failing_pushes"
+	WithUnconsumed    ConcernName = "unconsumed"
+	WithWaiting       ConcernName = "waiting"
+)
+
+// Valid indicates whether the value is a known member of the ConcernName enum.
+func (e ConcernName) Valid() bool {
+	switch e {
+	case WithDead:
+		return true
+	case WithFailingPushes:
+		return true
+	case WithUnconsumed:
+		return true
+	case WithWaiting:
+		return true
+	default:
+		return false
+	}
+}
+
 // Defines values for ConsumerKind.
 const (
 	ConsumerKindPush    ConsumerKind = "push"
@@ -792,6 +816,9 @@ type Concern struct {
 	Worst []SourceSummary `json:"worst"`
 }
 
+// ConcernName The field of the overview that counts them.
+type ConcernName string
+
 // Connection defines model for Connection.
 type Connection struct {
 	// Caller The name of the caller that opened it.
@@ -905,7 +932,10 @@ type CountResult struct {
 	// Examples: 1
 	Count int64 `json:"count"`
 
-	// LastID From the dry run of a redrive, a purge or a move: the greatest id among them.
+	// Digest From a dry run: a hash of their ids.
+	Digest *string `json:"digest,omitempty"`
+
+	// LastID From a dry run: the greatest id among them.
 	LastID *string `json:"last_id,omitempty"`
 }
 
@@ -987,6 +1017,11 @@ type Detail map[string]any
 type DryRunResult struct {
 	// Count As the dry run gave it.
 	Count int64 `json:"count"`
+
+	// Digest As the dry run gave it.
+	//
+	// Examples: 9f86d081884c7d65
+	Digest *string `json:"digest,omitempty"`
 
 	// LastID As the dry run gave it.
 	//
@@ -1454,7 +1489,7 @@ type MoveRequest struct {
 	// Examples: true
 	All *bool `json:"all,omitempty"`
 
-	// Counted The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict.
+	// Counted The response of a dry run, to change only what that counted. If the messages are no longer the same, the response is 409 conflict.
 	Counted *DryRunResult `json:"counted,omitempty"`
 
 	// DryRun Count, and change nothing.
@@ -1787,7 +1822,7 @@ type PurgeRequest struct {
 	// All Every message.
 	All *bool `json:"all,omitempty"`
 
-	// Counted The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict.
+	// Counted The response of a dry run, to change only what that counted. If the messages are no longer the same, the response is 409 conflict.
 	Counted *DryRunResult `json:"counted,omitempty"`
 
 	// DryRun Count, and change nothing.
@@ -2278,7 +2313,7 @@ type ReceiveResult struct {
 
 // RedriveRequest defines model for RedriveRequest.
 type RedriveRequest struct {
-	// Counted The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict.
+	// Counted The response of a dry run, to change only what that counted. If the messages are no longer the same, the response is 409 conflict.
 	Counted *DryRunResult `json:"counted,omitempty"`
 
 	// DryRun Count, and change nothing.
@@ -2298,6 +2333,9 @@ type RedriveRequest struct {
 
 // ReplayRequest defines model for ReplayRequest.
 type ReplayRequest struct {
+	// Counted The response of a dry run, to change only what that counted. If the messages are no longer the same, the response is 409 conflict.
+	Counted *DryRunResult `json:"counted,omitempty"`
+
 	// DryRun Count, and change nothing.
 	DryRun *bool `json:"dry_run,omitempty"`
 
@@ -3359,11 +3397,14 @@ type ListSourcesParams struct {
 	// After The next of the page before.
 	After *string `form:"after,omitempty" json:"after,omitempty"`
 
-	// Search Only those whose names, or whose topics' names, have this in them, in any case.
+	// Search Only those whose names, or whose topics' names, have this in them, or whose paths start with it, in any case. With topic, its name is not searched.
 	Search *string `form:"search,omitempty" json:"search,omitempty"`
 
 	// Sort The default is path.
 	Sort *SourceOrder `form:"sort,omitempty" json:"sort,omitempty"`
+
+	// Concern Only those that need attention for this reason, the worst first. It takes the place of sort.
+	Concern *ConcernName `form:"concern,omitempty" json:"concern,omitempty"`
 
 	// Topic Only the subscriptions of the topic with this name.
 	Topic *string `form:"topic,omitempty" json:"topic,omitempty"`
@@ -10840,6 +10881,18 @@ func NewListSourcesRequest(server string, params *ListSourcesParams) (*http.Requ
 		if params.Sort != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "sort", *params.Sort, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Concern != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "concern", *params.Concern, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
 				return nil, err
 			} else {
 				for _, qp := range strings.Split(queryFrag, "&") {
@@ -19384,6 +19437,8 @@ type ReplayQueueResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -19421,6 +19476,11 @@ func (r ReplayQueueResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r ReplayQueueResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r ReplayQueueResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -24829,6 +24889,8 @@ type ReplaySubscriptionResponse struct {
 	ApplicationProblemJSON403 *Problem403
 	// ApplicationProblemJSON404 the response for an HTTP 404 `application/problem+json` response
 	ApplicationProblemJSON404 *Problem404
+	// ApplicationProblemJSON409 the response for an HTTP 409 `application/problem+json` response
+	ApplicationProblemJSON409 *Problem409
 	// ApplicationProblemJSON413 the response for an HTTP 413 `application/problem+json` response
 	ApplicationProblemJSON413 *Problem413
 	// ApplicationProblemJSON415 the response for an HTTP 415 `application/problem+json` response
@@ -24866,6 +24928,11 @@ func (r ReplaySubscriptionResponse) GetApplicationProblemJSON403() *Problem403 {
 // GetApplicationProblemJSON404 returns the response for an HTTP 404 `application/problem+json` response
 func (r ReplaySubscriptionResponse) GetApplicationProblemJSON404() *Problem404 {
 	return r.ApplicationProblemJSON404
+}
+
+// GetApplicationProblemJSON409 returns the response for an HTTP 409 `application/problem+json` response
+func (r ReplaySubscriptionResponse) GetApplicationProblemJSON409() *Problem409 {
+	return r.ApplicationProblemJSON409
 }
 
 // GetApplicationProblemJSON413 returns the response for an HTTP 413 `application/problem+json` response
@@ -31538,6 +31605,13 @@ func ParseReplayQueueResponse(rsp *http.Response) (*ReplayQueueResponse, error) 
 		}
 		response.ApplicationProblemJSON404 = &dest
 
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
@@ -36580,6 +36654,13 @@ func ParseReplaySubscriptionResponse(rsp *http.Response) (*ReplaySubscriptionRes
 			return nil, err
 		}
 		response.ApplicationProblemJSON404 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 409:
+		var dest Problem409
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSON409 = &dest
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 413:
 		var dest Problem413

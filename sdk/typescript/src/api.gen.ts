@@ -1547,6 +1547,11 @@ export interface components {
             /** @description The first five. */
             worst: components["schemas"]["SourceSummary"][];
         };
+        /**
+         * @description The field of the overview that counts them.
+         * @enum {string}
+         */
+        ConcernName: "dead" | "failing_pushes" | "unconsumed" | "waiting";
         Connection: {
             /** @description The name of the caller that opened it. */
             caller?: string;
@@ -1655,7 +1660,9 @@ export interface components {
              * @example 1
              */
             count: number;
-            /** @description From the dry run of a redrive, a purge or a move: the greatest id among them. */
+            /** @description From a dry run: a hash of their ids. */
+            digest?: string;
+            /** @description From a dry run: the greatest id among them. */
             last_id?: string;
         };
         Counts: {
@@ -1753,6 +1760,11 @@ export interface components {
              * @description As the dry run gave it.
              */
             count: number;
+            /**
+             * @description As the dry run gave it.
+             * @example 9f86d081884c7d65
+             */
+            digest?: string;
             /**
              * @description As the dry run gave it.
              * @example ID:000000000000002a
@@ -2206,7 +2218,7 @@ export interface components {
              * @example true
              */
             all?: boolean;
-            /** @description The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict. */
+            /** @description The response of a dry run, to change only what that counted. If the messages are no longer the same, the response is 409 conflict. */
             counted?: components["schemas"]["DryRunResult"];
             /** @description Count, and change nothing. */
             dry_run?: boolean;
@@ -2515,7 +2527,7 @@ export interface components {
         PurgeRequest: {
             /** @description Every message. */
             all?: boolean;
-            /** @description The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict. */
+            /** @description The response of a dry run, to change only what that counted. If the messages are no longer the same, the response is 409 conflict. */
             counted?: components["schemas"]["DryRunResult"];
             /** @description Count, and change nothing. */
             dry_run?: boolean;
@@ -3023,7 +3035,7 @@ export interface components {
             problems?: components["schemas"]["Problem"][];
         };
         RedriveRequest: {
-            /** @description The response of a dry run. No more messages than it counted are changed, and none with a later id. If more than that are now chosen, the response is 409 conflict. */
+            /** @description The response of a dry run, to change only what that counted. If the messages are no longer the same, the response is 409 conflict. */
             counted?: components["schemas"]["DryRunResult"];
             /** @description Count, and change nothing. */
             dry_run?: boolean;
@@ -3040,6 +3052,8 @@ export interface components {
             to?: string;
         };
         ReplayRequest: {
+            /** @description The response of a dry run, to change only what that counted. If the messages are no longer the same, the response is 409 conflict. */
+            counted?: components["schemas"]["DryRunResult"];
             /** @description Count, and change nothing. */
             dry_run?: boolean;
             /** @description Only the messages that match. */
@@ -6469,6 +6483,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
@@ -7139,10 +7154,12 @@ export interface operations {
                 limit?: number;
                 /** @description The next of the page before. */
                 after?: string;
-                /** @description Only those whose names, or whose topics' names, have this in them, in any case. */
+                /** @description Only those whose names, or whose topics' names, have this in them, or whose paths start with it, in any case. With topic, its name is not searched. */
                 search?: string;
                 /** @description The default is path. */
                 sort?: components["schemas"]["SourceOrder"];
+                /** @description Only those that need attention for this reason, the worst first. It takes the place of sort. */
+                concern?: components["schemas"]["ConcernName"];
                 /** @description Only the subscriptions of the topic with this name. */
                 topic?: string;
                 /** @description Only those that name this plugin. */
@@ -9457,6 +9474,7 @@ export interface operations {
             401: components["responses"]["Problem401"];
             403: components["responses"]["Problem403"];
             404: components["responses"]["Problem404"];
+            409: components["responses"]["Problem409"];
             413: components["responses"]["Problem413"];
             415: components["responses"]["Problem415"];
             422: components["responses"]["Problem422"];
