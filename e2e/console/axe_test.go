@@ -80,6 +80,7 @@ func TestEveryPageIsAccessible(t *testing.T) {
 		{"/", "Failing pushes"},
 		{"/?search=none", "New queue", "Letters, digits"},
 		{"/queues/q", "ready", "Headers"},
+		{"/queues/q?tab=ready", "Replay", "Sent until"},
 		{"/queues/q?tab=scheduled", "Move all", "Take"},
 		{"/queues/q?tab=dead", "dead", "Last error"},
 		{"/queues/q?tab=dead&selector=true", "Purge matching", "Purge 1 dead message?"},

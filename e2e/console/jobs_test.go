@@ -21,6 +21,7 @@ func TestEveryJobWorksByKeyboardOnAPhone(t *testing.T) {
 		"create, edit and delete":   createEditDelete,
 		"send, browse and trace":    sendBrowseTrace,
 		"redrive and purge":         redriveAndPurge,
+		"replay":                    replay,
 		"return, move and follow":   returnMoveFollow,
 		"tail behind a prefix":      tailBehindPrefix,
 		"upload, test and attach":   uploadAndTest,
@@ -174,6 +175,28 @@ func redriveAndPurge(t *testing.T, open opener) {
 	p.sees("dialog h2", "Purge 3 ready messages?")
 	p.submit("Purge")
 	g.AwaitCounts(t, source, core.Counts{})
+}
+
+func replay(t *testing.T, open opener) {
+	g := start(t, "queues/q")
+	g.Send(t, "queues/q", `{"body": "old", "properties": {"n": 1}}`, `{"body": "wanted", "properties": {"n": 1}}`, `{"body": "other"}`)
+	g.Ack(t, apitest.Receipts(g.Receive(t, "queues/q", `{"max": 3}`))...)
+	g.sql(t, `UPDATE postern_store.messages SET sent_at = sent_at - interval '3 hours' WHERE body = 'old'`)
+	p := open(g.URL + "/#/queues/q")
+	p.press("Replay")
+	p.enter("Sent from", "2025-02-30")
+	p.sees("dialog .field [role=alert]", "Sent from needs a time")
+	p.fill("Sent from", "2h")
+	p.enter("Sent until", "2020-01-31 09:00")
+	p.sees("dialog .field [role=alert]", "Sent until must not be before the start")
+	p.fill("Sent until", "")
+	p.enter("Selector", "n == 1")
+	p.sees("dialog mark", "=")
+	p.enter("Selector", "n = 1")
+	p.sees("dialog h2", "Replay 1 past message?")
+	p.submit("Replay")
+	p.sees(".message", "wanted")
+	g.AwaitCounts(t, "queues/q", core.Counts{Ready: 1})
 }
 
 func tailBehindPrefix(t *testing.T, open opener) {

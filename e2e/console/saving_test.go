@@ -29,6 +29,11 @@ func TestChangesAreWhatWasShown(t *testing.T) {
 		"a warning of dead letters":       deadLetterWarning,
 		"cancel during a request":         cancelDuringRequest,
 		"a purge takes what it counted":   purgeAsCounted,
+		"a number is never rounded":       unrounded,
+		"a warning of an expiry":          expiryWarning,
+		"a deletion says what goes":       deletionWarning,
+		"a lost response to a purge":      lostPurge,
+		"a response after signing out":    lateResponse,
 		"edits and secrets outlast a tab": outlastingTabs,
 	})
 }
@@ -267,6 +272,87 @@ func outlastingTabs(t *testing.T, open opener) {
 	p.sees("main", "whsec_")
 	p.press("I have saved it")
 	p.lacks("main", "whsec_")
+}
+
+func unrounded(t *testing.T, open opener) {
+	g := start(t)
+	g.Put(t, "queues/q", `{"default_ttl_ms": 60000, "max_rate": 5}`)
+	p := open(g.URL + "/#/queues/q?tab=settings")
+	// Rounded to 0, each would turn its limit off.
+	for _, attempt := range [][3]string{
+		{"Default time to live", "0.4ms", "must come to a whole number of milliseconds"},
+		{"Most deliveries a second", "1e-999", "is too small"},
+		{"Most deliveries a second", "1e999", "is too large"},
+	} {
+		p.enter(attempt[0], attempt[1])
+		p.sees(".field [role=alert]", attempt[0]+" "+attempt[2])
+		p.press("Discard")
+	}
+	p.enter("Lease", "1.1h")
+	p.sees(".toast", "Settings saved.")
+	contains(t, g.Get(t, "queues/q").Body, `"default_ttl_ms":60000`, `"max_rate":5`, `"lease_ms":3960000`)
+}
+
+func expiryWarning(t *testing.T, open opener) {
+	g := start(t, "queues/q")
+	p := open(g.URL + "/#/queues/q?tab=settings")
+	p.enter("Default time to live", "5s")
+	p.sees("dialog", "will expire if they wait for 5s")
+	p.submit("Save")
+	p.enter("Default time to live", "60m") // a longer one loses nothing more
+	p.holds("Default time to live", "1h")
+}
+
+func deletionWarning(t *testing.T, open opener) {
+	g := start(t, "topics/t", "topics/t/subscriptions/s")
+	g.SendText(t, "topics/t", "a")
+	p := open(g.URL + "/#/topics/t/subscriptions/s?tab=settings")
+	p.press("Delete subscription")
+	p.sees("dialog", "its 1 message (1 ready)")
+	g.SendText(t, "topics/t", "b", "c")
+	p.sees("dialog", "its 3 messages (3 ready)")
+	p.counts("dialog [role=alert]", 0)
+	p.visit("/topics/t?tab=settings")
+	p.press("Delete topic")
+	p.sees("dialog", "Its subscriptions are s (3 messages)")
+}
+
+func lostPurge(t *testing.T, open opener) {
+	g := start(t, "queues/q")
+	g.Send(t, "queues/q", `{"body": "unwanted", "properties": {"n": 1}}`, `{"body": "other"}`)
+	proxy := g.proxy(t)
+	p := open(proxy.page("/queues/q?selector=n+%3D+1"))
+	p.press("Purge matching")
+	p.sees("dialog h2", "Purge 1 ready message?")
+	proxy.once("/purge", func(w http.ResponseWriter, r *http.Request) {
+		proxy.forward.ServeHTTP(httptest.NewRecorder(), r)
+		w.WriteHeader(http.StatusGatewayTimeout)
+	})
+	p.press("Purge")
+	p.sees("dialog [role=alert]", "look before you try again")
+	p.sees("main", "No ready message matches")
+}
+
+func lateResponse(t *testing.T, open opener) {
+	g := start(t, "queues/q")
+	first, second := g.key(t, "first", "admin"), g.key(t, "second", "browse:queues/*")
+	proxy := g.proxy(t)
+	p := open(proxy.page("/queues/q?tab=settings"))
+	p.signIn(first)
+	arrive, letGo := proxy.hold(t, "PUT ")
+	p.enter("Lease", "7s")
+	arrive()
+	p.press("Sign out")
+	p.signIn(second)
+	p.holds("Lease", "30s")
+	p.is(`new MutationObserver(() => window.reported = true).observe(document.querySelector("[role=status]"), {childList: true})`)
+	letGo()
+	p.holds("Lease", "7s")
+	g.As(first).Put(t, "queues/q", `{"lease_ms": 8000}`) // by the next refresh, the response has long come
+	p.holds("Lease", "8s")
+	if p.is("window.reported") {
+		t.Error("one caller was shown the response to another")
+	}
 }
 
 // service returns the URL of a server that responds with a status.

@@ -32,6 +32,8 @@ func TestWhatIsShownIsTrue(t *testing.T) {
 		"the tail after Back":             tailAfterBack,
 		"a stack trace":                   stackTrace,
 		"what needs attention":            attention,
+		"all that need attention":         allThatNeedAttention,
+		"a download's bytes":              exactDownload,
 		"the backlog's history, when new": backlogHistory,
 	})
 }
@@ -326,6 +328,36 @@ func attention(t *testing.T, open opener) {
 	p.sees(".concern", "Dead messages 1 source poisoned 2 dead", "Oldest backlogs 1 source forgotten 2h old", "No consumer 1 source forgotten 2 ready")
 	p.press("poisoned")
 	p.sees(".tabs [aria-current]", "Dead")
+}
+
+func allThatNeedAttention(t *testing.T, open opener) {
+	g := start(t, "queues/empty", "topics/t")
+	for n := 1; n <= 7; n++ {
+		g.Put(t, fmt.Sprint("queues/q", n), nil)
+		g.SendText(t, fmt.Sprint("queues/q", n), make([]string, n)...)
+	}
+	p := open(g.URL + "/#/?search=topics/t")
+	p.sees("[aria-label=Topics] tbody th", "t")
+	p.sees(".concern", "No consumer 5 of 7 sources")
+	p.press("Show all: No consumer")
+	p.counts(".sources tbody tr", 7)
+	p.sees(".sources tbody tr:first-child", "q7")
+	p.holds("Sort by", "only_unconsumed")
+	p.fill("Sort by", "only_dead")
+	p.sees("main", "None needs attention for this reason")
+}
+
+func exactDownload(t *testing.T, open opener) {
+	const body = " { \"signed\" : 1 }\n"
+	g := start(t, "queues/q")
+	g.Do(t, "POST", "queues/q/messages", body, "Content-Type", "application/json").Want(t, http.StatusCreated)
+	p := open(g.URL + "/#/messages/" + g.Browse(t, "queues/q", "")[0].ID)
+	p.is(`URL.createObjectURL = blob => (blob.text().then(text => window.saved = text), ""), HTMLAnchorElement.prototype.click = () => {}`)
+	p.press("Download")
+	p.Await(`window.saved`)
+	if saved := browsertest.Eval[string](p.Page, `window.saved`); saved != body {
+		t.Errorf("the file holds %q, and the gateway %q", saved, body)
+	}
 }
 
 func (g gateway) sql(t *testing.T, statement string) {

@@ -81,10 +81,14 @@ export async function call(method: string, path: string, options: Options = {}):
   const abort = () => controller.abort();
   const timer = seconds ? setTimeout(abort, seconds * 1000) : undefined;
   options.signal?.addEventListener("abort", abort);
+  const asked = session.get();
   try {
     const response = await begin(method, path, { ...options, signal: controller.signal });
     const warnings = JSON.parse(`[${response.headers.get("Postern-Warning") ?? ""}]`);
-    return { text: await response.text().catch(unreachable), warnings };
+    const text = await response.text().catch(unreachable);
+    // What follows a response would show it, a secret perhaps, to whoever has signed in since.
+    if (session.get() !== asked) throw new Error("The response came after its session had ended.");
+    return { text, warnings };
   } catch (error) {
     throw controller.signal.aborted ? new NoResponse(`The gateway has not responded for ${seconds} s.`) : error;
   } finally {

@@ -31,12 +31,12 @@ export function duration(ms: number): string {
   return ms === 0 ? "0" : `${ms / length}${unit}`;
 }
 
-/** Reads a duration such as 1.5h as milliseconds. */
+/** Reads a duration such as 1.5h as milliseconds, which may have a fraction. */
 export function parseDuration(text: string): number | undefined {
   if (text.trim() === "0") return 0;
   const [, amount, unit = ""] = text.toLowerCase().match(/^\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*$/) ?? [];
   const length = units.get(unit);
-  return length && Math.round(Number(amount) * length);
+  return length && Number((Number(amount) * length).toPrecision(15)); // 1.1 * 3,600,000 is not whole in binary
 }
 
 /** Writes milliseconds roughly, in the largest unit that they fill. */

@@ -49,7 +49,21 @@ export class Values {
     const ms = parseDuration(this.text(name));
     if (ms === undefined) this.refuse(name, "needs a number and a unit, as in 500ms, 30s, 10m, 12h or 7d.");
     if (ms < least || ms > most) this.refuse(name, `must be from ${duration(least)} to ${duration(most)}.`);
+    if (!Number.isInteger(ms)) this.refuse(name, "must come to a whole number of milliseconds.");
     return String(ms);
+  }
+
+  /** A time in the browser's zone, or a duration before now. Undefined if the field is blank. */
+  moment(name: string): string | undefined {
+    const text = this.text(name);
+    if (text === "") return undefined;
+    const ago = parseDuration(text);
+    const [, day = "", clock = "00:00"] =
+      text.match(/^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d(?::\d\d(?:\.\d{1,3})?)?(?:Z|[-+]\d\d:\d\d)?))?$/) ?? [];
+    // A Date takes 30 February as a day in March.
+    const real = ago === undefined ? new Date(day).toJSON()?.startsWith(day) : ago <= century;
+    const date = new Date(ago === undefined ? `${day}T${clock}` : Date.now() - ago);
+    return (real && date.toJSON()) || this.refuse(name, "needs a time such as 2025-01-31 09:00, or an age such as 2h.");
   }
 
   whole(name: string, least = 0, most = 2n ** 63n - 1n): Json {
@@ -61,7 +75,10 @@ export class Values {
 
   decimal(name: string): Json {
     if (!/^\d*\.?\d+(e[-+]?\d+)?$/i.test(this.text(name))) this.refuse(name, "needs a number, such as 20 or 0.5.");
-    return String(Number(this.text(name)));
+    const n = Number(this.text(name));
+    const vanished = n === 0 && /^[0.]*[1-9]/.test(this.text(name));
+    if (vanished || n === Infinity) this.refuse(name, `is too ${vanished ? "small" : "large"}.`);
+    return String(n);
   }
 
   /** One JSON value as it was typed, or undefined if the field is blank. */

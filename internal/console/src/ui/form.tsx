@@ -1,6 +1,7 @@
 import { type ComponentChildren, createContext } from "preact";
 import { useCallback, useContext, useId, useLayoutEffect, useRef, useState } from "preact/hooks";
-import { Problem } from "../lib/api";
+import { Problem, passing } from "../lib/api";
+import { reload } from "../lib/load";
 import { FieldError, Values } from "../lib/values";
 import { Alert, type Parent } from "./parts";
 import { dismiss } from "./toast";
@@ -43,6 +44,7 @@ export function Form({ readOnly, ...props }: FormProps) {
       await props.submit(values);
       setState({});
     } catch (error) {
+      if (passing(error)) reload(); // it may have been done, or done in part
       setState({ fault: faultOf(values.explain(error as Error), values) });
     }
   }

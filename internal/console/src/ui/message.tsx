@@ -1,10 +1,10 @@
 import type { ComponentChildren } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import type { Message } from "../lib/api";
+import { begin, type Message, refused } from "../lib/api";
 import { number, plural } from "../lib/format";
 import { indent } from "../lib/json";
 import { href } from "../lib/route";
-import { Facts, Link, type Parent, Pre, Time } from "./parts";
+import { Alert, Facts, Link, type Parent, Pre, Time } from "./parts";
 
 const shownCharacters = 50_000;
 
@@ -14,17 +14,25 @@ function bodyText({ body, body_type }: Message): string {
   return body_type === "text" || body_type === "bytes" ? JSON.parse(body) : body;
 }
 
-function download(message: Message) {
+/** A message's JSON does not always hold its body's exact bytes, so they are asked for. */
+async function download(message: Message, stored?: boolean) {
   const text = bodyText(message);
-  const content = message.body_type === "bytes" ? Uint8Array.from(atob(text), (c) => c.charCodeAt(0)) : text;
+  const shown = message.body_type === "bytes" ? Uint8Array.from(atob(text), (c) => c.charCodeAt(0)) : text;
+  const exact = () =>
+    begin("GET", `messages/${message.id}/body`).then(
+      (response) => response.blob(),
+      // A live tail also shows messages that have gone, or that the caller may not browse.
+      (error) => (refused(error, 404) ? shown : Promise.reject(error)),
+    );
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  link.href = URL.createObjectURL(new Blob([stored ? await exact() : shown], { type: "application/octet-stream" }));
   link.download = message.id.replace(":", "-");
   link.click();
   URL.revokeObjectURL(link.href);
 }
 
-export function Content({ message, children }: Parent & { message: Message }) {
+export function Content({ message, stored, children }: Parent & { message: Message; stored?: boolean }) {
+  const [error, setError] = useState<Error>();
   const text = useMemo(() => {
     const whole = bodyText(message);
     return whole === message.body && whole.length < shownCharacters ? indent(whole) : whole;
@@ -37,11 +45,16 @@ export function Content({ message, children }: Parent & { message: Message }) {
           Body <small>{[kind, message.content_type].filter(Boolean).join(" · ")}</small>
         </h2>
         {text && (
-          <button type="button" class="link" onClick={() => download(message)}>
+          <button
+            type="button"
+            class="link"
+            onClick={() => download(message, stored).then(() => setError(undefined), setError)}
+          >
             Download
           </button>
         )}
       </div>
+      <Alert error={error} />
       {text ? <Pre>{text.slice(0, shownCharacters)}</Pre> : <p class="hint">Empty.</p>}
       {text.length > shownCharacters && (
         <p class="hint">These are the first {number(shownCharacters)} characters. The download has them all.</p>
@@ -97,7 +110,7 @@ export function Detail({ message, children }: Parent & { message: Message }) {
   const reason = reasonOf(message);
   return (
     <div class="detail">
-      <Content message={message}>
+      <Content message={message} stored>
         {reason && (
           <>
             <h2>Last error</h2>

@@ -7,7 +7,7 @@ import { aboutSelector, SelectorBar } from "../ui/form";
 import { List, usePage } from "../ui/list";
 import { MessageRow } from "../ui/message";
 import { curl, Empty } from "../ui/parts";
-import { type Choice, RepairButtons } from "./repair";
+import { type Choice, RepairButtons, ReplayButton } from "./repair";
 
 export function Browse({ path, state, selector, count }: Choice & { selector: string; count: number }) {
   // The list holds still while it is being read. It follows the count only to and from empty.
@@ -29,6 +29,7 @@ export function Browse({ path, state, selector, count }: Choice & { selector: st
         <button type="button" onClick={reload}>
           Refresh
         </button>
+        {state === "ready" && <ReplayButton path={path} selector={selector} />}
         {messages.length > 0 && <RepairButtons choice={{ path, state, selector }} among={messages} />}
       </SelectorBar>
       {!faulty && (

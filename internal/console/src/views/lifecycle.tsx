@@ -1,6 +1,7 @@
 // Creating and deleting queues, topics and subscriptions.
 import { may, mayUnder } from "../lib/access";
 import { type Counts, call, create, states } from "../lib/api";
+import { useDescription } from "../lib/description";
 import { number, plural } from "../lib/format";
 import { destinationOf, go, type Kind, kindOf, nameOf } from "../lib/route";
 import { FieldError, type Values } from "../lib/values";
@@ -51,17 +52,27 @@ export function CreateButton({ collection, primary }: { collection: string; prim
   );
 }
 
+const total = (counts: Counts) => states.reduce((sum, state) => sum + counts[state], 0);
+
 /** Words what a source holds, as in "its 3 messages (2 ready, 1 dead)". */
 export function itsMessages(counts?: Counts): string {
-  const held = states.flatMap((state) => (counts?.[state] ? [[counts[state], state] as const] : []));
-  if (held.length === 0) return "its messages";
-  const total = held.reduce((sum, [n]) => sum + n, 0);
-  return `its ${plural(total, "message")} (${held.map(([n, state]) => `${number(n)} ${state}`).join(", ")})`;
+  if (!counts || total(counts) === 0) return "its messages";
+  const held = states.filter((state) => counts[state] > 0).map((state) => `${number(counts[state])} ${state}`);
+  return `its ${plural(total(counts), "message")} (${held.join(", ")})`;
 }
 
-export function DeleteDialog({ path, counts, deleted }: { path: string; counts?: Counts; deleted(): void }) {
+/** What it warns of follows the gateway for as long as it is open. */
+export function DeleteDialog({ path, deleted }: { path: string; deleted(): void }) {
   const kind = kindOf(path);
-  const { loaded, names, caveat } = useAffected({ dead_letter_to: path });
+  const description = useDescription(path);
+  const { counts }: { counts?: Counts } = JSON.parse(description.data ?? "{}");
+  const forwarders = useAffected(kind !== "subscription" && { dead_letter_to: path });
+  const subscriptions = useAffected(
+    kind === "topic" && { topic: nameOf(path), sort: "backlog" },
+    (source) => `${nameOf(source.path)} (${plural(total(source.counts), "message")})`,
+  );
+  const loads = [description, forwarders.loaded, subscriptions.loaded];
+  const loading = loads.some(({ data, error }) => data === undefined && !error);
   async function remove(values: Values) {
     if (values.text("name") !== nameOf(path))
       throw new FieldError("name", `To delete it, type its name: ${nameOf(path)}`);
@@ -76,18 +87,21 @@ export function DeleteDialog({ path, counts, deleted }: { path: string; counts?:
     subscription: "push",
   };
   return (
-    <Dialog title={`Delete ${path}?`} action="Delete" danger disabled={!loaded.data && !loaded.error} submit={remove}>
+    <Dialog title={`Delete ${path}?`} action="Delete" danger disabled={loading} submit={remove}>
       <p class="wide">
         This also deletes {itsMessages(counts)}, and its {others[kind]}. It cannot be undone.
       </p>
-      {names && (
+      {subscriptions.names && <p class="alert mild">Its subscriptions are {subscriptions.names}.</p>}
+      {forwarders.names && (
         <p class="alert mild">
-          Dead messages are forwarded here from {names}. From now on they will stay where they die, and nothing that
-          consumes from here will see them.
+          Dead messages are forwarded here from {forwarders.names}. From now on they will stay where they die, and
+          nothing that consumes from here will see them.
         </p>
       )}
-      {kind !== "subscription" && caveat && <p class="wide">Dead messages may be forwarded here. {caveat}</p>}
-      <Alert error={loaded.error} />
+      {kind !== "subscription" && forwarders.caveat && (
+        <p class="wide">Dead messages may be forwarded here. {forwarders.caveat}</p>
+      )}
+      <Alert error={loads.find(({ error }) => error)?.error} />
       <Field label="Type its name to confirm" name="name" placeholder={nameOf(path)} wide required />
     </Dialog>
   );

@@ -43,7 +43,7 @@ function Everything({ query: { search, sort } }: { query: Query }) {
       {overview && <Tiles counts={overview.counts} />}
       {/* These load meanwhile, and stay out of sight so that nothing moves when what is above them comes. */}
       <div class="stack" hidden={!overview && !loaded.error}>
-        <section class="card" aria-label="Queues and subscriptions">
+        <section id="sources" class="card" aria-label="Queues and subscriptions">
           <Toolbar
             title="Queues and subscriptions"
             note={overview && `${plural(overview.queues, "queue")}, ${plural(overview.subscriptions, "subscription")}`}
@@ -76,9 +76,16 @@ function Everything({ query: { search, sort } }: { query: Query }) {
 interface Kind {
   title: string;
   tone: string;
-  concern: Schemas["Concern"];
+  name: Schemas["ConcernName"];
   tab: string;
   figure(source: Summary): ComponentChildren;
+}
+
+function showAll(concern: Kind["name"]) {
+  amend({ sort: `only_${concern}`, search: "", after: "", topics: "" });
+  const list = document.getElementById("sources");
+  list?.querySelector("select")?.focus({ preventScroll: true });
+  list?.scrollIntoView();
 }
 
 function Attention(overview: Overview) {
@@ -86,33 +93,33 @@ function Attention(overview: Overview) {
     {
       title: "Dead messages",
       tone: "dead",
-      concern: overview.dead,
+      name: "dead",
       tab: "dead",
       figure: ({ counts }) => `${number(counts.dead)} dead`,
     },
     {
       title: "Failing pushes",
       tone: "dead",
-      concern: overview.failing_pushes,
+      name: "failing_pushes",
       tab: "push",
       figure: ({ push_failing_since }) => push_failing_since && `for ${age(push_failing_since)}`,
     },
     {
       title: "Oldest backlogs",
       tone: "leased",
-      concern: overview.waiting,
+      name: "waiting",
       tab: "",
       figure: ({ waiting_since, paused }) => waiting_since && `${paused ? "paused, " : ""}${age(waiting_since)} old`,
     },
     {
       title: "No consumer",
       tone: "leased",
-      concern: overview.unconsumed,
+      name: "unconsumed",
       tab: "",
       figure: ({ counts }) => `${number(counts.ready)} ready`,
     },
   ];
-  const kinds = all.filter(({ concern }) => concern.count > 0);
+  const kinds = all.map((kind) => ({ ...kind, ...overview[kind.name] })).filter(({ count }) => count > 0);
   const scope = seesEverything() ? "" : "This page covers only what you may browse.";
   if (overview.queues + overview.subscriptions === 0) return null;
   return (
@@ -129,7 +136,7 @@ function Attention(overview: Overview) {
       )}
       {kinds.length > 0 && (
         <div class="concerns">
-          {kinds.map(({ title, tone, concern: { count, worst }, tab, figure }) => (
+          {kinds.map(({ title, tone, name, count, worst, tab, figure }) => (
             <div key={title} class={`card concern ${tone}`}>
               <h3>
                 {title}{" "}
@@ -145,6 +152,11 @@ function Attention(overview: Overview) {
                   </li>
                 ))}
               </ul>
+              {count > worst.length && (
+                <button type="button" class="link" aria-label={`Show all: ${title}`} onClick={() => showAll(name)}>
+                  Show all
+                </button>
+              )}
             </div>
           ))}
         </div>
@@ -154,7 +166,8 @@ function Attention(overview: Overview) {
 }
 
 function Topics({ search }: { search?: string }) {
-  const topics = usePage<Schemas["Topic"]>("topics", { query: { search }, place: "topics" });
+  const query = { search: search?.replace(/^topics\//i, "") }; // a pasted path works here too
+  const topics = usePage<Schemas["Topic"]>("topics", { query, place: "topics" });
   const empty = (
     <None noun="topic" example="events" search={search}>
       A topic gives each message to all of its subscriptions.

@@ -1,8 +1,8 @@
-// Redriving, moving, returning and purging. Each is counted by a dry run, and then held to that count.
+// Redriving, moving, returning, purging and replaying. Each is counted by a dry run, and then held to that count.
 import { useState } from "preact/hooks";
 import { may, mayUnder } from "../lib/access";
 import { call, type Message, type Reply, refused, type Schemas, type State } from "../lib/api";
-import { plural } from "../lib/format";
+import { plural, time } from "../lib/format";
 import { useLoad } from "../lib/load";
 import type { Values } from "../lib/values";
 import { Dialog, Opener, openDialog } from "../ui/dialog";
@@ -48,7 +48,13 @@ export function RepairButtons({ choice, among }: { choice: Choice; among: Messag
   );
 }
 
-type Request = Omit<Choice, "state"> & { verb: keyof typeof verbs; state: State | "waiting"; to?: string };
+interface Request extends Omit<Choice, "state"> {
+  verb: keyof typeof verbs;
+  state: State | "waiting" | "past";
+  to?: string;
+  since?: string;
+  until?: string;
+}
 
 const verbs = {
   Redrive: { route: "redrive", past: "Redrove", effect: () => "They become ready, with a fresh delivery count." },
@@ -68,11 +74,20 @@ const verbs = {
     past: "Returned",
     effect: () => "Each dead letter goes back to the queue or subscription where it died, and to no other.",
   },
+  Replay: {
+    route: "replay",
+    past: "Replayed",
+    effect: ({ path, since, until }: Request): string =>
+      `Consumers of ${path} get them again, with the same IDs. They were sent from ${since ? time(since) : "the start of the history"} until ${until ? time(until) : "now"}.`,
+  },
 };
 
-function run({ verb, path, state, selector, ids, to }: Request, more: Schemas["RedriveRequest"], signal?: AbortSignal) {
-  const chosen = ids ? { ids } : selector ? { selector } : verb !== "Redrive" && { all: true };
-  const body = JSON.stringify({ ...(verb !== "Redrive" && { state }), ...chosen, to, ...more });
+function run(request: Request, more: Schemas["RedriveRequest"], signal?: AbortSignal) {
+  const { verb, path, state, selector, ids, to, since, until } = request;
+  // A redrive and a replay have no state to choose, and take all unless they are narrowed.
+  const explicit = verb !== "Redrive" && verb !== "Replay";
+  const chosen = ids ? { ids } : selector ? { selector } : explicit && { all: true };
+  const body = JSON.stringify({ ...(explicit && { state }), ...chosen, to, since, until, ...more });
   // It takes as long as there are messages, and to give up would cut it off.
   return call("POST", `${path}/${verbs[verb].route}`, { body, signal, seconds: 0 });
 }
@@ -102,6 +117,30 @@ function Move(choice: Choice) {
   );
 }
 
+export function ReplayButton({ path, selector }: { path: string; selector: string }) {
+  async function next(values: Values) {
+    const [since, until] = [values.moment("since"), values.moment("until")];
+    if (since && until && since > until) values.refuse("until", "must not be before the start.");
+    const request: Request = { verb: "Replay", path, state: "past", since, until, selector: values.text("selector") };
+    // So that a wrong selector is shown at its field.
+    if (request.selector)
+      await call("POST", "selectors/check", { body: JSON.stringify({ selector: request.selector }) });
+    openDialog(<Repair {...request} />);
+  }
+  if (!may(path, "manage")) return null;
+  const hint = "A time such as 2025-01-31 09:00, or an age such as 2h.";
+  return (
+    <Opener label="Replay">
+      <Dialog title={`Replay history to ${path}`} action="Continue" submit={next}>
+        <p class="wide">This delivers finished messages again, here and nowhere else. They are counted first.</p>
+        <Field label="Sent from" name="since" placeholder="the start of the history" hint={hint} />
+        <Field label="Sent until" name="until" placeholder="now" />
+        <Field label="Selector" name="selector" value={selector} hint="Blank takes every message." code wide />
+      </Dialog>
+    </Opener>
+  );
+}
+
 function Repair(request: Request) {
   const { verb, state, selector } = request;
   const [counts, setCounts] = useState(1);
@@ -115,7 +154,7 @@ function Repair(request: Request) {
       if (!refused(error, 409)) throw error;
       setCounts(counts + 1);
       throw new Error(
-        `Nothing was changed, because there are now more than ${counted?.count}. Check the new count, and confirm again.`,
+        `Nothing was changed, because these are no longer the messages that were counted. Check the new count, and confirm again.`,
       );
     });
     done(`${verbs[verb].past} ${plural(JSON.parse(reply.text).count, "message")}.`, reply);

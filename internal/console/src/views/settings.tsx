@@ -48,11 +48,14 @@ type Described = Partial<Schemas["Queue"] & Schemas["Subscription"]>;
 /** What a change would destroy, now or later. */
 function losses(path: string, before: Described, after: Described): string[] {
   const messages = itsMessages(before.counts);
-  const { idle_timeout_ms: idle, history_ms: history, auto_delete } = after;
+  const { idle_timeout_ms: idle, history_ms: history, default_ttl_ms: ttl, auto_delete } = after;
   return [
     idle &&
       `Once nobody has consumed from ${path} for ${duration(idle)}, it will be deleted with ${messages}. Sending to it does not keep it.`,
     auto_delete && `When the last attachment to ${path} ends, it will be deleted with ${messages}.`,
+    ttl &&
+      ttl < (before.default_ttl_ms || Infinity) &&
+      `Messages sent from now on will expire if they wait for ${duration(ttl)}, unless they have a time to live of their own.`,
     history !== undefined &&
       history < (before.history_ms ?? 0) &&
       `Messages that finished more than ${duration(history)} ago will be removed, and can no longer be found or replayed.`,
@@ -96,7 +99,7 @@ function Settings({ path, description, stored }: Props) {
   const buttons = (
     <>
       <Opener label={`Delete ${kindOf(path)}`} class="risky apart">
-        <DeleteDialog path={path} counts={before.counts} deleted={() => setDraft(path, {})} />
+        <DeleteDialog path={path} deleted={() => setDraft(path, {})} />
       </Opener>
       {edited.length > 0 && (
         <button

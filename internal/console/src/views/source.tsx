@@ -1,7 +1,7 @@
-import { isAdmin, may, mayUnder } from "../lib/access";
-import { call, type Query, type Source, states } from "../lib/api";
+import { isAdmin, may } from "../lib/access";
+import { type Query, type Source, states } from "../lib/api";
+import { useDescription } from "../lib/description";
 import { capital } from "../lib/format";
-import { live, useLoad } from "../lib/load";
 import { destinationOf, kindOf, nameOf } from "../lib/route";
 import { Charts } from "../ui/chart";
 import { Badge, Heading, Progress, type Tab, Tabs, Tiles } from "../ui/parts";
@@ -13,12 +13,6 @@ import { Intakes } from "./intakes";
 import { usePushTab } from "./push";
 import { Schedules } from "./schedules";
 import { useSettingsTab } from "./settings";
-
-/** Follows the JSON of a queue, topic or subscription. It is null for a caller who may use it and not look at it. */
-export function useDescription(path: string) {
-  const blind = !may(path, "browse") && mayUnder(path, "send", "consume", "manage", "browse");
-  return useLoad(async (signal) => (blind ? null : (await call("GET", path, { signal })).text), [path, blind], live);
-}
 
 /** The tabs that queues and topics have, for what sends to them. */
 export const feedTabs = (path: string, schedules?: number): Tab[] => [

@@ -1,5 +1,6 @@
 import { may, mayUnder, seesAll } from "../lib/access";
 import type { Query, Schemas } from "../lib/api";
+import { useDescription } from "../lib/description";
 import { amend, nameOf } from "../lib/route";
 import { Filter } from "../ui/form";
 import { Toolbar } from "../ui/list";
@@ -7,7 +8,7 @@ import { Badge, curl, Empty, Heading, Progress, type Tab, Tabs } from "../ui/par
 import { SendButton } from "./compose";
 import { CreateButton } from "./lifecycle";
 import { useSettingsTab } from "./settings";
-import { auditTab, feedTabs, useDescription } from "./source";
+import { auditTab, feedTabs } from "./source";
 import { SortChoice, Sources } from "./sources";
 import { tailTab } from "./tail";
 
