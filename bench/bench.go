@@ -183,13 +183,13 @@ func (b *bench) interleave(ctx context.Context, rounds int, trials ...trial) {
 		b.table.Add(t.row)
 	}
 	failed := map[string]bool{}
-	for b.round = range rounds {
+	for round := range rounds {
 		for i := range trials {
-			t := trials[(b.round+i)%len(trials)]
+			t := trials[(round+i)%len(trials)]
 			if failed[t.row] || ctx.Err() != nil {
 				continue
 			}
-			b.trial = t.row
+			b.trial, b.round = t.row, round
 			if err := t.run(); err != nil {
 				failed[t.row] = true
 				b.fail(fmt.Errorf("%s: %w", t.row, err))
