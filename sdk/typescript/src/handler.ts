@@ -38,7 +38,7 @@ export interface Failure {
 
 export async function handle(gateways: Gateways, lease: Lease, handler: Handler): Promise<Failure | undefined> {
   try {
-    await handler(lease.message, lease.loss.signal);
+    await handler(lease.message, lease.lost);
     return undefined;
   } catch (error) {
     gateways.report(error, { source: lease.source, id: lease.message.id });

@@ -13,9 +13,8 @@ export type ConsumerOptions<Typed extends boolean = false> = TypedOption<Typed> 
 export interface Lease {
   message: Received;
   source: string;
-  lost: boolean;
-  /** Aborts if the lease is lost. Node makes its signal only when that is first read. */
-  loss: AbortController;
+  /** Aborts if the lease is lost. */
+  lost: AbortSignal;
   /** Stops extending the lease, and returns its receipt, or none if it has ended with its connection. */
   drop(): string[];
 }
@@ -39,7 +38,7 @@ export class Leaser {
   readonly #keeper: Keeper | undefined;
   readonly source: string;
   readonly #options: ConsumerOptions<boolean>;
-  readonly #leases = new Map<string, Lease>();
+  readonly #leases = new Map<string, { message: Received; lost: AbortController }>();
   #timer: ReturnType<typeof setInterval> | undefined;
   /** The latest extension failed, and that has been reported. */
   #failing = false;
@@ -82,27 +81,23 @@ export class Leaser {
 
   #hold(message: Received, link: Link | undefined): Lease {
     const receipt = message.receipt ?? "";
-    let unwatch: (() => void) | undefined;
+    const lost = new AbortController();
+    this.#leases.set(receipt, { message, lost });
+    if (!this.#timer) {
+      const interval = this.#interval(message);
+      this.#timer = setInterval(() => this.#extend(interval), interval);
+    }
+    const unwatch = link?.life.watch(() => this.#lose(receipt));
     const drop = () => {
       unwatch?.();
       this.#drop(receipt);
       return link?.life.ended ? [] : [receipt];
     };
-    const lease = { message, source: this.source, lost: false, loss: new AbortController(), drop };
-    this.#leases.set(receipt, lease);
-    if (!this.#timer) {
-      const interval = this.#interval(message);
-      this.#timer = setInterval(() => this.#extend(interval), interval);
-    }
-    unwatch = link?.life.watch(() => this.#lose(receipt));
-    return lease;
+    return { message, source: this.source, lost: lost.signal, drop };
   }
 
   #lose(receipt: string): void {
-    const lease = this.#leases.get(receipt);
-    if (!lease) return;
-    lease.lost = true;
-    lease.loss.abort(leaseLost(1));
+    this.#leases.get(receipt)?.lost.abort(leaseLost(1));
     this.#drop(receipt);
   }
 

@@ -138,7 +138,7 @@ export class Pool {
     // Handlers that never yield to the event loop would keep room's timer from firing.
     if (this.#stop.aborted || performance.now() - this.#batch.start > slotPatienceMs) this.#releaseWaiting();
     let lease = this.#waiting.shift();
-    for (; lease?.lost; lease = this.#waiting.shift()) this.#batch.left--;
+    for (; lease?.lost.aborted; lease = this.#waiting.shift()) this.#batch.left--;
     this.#changed();
     return lease;
   }

@@ -230,7 +230,7 @@ export class Session {
     if (!this.#keeper || this.#automatic) return undefined;
     const latest = new Map<string, string>();
     for (const { message, lost, source: from } of this.#held) {
-      if (message.group_id && from === source && !lost) latest.set(message.group_id, message.receipt ?? "");
+      if (message.group_id && from === source && !lost.aborted) latest.set(message.group_id, message.receipt ?? "");
     }
     return latest.size > 0 ? [...latest.values()].slice(-maxBatch) : undefined;
   }
