@@ -3,9 +3,7 @@
 package apidocs
 
 import (
-	"crypto/sha256"
 	"embed"
-	"fmt"
 	"sync"
 
 	"github.com/postern/postern/internal/console"
@@ -26,13 +24,4 @@ var Page []byte
 var files embed.FS
 
 // Assets returns what Page loads from docs/, by name.
-var Assets = sync.OnceValue(func() map[string]console.Asset {
-	assets := map[string]console.Asset{}
-	for name, mediaType := range map[string]string{
-		"page.css": "text/css", "page.js": "text/javascript", "rapidoc.js": "text/javascript", "licenses.txt": "text/plain",
-	} {
-		body, _ := files.ReadFile("assets/" + name) // reading what was embedded cannot fail
-		assets[name] = console.Asset{Body: body, ContentType: mediaType + "; charset=utf-8", ETag: fmt.Sprintf(`"%.12x"`, sha256.Sum256(body))}
-	}
-	return assets
-})
+var Assets = sync.OnceValue(func() map[string]console.Asset { return console.ReadAssets(files) })

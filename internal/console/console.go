@@ -10,7 +10,7 @@ import (
 	"sync"
 )
 
-// Policy is the Content-Security-Policy of every page that the gateway serves.
+// Policy is the Content-Security-Policy of the console.
 // It allows nothing inline and nothing from another origin, and its Trusted
 // Types rule makes the browser refuse any string that is assigned as markup.
 const Policy = "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; img-src 'self'; " +
@@ -41,7 +41,10 @@ type Asset struct {
 }
 
 // Assets returns every file by its name.
-var Assets = sync.OnceValue(func() map[string]Asset {
+var Assets = sync.OnceValue(func() map[string]Asset { return ReadAssets(files) })
+
+// ReadAssets returns each file of an embedded folder named assets, by its name.
+func ReadAssets(files embed.FS) map[string]Asset {
 	entries, _ := files.ReadDir("assets") // reading what was embedded cannot fail
 	assets := map[string]Asset{}
 	for _, entry := range entries {
@@ -53,4 +56,4 @@ var Assets = sync.OnceValue(func() map[string]Asset {
 		}
 	}
 	return assets
-})
+}
