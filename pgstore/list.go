@@ -86,12 +86,11 @@ func (s *Catalog) listByBacklog(ctx context.Context, l Listing) (items []core.De
 	var all []ranked
 	var after ranked
 	if l.After != "" {
-		text, _ := base64.RawURLEncoding.DecodeString(l.After) // what follows finds any fault
-		backlog, name, _ := strings.Cut(string(text), " ")
-		if after.counts.Ready, err = strconv.ParseInt(backlog, 10, 64); err != nil || core.CheckName(name) != nil {
+		backlog, name, err := parseRankCursor(l.After)
+		if err != nil || core.CheckName(name) != nil {
 			return nil, "", errNoCursor
 		}
-		after.path = core.Path(l.prefix() + name)
+		after.counts.Ready, after.path = backlog, core.Path(l.prefix()+name)
 	}
 	err = s.db.Read(ctx, func(b *pgx.Batch) {
 		all = nil
@@ -114,7 +113,7 @@ func (s *Catalog) listByBacklog(ctx context.Context, l Listing) (items []core.De
 	if slices.SortFunc(all, ranked.compare); len(all) > l.Limit {
 		all = all[:l.Limit]
 		last := all[l.Limit-1]
-		next = nameCursor(strconv.FormatInt(last.counts.Backlog(), 10) + " " + string(last.path[len(l.prefix()):]))
+		next = rankCursor(last.counts.Backlog(), string(last.path[len(l.prefix()):]))
 	}
 	ids, places := make([]int64, len(all)), map[core.Path]int{}
 	for i, r := range all {
@@ -129,6 +128,19 @@ func (s *Catalog) listByBacklog(ctx context.Context, l Listing) (items []core.De
 }
 
 func nameCursor(name string) string { return base64.RawURLEncoding.EncodeToString([]byte(name)) }
+
+// rankCursor is for a list that is ordered by a number, and then by name.
+func rankCursor(rank int64, name string) string {
+	return nameCursor(strconv.FormatInt(rank, 10) + " " + name)
+}
+
+// parseRankCursor reverses rankCursor. The caller must check the name, which finds any fault in the encoding.
+func parseRankCursor(cursor string) (rank int64, name string, err error) {
+	text, _ := base64.RawURLEncoding.DecodeString(cursor)
+	number, name, _ := strings.Cut(string(text), " ")
+	rank, err = strconv.ParseInt(number, 10, 64)
+	return rank, name, err
+}
 
 var errNoCursor = core.Errorf(core.Invalid, `after is not a cursor of this list; pass the "next" of the previous page`)
 

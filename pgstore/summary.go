@@ -3,11 +3,8 @@ package pgstore
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -146,7 +143,7 @@ func (s *Monitor) Sources(ctx context.Context, l SourceListing) (items []core.So
 	if len(items) > l.Limit {
 		items = items[:l.Limit]
 		last := items[l.Limit-1].Path
-		next = nameCursor(strconv.FormatInt(ranks[last], 10) + " " + string(last))
+		next = rankCursor(ranks[last], string(last))
 	}
 	return items, next, nil
 }
@@ -155,9 +152,7 @@ func parseSourceCursor(cursor string) (rank int64, path core.Path, err error) {
 	if cursor == "" {
 		return 0, "", nil
 	}
-	text, _ := base64.RawURLEncoding.DecodeString(cursor) // what follows finds any fault
-	number, rest, _ := strings.Cut(string(text), " ")
-	rank, err = strconv.ParseInt(number, 10, 64)
+	rank, rest, err := parseRankCursor(cursor)
 	path, pathErr := core.ParsePath(rest)
 	if err != nil || pathErr != nil {
 		return 0, "", errNoCursor
