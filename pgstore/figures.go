@@ -180,5 +180,5 @@ func (s *Monitor) recountDeep(sources []int64) {
 	c := &s.deep
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.counts, c.next, c.done = counts, time.Now().Add(max(countsLife, 100*time.Since(start))), nil
+	c.counts, c.next, c.done = counts, time.Now().Add(max(countsLife, core.RestAfter(time.Since(start)))), nil
 }

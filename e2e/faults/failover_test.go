@@ -38,6 +38,18 @@ func (in clusterInjector) noteFailover(began time.Time, p promotion) {
 		p.committed.Sub(began).Round(time.Millisecond), time.Since(p.committed).Round(time.Millisecond))
 	in.history.failovers = append(in.history.failovers, span{began, time.Now()})
 	in.breaks.add(began)
+	in.awaitLapses(p)
+}
+
+// awaitLapses times the last of the leases that ran out before the new primary took over.
+// The old one may have ended them too, in commits that no standby got.
+func (in clusterInjector) awaitLapses(p promotion) {
+	conn := pgtest.Connect(in.t, in.databaseURL())
+	defer func() { _ = conn.Close(in.t.Context()) }()
+	pgtest.Await(in.t, conn, `
+		SELECT NOT EXISTS (SELECT FROM postern_store.deliveries WHERE leased_until < $1)
+			AND NOT EXISTS (SELECT FROM postern_store.runs WHERE leased_until < $1)`, p.promoted)
+	in.noteDelay("the leases that had run out were seen to have ended", time.Since(p.committed))
 }
 
 func (in clusterInjector) awaitPromotion(depose func()) promotion {

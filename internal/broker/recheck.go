@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore"
 )
 
@@ -22,11 +23,10 @@ type rechecked struct {
 }
 
 func (b *Broker) runRechecks() {
-	// The recheck takes at most a hundredth of the time, however deep the sources are.
 	for rest := b.config.RecheckEvery; b.pause(rest); {
 		began := time.Now()
 		suspects := b.recheck()
-		rest = max(b.config.RecheckEvery, 100*time.Since(began))
+		rest = max(b.config.RecheckEvery, core.RestAfter(time.Since(began)))
 
 		// An idle group is at fault only if it stays idle once every change has been told.
 		for readAt := time.Now(); len(suspects) > 0 && b.polledAt.Load().Before(readAt); {

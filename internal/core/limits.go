@@ -61,3 +61,7 @@ func CheckRange(name string, value, low, high int64) error {
 	}
 	return nil
 }
+
+// RestAfter is the pause after a round of background work whose time grows with the data. The work then
+// takes a hundredth of the time, and a round that an outage has drawn out does not put off the next for hours.
+func RestAfter(took time.Duration) time.Duration { return min(100*took, 5*time.Minute) }

@@ -39,15 +39,17 @@ func (e *expirer) run() {
 
 // step returns the rest before the next. Like timers.search, it looks far back only as often as it can afford.
 func (e *expirer) step(ctx context.Context) (rest time.Duration, err error) {
-	began, overdue := time.Now(), e.overdue.due()
+	overdue := e.overdue.due()
 	var more, anyLive bool
 	var now time.Time
+	var took time.Duration
 	mode := db.Background
 	mode.Timeout = stepTimeout(false)
 	_, err = e.db.Write(ctx, mode, func(b *pgx.Batch) {
 		db.ScanRow(b.Queue(`
 			SELECT *, now() FROM fn.expire_connections(CASE WHEN $1 THEN '-infinity' ELSE now() - interval '3 seconds' END, $2, $3)`,
 			overdue, append(slices.Clone(e.gapStarts), e.due), e.gapEnds), &more, &anyLive, &now)
+		queueTook(b, &took)
 	})
 	if err != nil {
 		return expireEvery, err
@@ -55,7 +57,7 @@ func (e *expirer) step(ctx context.Context) (rest time.Duration, err error) {
 	if now.Sub(e.due) > shortestGap {
 		e.gapStarts, e.gapEnds = append(e.gapStarts, e.due), append(e.gapEnds, now)
 	} else if overdue && !more {
-		e.overdue.ran(began)
+		e.overdue.ran(took)
 	}
 	for len(e.gapEnds) > 0 && now.Sub(e.gapEnds[0]) > gapLife {
 		e.gapStarts, e.gapEnds = e.gapStarts[1:], e.gapEnds[1:]

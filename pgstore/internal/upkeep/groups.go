@@ -40,6 +40,7 @@ func newGroups(d *db.DB) *Groups {
 			clear(g.cursors)
 			g.resets++
 			g.mu.Unlock()
+			g.searches.hurry()
 			g.searchNow.Raise()
 		}
 		for _, s := range c.Grouped {
@@ -110,7 +111,7 @@ func stepTimeout(fromBeginning bool) time.Duration {
 	return 8 * time.Second
 }
 
-// search finds the work that was left while no gateway ran.
+// search finds the work that was left while no gateway ran, or that a failover has undone.
 func (g *Groups) search(ctx context.Context) error {
 	g.mu.Lock()
 	maps.DeleteFunc(g.cursors, func(_ int64, c groupCursor) bool { return time.Since(c.at) > wake.CursorLife })
@@ -118,16 +119,17 @@ func (g *Groups) search(ctx context.Context) error {
 	if !g.searches.due() {
 		return nil
 	}
-	began := time.Now()
 	var source int64
+	var took time.Duration
 	err := g.db.Read(ctx, func(b *pgx.Batch) {
 		db.ScanRows(b.Queue(`SELECT DISTINCT source_id FROM postern_store.promotions`), []any{&source}, func() error {
 			g.rota.add(source)
 			return nil
 		})
+		queueTook(b, &took)
 	})
 	if err == nil {
-		g.searches.ran(began)
+		g.searches.ran(took)
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/pgstore/internal/db"
 )
 
@@ -37,7 +38,7 @@ func (u *Upkeep) sampleBacklogs(ctx context.Context) error {
 			return err
 		}
 	}
-	rest := min(max(sampleEvery-time.Second, 100*time.Since(start)), longestRound)
+	rest := max(sampleEvery-time.Second, core.RestAfter(time.Since(start)))
 	_, err = u.db.Write(ctx, db.Background, func(b *pgx.Batch) {
 		b.Queue(`UPDATE postern_store.sampling SET first_at = coalesce(first_at, $1), last_at = $1, next_at = $1 + $2::interval`, began, rest)
 	})

@@ -44,6 +44,7 @@ func newTimers(d *db.DB) *timers {
 			t.set(due, c.Now)
 		}
 		if c.Reset {
+			t.overdue.hurry() // a failover undoes the steps that the standby had not got, and their alarms are gone
 			t.searchNow.Raise()
 		}
 	})
@@ -94,9 +95,10 @@ func (t *timers) step(source int64) (more bool, err error) {
 // can afford, it also looks for what is overdue: what came due while no gateway ran, or
 // while a transaction that then rolled back had it locked.
 func (t *timers) search(ctx context.Context) error {
-	began, overdue := time.Now(), t.overdue.due()
+	overdue := t.overdue.due()
 	var due db.Due
 	var now time.Time
+	var took time.Duration
 	err := t.db.Read(ctx, func(b *pgx.Batch) {
 		db.ScanRows(b.Queue(`
 			SELECT *, clock_timestamp()
@@ -105,9 +107,10 @@ func (t *timers) search(ctx context.Context) error {
 				t.set(due, now)
 				return nil
 			})
+		queueTook(b, &took)
 	})
 	if overdue && err == nil {
-		t.overdue.ran(began)
+		t.overdue.ran(took)
 	}
 	return err
 }

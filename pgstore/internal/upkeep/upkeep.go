@@ -93,13 +93,3 @@ func (u *Upkeep) repeat(query string, args ...any) chore {
 		return nil
 	}
 }
-
-// pacer spaces out a search that has no bound on its time, as under an old snapshot, so
-// that it takes at most a hundredth of one connection's.
-type pacer struct{ next time.Time }
-
-func (p *pacer) due() bool { return time.Now().After(p.next) }
-
-func (p *pacer) ran(began time.Time) {
-	p.next = time.Now().Add(min(100*time.Since(began), 5*time.Minute))
-}
