@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -69,6 +70,16 @@ func TestTrimmingRemovesOnlyFinishedMessages(t *testing.T) {
 	wantSQLRows(t, r.conn, `
 		SELECT (SELECT count(*) FROM postern_store.history), (SELECT count(*) FROM postern_store.failures),
 			(SELECT count(*) FROM postern_store.lots), (SELECT bytes FROM postern_store.history_size)`, "(0,0,0,0)")
+}
+
+func TestTrimmingABatchStopsAtItsUnfinishedMessages(t *testing.T) {
+	t.Parallel()
+	r := startHistoryRig(t, 0)
+	r.Put(t, "queues/q", `{"history_ms": 0, "lease_ms": 600000}`)
+	r.Send(t, "queues/q", messageList(60, `{"type": "m%d"}`))
+	receipts := apitest.Receipts(r.Receive(t, "queues/q", `{"max": 60}`))
+	r.Ack(t, slices.Concat(receipts[1:30], receipts[31:59])...)
+	r.wantKept(t, "m0 m30 m59")
 }
 
 func TestTopicMessageIsKeptForItsLastDelivery(t *testing.T) {
@@ -186,7 +197,7 @@ func TestLiveStreamHasAGapOnlyIfSomethingNewerWasTrimmed(t *testing.T) {
 			stream.Close()
 
 			keep(0)
-			r.awaitTrimmed(t, r.SendText(t, "topics/t", "missed")[0].ID)
+			r.awaitTrimmed(t, r.Send(t, "topics/t", messageList(20, `{"body": "missed %d"}`))[19].ID)
 			keep(600_000)
 			r.SendText(t, "topics/t", "after")
 			for _, id := range []string{stream.LastID, first.LastID} {
