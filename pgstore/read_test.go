@@ -3,10 +3,12 @@ package pgstore
 import (
 	"context"
 	"errors"
+	"math"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/postern/postern/internal/core"
 	"github.com/postern/postern/internal/testkit/pgtest"
 	"github.com/postern/postern/pgstore/internal/db"
 )
@@ -40,5 +42,21 @@ func TestACallerThatLeavesAShortReadCostsNoConnection(t *testing.T) {
 	}
 	if err := <-leaveBlockedRead(); !errors.Is(err, context.Canceled) {
 		t.Errorf("a long read ended with %v", err)
+	}
+}
+
+func TestAWalkInSendOrderIsRepeatedOnANewConnection(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	source := r.source("queues/q", core.Settings{})
+	r.send("queues/q", 2, nil, nil)
+	w := &orderedWalk{walk: walk{source: source, newest: math.MaxInt64}, states: []core.State{core.Ready, core.Scheduled}}
+	other := pgtest.Connect(t, r.url)
+	var pid int
+	r.ok(r.db.Read(t.Context(), func(b *pgx.Batch) { db.ScanRow(b.Queue(`SELECT pg_backend_pid()`), &pid) }))
+	_, err := other.Exec(t.Context(), `SELECT pg_terminate_backend($1, 60000)`, pid)
+	r.ok(err)
+	if found, err := r.Repairs.next(t.Context(), w); err != nil || len(found) != 2 {
+		t.Fatalf("the walk found %d of 2 messages: %v", len(found), err)
 	}
 }

@@ -40,6 +40,7 @@ func (s database) next(ctx context.Context, w *orderedWalk) (chosen []unfinished
 		stored = append(stored, storedStates[state]...)
 	}
 	slices.Sort(stored)
+	stored = slices.Compact(stored)
 	var row unfinished
 	var headers messageRow
 	var state *core.State
@@ -64,7 +65,7 @@ func (s database) next(ctx context.Context, w *orderedWalk) (chosen []unfinished
 			FROM unnest(coalesce($5::bigint[], fn.in_send_order($1, $2, $3, $4))) u (id)
 			CROSS JOIN LATERAL (SELECT * FROM postern_store.messages WHERE destination_id = $6 AND id = u.id OFFSET 0) m
 			LEFT JOIN LATERAL (SELECT * FROM postern_store.deliveries WHERE message_id = u.id AND source_id = $1 OFFSET 0) d ON true
-			ORDER BY u.id`, w.source.ID, w.after, slices.Compact(stored), walkBatch, w.ids, w.source.destinationID), targets, func() (err error) {
+			ORDER BY u.id`, w.source.ID, w.after, stored, walkBatch, w.ids, w.source.destinationID), targets, func() (err error) {
 			if read++; state == nil || !slices.Contains(w.states, *state) || row.id > w.newest {
 				return nil
 			}
