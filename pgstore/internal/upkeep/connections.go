@@ -2,7 +2,6 @@ package upkeep
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -22,10 +21,14 @@ const (
 // database is down or no gateway runs, so it keeps the gaps between its own steps for
 // fn.expire_connections. All times are the database's: a step that was sent before an outage
 // and runs after it then sees that gap too.
+//
+// At first all the past is a gap, and so it is after a failover, however quick that was.
+// Heartbeats wait for no standby, so the new primary lacks all that the old one took while it was cut off.
 type expirer struct {
 	db                 *db.DB
 	gapStarts, gapEnds []time.Time
-	due                time.Time // when the next step should begin; zero at first, so that all the past is a gap
+	due                time.Time // when the next step should begin
+	serverStart        time.Time // tells the server of the last step from any other
 	overdue            pacer
 }
 
@@ -41,21 +44,23 @@ func (e *expirer) run() {
 func (e *expirer) step(ctx context.Context) (rest time.Duration, err error) {
 	overdue := e.overdue.due()
 	var more, anyLive bool
-	var now time.Time
+	var now, gapStart, serverStart time.Time
 	var took time.Duration
 	mode := db.Background
 	mode.Timeout = stepTimeout(false)
 	_, err = e.db.Write(ctx, mode, func(b *pgx.Batch) {
 		db.ScanRow(b.Queue(`
-			SELECT *, now() FROM fn.expire_connections(CASE WHEN $1 THEN '-infinity' ELSE now() - interval '3 seconds' END, $2, $3)`,
-			overdue, append(slices.Clone(e.gapStarts), e.due), e.gapEnds), &more, &anyLive, &now)
+			SELECT more, any_live, now(), gap.began, pg_postmaster_start_time()
+			FROM (SELECT CASE pg_postmaster_start_time() WHEN $4 THEN $5 ELSE timestamptz 'epoch' END) gap (began),
+				fn.expire_connections(CASE WHEN $1 THEN '-infinity' ELSE now() - interval '3 seconds' END, $2::timestamptz[] || gap.began, $3)`,
+			overdue, e.gapStarts, e.gapEnds, e.serverStart, e.due), &more, &anyLive, &now, &gapStart, &serverStart)
 		queueTook(b, &took)
 	})
 	if err != nil {
 		return expireEvery, err
 	}
-	if now.Sub(e.due) > shortestGap {
-		e.gapStarts, e.gapEnds = append(e.gapStarts, e.due), append(e.gapEnds, now)
+	if e.serverStart = serverStart; now.Sub(gapStart) > shortestGap {
+		e.gapStarts, e.gapEnds = append(e.gapStarts, gapStart), append(e.gapEnds, now)
 	} else if overdue && !more {
 		e.overdue.ran(took)
 	}

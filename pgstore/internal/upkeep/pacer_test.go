@@ -50,7 +50,7 @@ func TestWorkThatAFailoverHasUndoneIsFoundAtOnce(t *testing.T) {
 func TestWaitingForAConnectionDoesNotPutOffTheNextSearch(t *testing.T) {
 	t.Parallel()
 	u, _ := newIdle(t)
-	expirer := &expirer{db: u.db, due: time.Now().Add(time.Hour)}
+	expirer := steadyExpirer(t, u)
 	expire := func() error {
 		_, err := expirer.step(t.Context())
 		return err
