@@ -138,6 +138,9 @@ func TestTotals(t *testing.T) {
 	if all.Messages < *wantMessages || all.faults() < *wantFaults {
 		t.Errorf("the parts that have passed fall short of %d messages and %d faults", *wantMessages, *wantFaults)
 	}
+	if *wantFaults > 0 && all.Tally[judgedForAck] == 0 {
+		t.Errorf("they had no %s", judgedForAck)
+	}
 	if byTest["TestCluster"].faults() < *wantClusterFaults || byTest["TestPowerLoss"].faults() < *wantPowerLosses {
 		t.Errorf("they fall short of %d faults on the cluster and %d power losses", *wantClusterFaults, *wantPowerLosses)
 	}

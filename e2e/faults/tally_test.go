@@ -80,8 +80,8 @@ func tally(t *testing.T, checked *checker) map[string]int {
 	if len(h.failovers) == 0 {
 		delete(counts, "live gaps") // nothing else may cause one
 	}
-	if *wantFaults == 0 && counts[judgedForAck] == 0 {
-		delete(counts, judgedForAck) // on a busy machine, some call stalls beside every push of a short run
+	if counts[judgedForAck] == 0 {
+		delete(counts, judgedForAck) // on a busy machine, some call can stall beside every push; TestTotals asks for these
 	}
 	for name, n := range counts {
 		if n == 0 {
