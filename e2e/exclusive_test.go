@@ -38,6 +38,27 @@ func TestAStandbyTakesOverWithWhatWasUnacknowledged(t *testing.T) {
 	}
 }
 
+func TestATakeoverWaitsForAMessageThatALateAckHasLocked(t *testing.T) {
+	t.Parallel()
+	for how, terms := range map[string]string{"any": `"selector": ""`, "selected": `"selector": "JMSPriority = 4"`, "with followers": `"max_per_group": 2`} {
+		t.Run(how, func(t *testing.T) {
+			t.Parallel()
+			a, b, database := startTwins(t)
+			a.Put(t, "queues/q", `{"exclusive": true, "lease_ms": 3600000}`)
+			first, second := a.Connect(t), a.Connect(t)
+			a.SendText(t, "queues/q", "1", "2", "3")
+			held := a.Receive(t, "queues/q", with(first, `"max": 2`))
+			a.Delete(t, "connections/"+first)
+			late := beginWith(t, database, `SELECT postern.ack($1)`, held[0].Receipt)
+			wantBodiesInOrder(t, b.Receive(t, "queues/q", with(second, `"max": 10`, terms)))
+
+			standby := postLater(t, b, "queues/q/receive", with(second, `"max": 10`, waitLong, terms))
+			endTransaction(t, late, false)
+			wantBodiesInOrder(t, apitest.Decode[apitest.Batch](t, standby().OK(t).Body).Messages, "1", "2", "3")
+		})
+	}
+}
+
 func TestASourceThatBecomesExclusive(t *testing.T) {
 	t.Parallel()
 	a, b, _ := startTwins(t)

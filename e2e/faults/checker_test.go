@@ -278,11 +278,6 @@ func TestEachRuleCanFail(t *testing.T) {
 				t := s.takeOver()
 				t.next.from, t.next.leaders = second(21.5), nil
 			}},
-			{"ahead of", func(s *sample) {
-				t := s.takeOver()
-				t.old.ackedAt = second(22.1)
-				t.swap()
-			}},
 		},
 		"one owner of a client ID": {
 			{"both were alive", func(s *sample) { s.handOver(23.9) }},

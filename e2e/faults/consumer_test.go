@@ -213,10 +213,6 @@ func (c *consumer) transact(g *gateway, all []held, elsewhere string, random *ra
 
 // ack returns the outcome of the call, in which some receipts may have failed.
 func (c *consumer) ack(g *gateway, all []held) outcome {
-	began := time.Now().Truncate(time.Microsecond)
-	for _, h := range all {
-		h.ackedAt = began
-	}
 	var answer apitest.Settled
 	doubted := false
 	known := c.persist(g, func(g *gateway) (outcome, core.Code) {

@@ -126,7 +126,6 @@ type lease struct {
 	connection  *connection
 	leaders     []*lease // the earlier ones of its group, or with no group of its source, that the client had in hand
 
-	ackedAt  time.Time // when the client began a plain ack
 	nackedAt time.Time // when the client began to hand it back
 	released bool      // that nack asked for no delivery to be counted
 	ack      outcome   // of a plain ack; a transaction's is in its call

@@ -97,11 +97,6 @@ func TestWhatMayHappenToConnections(t *testing.T) {
 			k := s.takeOver().old.connection
 			k.beats[0].began, k.closed = second(17), time.Time{}
 		},
-		"a takeover that meets a late ack": func(s *sample) {
-			t := s.takeOver()
-			t.old.ackedAt = second(21.9)
-			t.swap()
-		},
 		"followers that go back with their head": func(s *sample) { s.recall() },
 		"followers that are released with their head": func(s *sample) {
 			r := s.recall()

@@ -124,13 +124,9 @@ func (c *checker) oneHolderOfAnExclusiveSource(report report) {
 	}
 }
 
-// A claim passes over a message that an ack has locked, and the last holder's ack may come late and roll back.
 func (c *checker) takeoversKeepOrder(report report) {
 	c.eachPassedOver(func(s *source) bool { return s.exclusive }, func(l *lease, passed *message) {
-		acking := func(old *lease) bool { return old.connection != l.connection && earliest(old.ackedAt).Before(l.from) }
-		if !slices.ContainsFunc(c.leasesOf(delivery{passed.key, l.source.path}), acking) {
-			report("%s gave message %d under %v, ahead of %d", l.source.path, l.key, l, passed.key)
-		}
+		report("%s gave message %d under %v, ahead of %d, which had %v", l.source.path, l.key, l, passed.key, c.leasesOf(delivery{passed.key, l.source.path}))
 	})
 }
 

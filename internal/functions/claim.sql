@@ -94,6 +94,13 @@ BEGIN
         p_claimed.status := 'blocked';
         RETURN p_claimed;
     END IF;
+    -- A late ack or release by the last consumer locks rows that are ready again, and may leave them so.
+    IF p_exclusive AND p_claims.held_nonces[p_n] IS NULL AND NOT fn.lock_in_order(v_source,
+        CASE WHEN p_claims.exact[p_n] THEN p_claims.places[p_n]::bigint[] ELSE p_claimed.floors END, p_claims.exact[p_n], p_wanted, v_now)
+    THEN
+        p_claimed.status := 'blocked';
+        RETURN p_claimed;
+    END IF;
     IF p_max_rate = 0 THEN
         RETURN fn.lock_claim(p_claims, p_n, p_claimed, p_wanted);
     END IF;

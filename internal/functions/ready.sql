@@ -56,6 +56,19 @@ LANGUAGE sql STABLE AS $$
         ORDER BY place FOR UPDATE SKIP LOCKED) d
 $$;
 
+-- Locks the first p_wanted of ready_rows, and returns whether it has passed over none that another transaction had locked.
+CREATE FUNCTION fn.lock_in_order(p_source bigint, p_places bigint[], p_exact boolean, p_wanted integer, p_now timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(SELECT message_id FROM fn.ready_rows(p_source, p_places, p_exact, p_now) LIMIT p_wanted) = ARRAY(
+        SELECT d.message_id FROM unnest(p_places) start, LATERAL (
+            SELECT message_id FROM deliveries
+            WHERE source_id = p_source AND place BETWEEN start AND CASE WHEN p_exact THEN start ELSE fn.priority_end(start) END
+                AND (expires_at IS NULL OR expires_at > p_now)
+            ORDER BY place) d
+        LIMIT p_wanted);
+END $$;
+
 -- Rows that have been locked for a claim, with no slots or nonces yet. status is as in fn.claimed.
 CREATE TYPE fn.locked AS (leases fn.leases, status text);
 
