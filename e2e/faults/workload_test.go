@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -259,6 +260,8 @@ func (w *workload) request(ctx context.Context, g *gateway, method, path string,
 		return unknown, problem.Code
 	case problem.Code == core.Unavailable || slices.Contains(expected, problem.Code):
 		return refused, problem.Code
+	case problem.Code == core.Malformed && strings.Contains(problem.Detail, "came too slowly"):
+		return refused, core.Unavailable // the gateway was stopped, while it read the body, for longer than its read timeout
 	}
 	w.surprise("%s", response)
 	return unknown, problem.Code
