@@ -35,13 +35,14 @@ func links(t *testing.T, s *site, browser *browsertest.Browser) {
 	p := s.open(t, browser, "#redriveSubscription")
 	p.awaitOperation("redriveSubscription")
 
-	for anchor, heading := range map[string]string{"tag-Looking": "Browsing", "tag-Queues": "Queues", "schemas": "Schemas", "Problem": "Problem"} {
-		p.run(fmt.Sprintf(`location.hash = %q`, anchor))
-		p.awaitHeading(heading)
+	// The unknown anchor follows one that is far down its page.
+	for _, link := range []struct{ anchor, heading string }{
+		{"tag-Looking", "Browsing"}, {"tag-Queues", "Queues"}, {"schemas", "Schemas"}, {"Problem", "Problem"}, {"noSuchOperation", "Keys"},
+	} {
+		p.run(fmt.Sprintf(`location.hash = %q`, link.anchor))
+		p.awaitHeading(link.heading)
 	}
 
-	p.run(`location.hash = "noSuchOperation"`)
-	p.awaitHeading("Keys")
 	p.run(`all("main a").find((a) => a.textContent === "Create a queue").click()`)
 	p.awaitOperation("putQueue")
 	p.run(`all("nav [role=link]").find((a) => a.innerText.trim() === "Extend leases").click()`)

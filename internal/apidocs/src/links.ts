@@ -16,7 +16,8 @@ export function followLinks(viewer: RapiDocElement, spec: Spec) {
     sections.set(name, `cmp--schemas-${name.toLowerCase()}`);
   }
   const anchor = () => location.hash.slice(1);
-  const section = () => sections.get(anchor()) ?? anchor();
+  // RapiDoc's own anchors, such as those of headings, have "--". For an unknown one it would keep the last scroll position.
+  const section = () => sections.get(anchor()) ?? (anchor().includes("--") ? anchor() : "overview");
   const open = () => viewer.scrollToPath(section());
 
   viewer.addEventListener("spec-loaded", (event) => {
