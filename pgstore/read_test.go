@@ -13,14 +13,16 @@ import (
 	"github.com/postern/postern/pgstore/internal/db"
 )
 
+// backend returns the process id behind the rig's one connection.
+func (r *rig) backend() (pid int) {
+	r.ok(r.db.Read(r.t.Context(), func(b *pgx.Batch) { db.ScanRow(b.Queue(`SELECT pg_backend_pid()`), &pid) }))
+	return pid
+}
+
 func TestACallerThatLeavesAShortReadCostsNoConnection(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	backend := func() (pid int) {
-		r.ok(r.db.Read(t.Context(), func(b *pgx.Batch) { db.ScanRow(b.Queue(`SELECT pg_backend_pid()`), &pid) }))
-		return pid
-	}
-	other, before := pgtest.Connect(t, r.url), backend()
+	other, before := pgtest.Connect(t, r.url), r.backend()
 	leaveBlockedRead := func() <-chan error {
 		_, err := other.Exec(t.Context(), `SELECT pg_advisory_lock(1)`)
 		r.ok(err)
@@ -37,7 +39,7 @@ func TestACallerThatLeavesAShortReadCostsNoConnection(t *testing.T) {
 	short := leaveBlockedRead()
 	_, err := other.Exec(t.Context(), `SELECT pg_advisory_unlock(1)`)
 	r.ok(errors.Join(err, <-short))
-	if backend() != before {
+	if r.backend() != before {
 		t.Error("the connection was replaced")
 	}
 	if err := <-leaveBlockedRead(); !errors.Is(err, context.Canceled) {
@@ -52,9 +54,7 @@ func TestAWalkInSendOrderIsRepeatedOnANewConnection(t *testing.T) {
 	r.send("queues/q", 2, nil, nil)
 	w := &orderedWalk{walk: walk{source: source, newest: math.MaxInt64}, states: []core.State{core.Ready, core.Scheduled}}
 	other := pgtest.Connect(t, r.url)
-	var pid int
-	r.ok(r.db.Read(t.Context(), func(b *pgx.Batch) { db.ScanRow(b.Queue(`SELECT pg_backend_pid()`), &pid) }))
-	_, err := other.Exec(t.Context(), `SELECT pg_terminate_backend($1, 60000)`, pid)
+	_, err := other.Exec(t.Context(), `SELECT pg_terminate_backend($1, 60000)`, r.backend())
 	r.ok(err)
 	if found, err := r.Repairs.next(t.Context(), w); err != nil || len(found) != 2 {
 		t.Fatalf("the walk found %d of 2 messages: %v", len(found), err)
