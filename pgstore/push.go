@@ -170,7 +170,6 @@ type SlotRequest struct {
 	Source       int64
 	Busy, Wanted int           // calls running, and slots wanted with those included
 	StartWithin  time.Duration // how long the gateway may go on starting calls
-	Report       PushReport
 }
 
 // PushReport is what calls under one Revision have shown. Zero fields say nothing.
@@ -183,6 +182,18 @@ type PushReport struct {
 	Succeeded, Overloaded int
 	Throttled             bool          // a call got 429
 	Pause                 time.Duration // that the service has asked for
+}
+
+const lockPushed = `SELECT FROM postern_store.sources WHERE id = $1 FOR NO KEY UPDATE`
+
+// Report stores what calls have shown, and returns whether that has put the push in the report's State.
+func (s *Pushes) Report(ctx context.Context, source int64, r PushReport) (changed bool, err error) {
+	err = s.write(ctx, db.Unflushed, func(b *pgx.Batch) {
+		b.Queue(lockPushed, source)
+		db.ScanRow(b.Queue(`SELECT fn.report_push($1, $2, $3, $4, $5)`, source, r.Revision, r.State, r.Error, r.Succeeded), &changed)
+		b.Queue(`SELECT fn.pace_push($1, $2, $3, $4, $5, $6)`, source, r.Revision, r.Succeeded, r.Overloaded, r.Throttled, r.Pause.Milliseconds())
+	})
+	return changed, err
 }
 
 // Grant is a number of slots, and all that a call in one of them needs.
@@ -215,16 +226,7 @@ func (g *Grant) Covers(source *Source) bool { return g.version == source.version
 func (s *Pushes) HoldSlots(ctx context.Context, r SlotRequest) (g *Grant, err error) {
 	err = s.write(ctx, db.Flushed, func(b *pgx.Batch) {
 		g = &Grant{}
-		b.Queue(`SELECT FROM postern_store.sources WHERE id = $1 FOR NO KEY UPDATE`, r.Source)
-		if news := r.Report; news != (PushReport{}) {
-			b.Queue(`SELECT fn.report_push($1, $2, $3, $4), fn.pace_push($1, $2, $5, $6, $7, $8)`,
-				r.Source, news.Revision, news.State, news.Error, news.Succeeded, news.Overloaded, news.Throttled, news.Pause.Milliseconds())
-			if failing := news.Succeeded == 0; !failing || news.Error != "" {
-				b.Queue(`
-					UPDATE postern_store.pushes SET failing_since = CASE WHEN $3 THEN now() END
-					WHERE source_id = $1 AND revision = $2 AND (failing_since IS NULL) = $3`, r.Source, news.Revision, failing)
-			}
-		}
+		b.Queue(lockPushed, r.Source)
 		db.ScanRow(b.Queue(`SELECT fn.hold_push_slots($1, $2, $3, $4, $5)`,
 			r.Source, s.gateway, r.Busy, r.Wanted, r.StartWithin.Milliseconds()), &g.Slots)
 		db.ScanRow(b.Queue(`

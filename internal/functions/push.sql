@@ -43,14 +43,17 @@ BEGIN
         END IF;
         UPDATE pushes SET slowed_to = greatest(1, coalesce(slowed_to, concurrency) / 2), misses = v_push.misses, retry_at = v_now + fn.millis(v_pause_ms)
         WHERE source_id = p_source;
+        -- A gateway that claims under a new version asks for its slots again, and so learns of the pause.
+        UPDATE sources SET version = gen_random_uuid() WHERE id = p_source AND v_pause_ms IS NOT NULL;
     ELSIF v_push.slowed_to IS NOT NULL AND p_succeeded > 0 THEN
         UPDATE pushes SET slowed_to = nullif(least(slowed_to + least(slowed_to, p_succeeded), concurrency), concurrency), misses = 0, retry_at = NULL
         WHERE source_id = p_source;
     END IF;
 END $$;
 
--- Records what a gateway has learned of the service: p_state and p_error may each be empty.
-CREATE FUNCTION fn.report_push(p_source bigint, p_revision uuid, p_state text, p_error text) RETURNS void
+-- Records what a gateway has learned of the service, and returns whether that has changed the
+-- push's state. p_state and p_error may each be empty.
+CREATE FUNCTION fn.report_push(p_source bigint, p_revision uuid, p_state text, p_error text, p_succeeded integer) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
@@ -58,10 +61,13 @@ DECLARE
 BEGIN
     SELECT * INTO v_push FROM pushes WHERE source_id = p_source AND revision = p_revision AND state <> 'paused';
     IF NOT FOUND THEN
-        RETURN;
+        RETURN false;
     END IF;
     IF p_error <> '' THEN
-        UPDATE pushes SET last_error = p_error, last_error_at = v_now WHERE source_id = p_source;
+        UPDATE pushes SET last_error = p_error, last_error_at = v_now, failing_since = coalesce(failing_since, v_now) WHERE source_id = p_source;
+    END IF;
+    IF p_succeeded > 0 THEN
+        UPDATE pushes SET failing_since = NULL WHERE source_id = p_source AND failing_since IS NOT NULL;
     END IF;
     IF p_state = 'paused' OR (p_state = 'active' AND v_push.state <> 'active') THEN
         UPDATE pushes SET state = p_state, misses = 0, retry_at = NULL WHERE source_id = p_source;
@@ -73,6 +79,7 @@ BEGIN
     IF p_state = 'paused' THEN
         PERFORM fn.announce_push(p_source);
     END IF;
+    RETURN (SELECT state <> v_push.state FROM pushes WHERE source_id = p_source);
 END $$;
 
 -- Gives a gateway that has p_busy calls running up to p_wanted slots, those

@@ -10,11 +10,7 @@ import (
 	"github.com/postern/postern/pgstore"
 )
 
-const (
-	// maxOverloadPause bounds how long a 503's Retry-After holds up other messages than its own, of which it may be speaking.
-	maxOverloadPause = 10 * time.Second
-	maxSetAside      = 10 * time.Minute
-)
+const maxSetAside = 10 * time.Minute
 
 // delivery is one leased message in one slot.
 type delivery struct {
@@ -61,29 +57,6 @@ func (d *delivery) extend() {
 	} else if codes[0] == "" {
 		time.AfterFunc(d.lease/3, d.extend)
 	}
-}
-
-// tell comes before the message is handed back, so that it is not tried again at once.
-func (d *delivery) tell(r result) {
-	news := pgstore.PushReport{Revision: d.grant.Revision, Error: r.reason}
-	switch {
-	case r.outcome == abandoned:
-	case r.outcome == gone:
-		news.State = core.PushPaused
-	case r.outcome == unreachable:
-		news.State = core.PushUnreachable
-	case d.grant.State == core.PushUnreachable:
-		news.State = core.PushActive
-	}
-	switch {
-	case r.outcome == acked:
-		news.Succeeded = 1
-	case r.outcome == throttled:
-		news.Throttled, news.Pause = true, r.retryAfter
-	case r.overloaded && (d.message.DeliveryCount == 1 || r.retryAfter > 0): // one that fails again may itself be the cause
-		news.Overloaded, news.Pause = 1, min(r.retryAfter, maxOverloadPause)
-	}
-	d.runner.note(news)
 }
 
 // settle outlasts a short absence of the database, which spares the service a

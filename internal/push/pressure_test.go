@@ -84,6 +84,31 @@ func TestA429PausesTheWholePushAndSuccessesSpeedItUp(t *testing.T) {
 	b.AwaitCounts(t, queue, core.Counts{})
 }
 
+// A send has both gateways look for work, so the one that gets none is waiting when the message comes back.
+func TestAPauseHoldsForTheOtherGatewayAtOnce(t *testing.T) {
+	t.Parallel()
+	for _, status := range []int{http.StatusTooManyRequests, http.StatusGone} {
+		t.Run(fmt.Sprint(status), func(t *testing.T) {
+			t.Parallel()
+			a, b := twoGateways(t, `{"max_deliveries": 1}`)
+			s := startService(t)
+			s.subscribe(a.Client, queue, "")
+			for range 8 {
+				a.SendText(t, queue, "refused")
+				s.expect("refused", 1).reply(status, "", "Retry-After", "3600")
+				awaitPush(t, a.Client, "the pause", func(p core.Push) bool { return p.LastError != "" })
+				b.SendText(t, queue, "later")
+				apitest.Eventually(t, func() bool { return len(s.calls) > 0 || a.Counts(t, queue).Ready == 2 }, "both messages to wait")
+				s.expectNoMore()
+				a.Put(t, queue+"/push", nil)
+				s.next().ok()
+				s.next().ok()
+				a.AwaitCounts(t, queue, core.Counts{})
+			}
+		})
+	}
+}
+
 func TestAServiceThatIsDownBehindItsProxyGetsFewerCalls(t *testing.T) {
 	t.Parallel()
 	for _, status := range []int{http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout, 522} {

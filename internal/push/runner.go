@@ -1,7 +1,6 @@
 package push
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -41,6 +40,8 @@ type runner struct {
 	grantedAt time.Time
 	wanted    int
 	peak      int // the most slots in use since the grant
+
+	reporting sync.Mutex // held while a report is being stored
 
 	mu      sync.Mutex
 	busy    int
@@ -165,17 +166,17 @@ func (r *runner) yield() {
 
 func (r *runner) hold(ctx context.Context, wanted int) error {
 	r.mu.Lock()
-	request := pgstore.SlotRequest{Source: r.source, Busy: r.busy, Wanted: wanted, StartWithin: startWithin, Report: r.report}
-	r.report, r.doubted = pgstore.PushReport{}, false
+	request := pgstore.SlotRequest{Source: r.source, Busy: r.busy, Wanted: wanted, StartWithin: startWithin}
+	r.doubted = false
 	r.mu.Unlock()
+	if err := r.storeReport(ctx, r.grant.Path); err != nil {
+		return err
+	}
 
 	askedAt := time.Now()
 	grant, err := r.config.Store.Pushes.HoldSlots(ctx, request)
 	if err != nil {
 		return err
-	}
-	if report := request.Report; report.State != "" && report.State == grant.State && report.State != r.grant.State {
-		r.config.Log.Warn("push is now "+string(grant.State), "source", grant.Path, "error", report.Error)
 	}
 	r.grant, r.grantedAt, r.wanted, r.peak = grant, askedAt, wanted, request.Busy
 	return nil
@@ -210,22 +211,6 @@ func (r *runner) doubt() {
 	r.doubted = true
 	r.stirred.Store(true)
 	r.changed.raise()
-}
-
-// note adds news of the service to the report for the next renewal, which bad news or a new state brings forward.
-func (r *runner) note(news pgstore.PushReport) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if news.Revision != r.report.Revision {
-		r.report = pgstore.PushReport{Revision: news.Revision}
-	}
-	report := &r.report
-	if report.State != core.PushPaused && (news.State != "" || report.State == "") {
-		report.State, report.Error = news.State, cmp.Or(news.Error, report.Error)
-	}
-	report.Succeeded, report.Overloaded = report.Succeeded+news.Succeeded, report.Overloaded+news.Overloaded
-	report.Throttled, report.Pause = report.Throttled || news.Throttled, max(report.Pause, news.Pause)
-	r.doubted = r.doubted || news.State != "" || news.Throttled || report.Overloaded > report.Succeeded
 }
 
 func (r *runner) free() {
