@@ -78,13 +78,16 @@ func (d *DB) dropConnections() {
 	d.Publish(Changes{Reset: true})
 }
 
-// RespondedSince reports whether the pool has completed a transaction well after a time.
-// If so, a statement that began then and has timed out was slow, and not lost.
-func (d *DB) RespondedSince(t time.Time) bool { return wellAfter(&d.health.respondedAt, t) }
+// RespondedAfter reports whether the pool has completed a transaction after a time.
+func (d *DB) RespondedAfter(t time.Time) bool { return d.health.respondedAt.Load() > t.UnixNano() }
 
-// OldRespondedSince is RespondedSince for the connections that are older than the latest
+// RespondedWellAfter reports whether the pool has completed a transaction well after a time.
+// If so, a statement that began then and has timed out was slow, and not lost.
+func (d *DB) RespondedWellAfter(t time.Time) bool { return wellAfter(&d.health.respondedAt, t) }
+
+// OldRespondedWellAfter is RespondedWellAfter for the connections that are older than the latest
 // successful poll. A firewall that has forgotten those still lets new ones through.
-func (d *DB) OldRespondedSince(t time.Time) bool { return wellAfter(&d.health.oldRespondedAt, t) }
+func (d *DB) OldRespondedWellAfter(t time.Time) bool { return wellAfter(&d.health.oldRespondedAt, t) }
 
 func wellAfter(respondedAt *atomic.Int64, t time.Time) bool {
 	const inFlight = 500 * time.Millisecond // responses that were already on their way

@@ -126,7 +126,7 @@ func (d *DB) Transact(caller context.Context, m Mode, body func(*Tx) error) (Cha
 			err = fmt.Errorf("%w: %w", cmp.Or(context.Cause(up), context.Cause(ctx)), err)
 		}
 		// The pool's other connections have most likely gone the same way, unless they still respond.
-		if kind == disconnected && up.Err() == nil && (ctx.Err() == nil || !d.RespondedSince(began)) {
+		if kind == disconnected && up.Err() == nil && (ctx.Err() == nil || !d.RespondedWellAfter(began)) {
 			d.dropConnections()
 		}
 		switch {

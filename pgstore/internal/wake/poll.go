@@ -64,12 +64,16 @@ func (p *poller) check() error {
 		return nil
 	}
 	// If this connection fell silent and no other of its time has responded, they may all have.
-	silent := timedOut(err) && !p.db.OldRespondedSince(began)
+	silent := timedOut(err) && !p.db.OldRespondedWellAfter(began)
 	began = time.Now()
-	switch err = p.poll(p.db.Closing); {
+	if err = p.poll(p.db.Closing); err != nil && !timedOut(err) && p.db.RespondedAfter(began) {
+		// The refusal may be from just before the database came back, and the pool has work under way again.
+		err = p.poll(p.db.Closing)
+	}
+	switch {
 	case err == nil && silent:
 		p.db.ReplaceConnections()
-	case db.Overloaded(err), timedOut(err) && p.db.RespondedSince(began):
+	case db.Overloaded(err), timedOut(err) && p.db.RespondedWellAfter(began):
 		return errors.Join(errBusy, err)
 	}
 	return err
